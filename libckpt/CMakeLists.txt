@@ -1,0 +1,21 @@
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(libckpt STATIC ${sources})
+add_library(ckpt::ckpt ALIAS libckpt)
+set_target_properties(libckpt PROPERTIES OUTPUT_NAME ckpt EXPORT_NAME ckpt POSITION_INDEPENDENT_CODE ON)
+target_compile_features(libckpt PUBLIC cxx_std_20)
+target_compile_definitions(libckpt PRIVATE CKPT_VERSION="${PROJECT_VERSION}")
+target_include_directories(
+  libckpt
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PRIVATE src)
+target_link_libraries(
+  libckpt PRIVATE fmt::fmt libdeflate::libdeflate_shared nlohmann_json::nlohmann_json OpenSSL::Crypto
+                  Threads::Threads ZLIB::ZLIB zstd::libzstd_shared)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ckpt)
+install(TARGETS libckpt EXPORT targets)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(EXPORT targets NAMESPACE ckpt:: DESTINATION ${package_folder})
+install(FILES cmake/ckpt-config.cmake cmake/dependencies.cmake DESTINATION ${package_folder})

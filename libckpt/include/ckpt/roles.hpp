@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/value.hpp"
+
+namespace ckpt {
+
+/// What a subtree is. New roles are added at the end.
+enum class Role : std::uint8_t {
+  weights,           ///< A model's state dict.
+  averaged_weights,  ///< The state dict of an EMA or an AveragedModel.
+  module,            ///< A whole pickled nn.Module.
+  optimizer,         ///< An optimizer's state dict.
+};
+
+/// A stable name for scripts, such as "averaged-weights".
+[[nodiscard]] std::string_view role_name(Role role);
+
+struct Part {
+  Role role = Role::weights;
+  std::string path;
+  Value value;
+
+  [[nodiscard]] bool is_state_dict() const { return role == Role::weights || role == Role::averaged_weights; }
+};
+
+/// The parts of a checkpoint in saved order, recognised by structure first and by customary keys second.
+/// A part that is shared is listed once, and nothing inside a part is listed.
+[[nodiscard]] std::vector<Part> find_parts(Value root);
+
+/// The one model among the parts; its averaged copy only if it stands alone, or if `averaged` asks for it.
+/// Throws ErrorKind::ambiguous if there are several, and ErrorKind::bad_request if there is none.
+[[nodiscard]] Part choose_weights(Value root, bool averaged = false);
+
+/// A part's weights as a dict: the state dict itself, or a new one that holds a module's parameters and
+/// buffers.
+[[nodiscard]] Value state_dict_of(Tree& tree, const Part& part);
+
+/// Also true for tensors that are kept as inert objects: sparse ones, nested ones and subclasses.
+[[nodiscard]] bool is_tensor_like(Value value);
+
+/// The step that training had reached, from a customary counter or else from the optimizer.
+[[nodiscard]] std::optional<std::int64_t> training_step(Value root);
+
+}  // namespace ckpt

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ckpt/io.hpp"
+
+namespace ckpt {
+
+/// The bytes behind one or more tensors, with the CRC-32 that their file stores for them.
+///
+/// A storage checksums whatever is read through it and joins adjacent results, so verifying one that
+/// was read whole, in any order and by any number of threads, costs no second pass.
+class Storage {
+ public:
+  struct Range {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+  };
+
+  explicit Storage(SourcePtr bytes, std::optional<std::uint32_t> crc = std::nullopt);
+
+  [[nodiscard]] std::string name() const { return bytes_->name(); }
+  [[nodiscard]] std::uint64_t size() const { return bytes_->size(); }
+  [[nodiscard]] bool has_checksum() const { return expected_crc_.has_value(); }
+
+  /// What is read is not known to be sound until verify() returns.
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+
+  /// What verify() would still have to read.
+  [[nodiscard]] std::vector<Range> unchecked() const;
+
+  /// Reads what is unchecked, and throws ErrorKind::corrupt if the CRC is not the stored one.
+  void verify() const;
+
+ private:
+  struct CheckedRun {
+    std::uint64_t size = 0;
+    std::uint32_t crc = 0;
+  };
+
+  void record(std::uint64_t offset, CheckedRun run) const;
+
+  SourcePtr bytes_;
+  std::optional<std::uint32_t> expected_crc_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::uint64_t, CheckedRun> checked_;  // by offset; runs neither touch nor overlap
+};
+
+}  // namespace ckpt

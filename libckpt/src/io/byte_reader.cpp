@@ -1,0 +1,34 @@
+#include "io/byte_reader.hpp"
+
+#include <algorithm>
+
+namespace ckpt {
+
+std::string ByteReader::line() {
+  std::string text;
+  for (char next = number<char>(); next != '\n'; next = number<char>()) text += next;
+  return text;
+}
+
+void ByteReader::skip(std::uint64_t count) {
+  source_->require_range(position(), count);
+  if (count <= buffer_.size() - cursor_) {
+    cursor_ += count;
+    return;
+  }
+  buffer_offset_ = position() + count;
+  buffer_.clear();
+  cursor_ = 0;
+}
+
+void ByteReader::refill(std::uint64_t count) {
+  const std::uint64_t offset = position();
+  source_->require_range(offset, count);
+  // Reading ahead starts small after a skip, which often passes over a tensor, and then doubles.
+  const std::uint64_t ahead = std::clamp<std::uint64_t>(2 * buffer_.size(), 512, 64 * kKiB);
+  buffer_ = source_->read(offset, std::max(count, std::min(ahead, source_->size() - offset)));
+  buffer_offset_ = offset;
+  cursor_ = 0;
+}
+
+}  // namespace ckpt

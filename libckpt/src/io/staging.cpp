@@ -1,0 +1,123 @@
+#include "io/staging.hpp"
+
+#include <cerrno>
+#include <cstdio>
+#include <random>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+fs::path temporary_beside(const fs::path& target) {
+  std::random_device random;
+  return folder_of(target) / fmt::format(".ckpt-{:08x}{:08x}.partial", random(), random());
+}
+
+[[noreturn]] void fail_exists(const fs::path& target) {
+  fail(ErrorKind::bad_request, target, "it exists already; pass --force to replace it");
+}
+
+void sync_folder_of(const fs::path& path) {
+  // The rename has happened, so a folder that we may write but not read is no reason to report failure.
+  const int fd = ::open(folder_of(path).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd >= 0) Descriptor(fd, path, "sync").sync();
+}
+
+/// Fails if another writer has taken the name since we looked.
+void rename_to_new(const fs::path& from, const fs::path& to) {
+  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return;
+  // NFS and Lustre lack the flag.
+  if (path_exists(to)) fail_exists(to);
+  if (::rename(from.c_str(), to.c_str()) != 0) fail_errno(to, "rename the finished output");
+}
+
+int create_beside(const fs::path& target, const fs::path& temporary, bool overwrite) {
+  require_file_target(target, overwrite);
+  struct stat old{};
+  const bool replaces = ::stat(target.c_str(), &old) == 0;
+  const mode_t mode = replaces ? (old.st_mode & 0777U) : 0666;
+  const int fd = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (fd >= 0 && replaces) ::fchmod(fd, mode);  // undoes the umask, where the file system has modes
+  return fd;
+}
+
+}  // namespace
+
+bool path_exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+void require_file_target(const fs::path& target, bool overwrite) {
+  if (target.empty()) bad_request("the output's name is empty");
+  std::error_code ignored;
+  const fs::file_status status = fs::status(target, ignored);
+  if (!target.has_filename() || fs::is_directory(status)) {
+    fail(ErrorKind::bad_request, target, "it is a folder; name the file to write");
+  }
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
+    fail(ErrorKind::bad_request, target, "not a regular file");
+  }
+  if (path_exists(target) && !overwrite) fail_exists(target);
+  if (!fs::is_directory(folder_of(target), ignored)) {
+    fail(ErrorKind::io, target, "cannot create: there is no folder {}", folder_of(target).string());
+  }
+}
+
+StagedFile::StagedFile(const fs::path& target, bool overwrite, bool sync)
+    : target_(target),
+      temporary_(temporary_beside(target)),
+      overwrite_(overwrite),
+      sync_(sync || path_exists(target)),
+      descriptor_(create_beside(target, temporary_, overwrite), target, "create") {}
+
+StagedFile::~StagedFile() {
+  if (!committed_) ::unlink(temporary_.c_str());
+}
+
+void StagedFile::reserve(std::uint64_t size) {
+  // Finds a full disk before any work is done, and spares each write its block allocation.
+  if (size == 0 || ::fallocate(descriptor_.get(), 0, 0, static_cast<off_t>(size)) == 0) return;
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
+    fail_errno(target_, "reserve room for the output");
+}
+
+void StagedFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
+  descriptor_.write_at(offset, bytes);
+  // Starting the disk now leaves the final sync little to wait for; that sync reports any failure.
+  if (sync_ && bytes.size() >= 4096) {
+    ::sync_file_range(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),
+                      SYNC_FILE_RANGE_WRITE);
+  }
+}
+
+void StagedFile::retarget(const fs::path& target) {
+  require_file_target(target, overwrite_);
+  target_ = target;
+}
+
+void StagedFile::commit() {
+  const bool replaces = overwrite_ && path_exists(target_);
+  if (sync_ || replaces) descriptor_.sync();
+  descriptor_.close();
+  if (!replaces) {
+    rename_to_new(temporary_, target_);
+  } else if (::rename(temporary_.c_str(), target_.c_str()) != 0) {
+    fail_errno(target_, "replace");
+  }
+  committed_ = true;
+  if (sync_ || replaces) sync_folder_of(target_);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,46 @@
+#pragma once
+
+// Output that appears whole or not at all: it is built under a hidden name beside the target, then renamed.
+
+#include <filesystem>
+#include <string>
+
+#include "ckpt/io.hpp"
+
+#include "io/descriptor.hpp"
+
+namespace ckpt {
+
+[[nodiscard]] bool path_exists(const std::filesystem::path& path);
+
+/// Throws unless a file may be written at `target`.
+void require_file_target(const std::filesystem::path& target, bool overwrite);
+
+/// A file that is removed again unless it is committed.
+class StagedFile final : public ByteSink {
+ public:
+  /// Replacing a file always syncs: otherwise a crash could leave neither the old one nor the new.
+  StagedFile(const std::filesystem::path& target, bool overwrite, bool sync);
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  ~StagedFile() override;
+
+  void reserve(std::uint64_t size) override;
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override;
+
+  /// Where the bytes are until the commit.
+  [[nodiscard]] const std::filesystem::path& temporary_path() const { return temporary_; }
+  /// For a name that depends on the content. It must be in the same folder.
+  void retarget(const std::filesystem::path& target);
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
+  bool overwrite_;
+  bool sync_;
+  Descriptor descriptor_;
+  bool committed_ = false;
+};
+
+}  // namespace ckpt

@@ -1,0 +1,80 @@
+#include "ckpt/storage.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+#include "io/bytes.hpp"
+#include "io/crc.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+// Reading one column leaves a run per row. Past this many, verify() reads the rest again instead.
+constexpr std::size_t kMostRuns = 4096;
+
+}  // namespace
+
+Storage::Storage(SourcePtr bytes, std::optional<std::uint32_t> crc)
+    : bytes_(std::move(bytes)), expected_crc_(crc) {}
+
+void Storage::read(std::uint64_t offset, std::span<std::byte> out) const {
+  bytes_->read(offset, out);
+  if (expected_crc_ && !out.empty()) record(offset, {out.size(), crc_of(out)});
+}
+
+void Storage::record(std::uint64_t offset, CheckedRun run) const {
+  const std::scoped_lock lock(mutex_);
+  const auto end_of = [](auto entry) { return entry->first + entry->second.size; };
+  const auto next = checked_.lower_bound(offset);
+  const bool has_next = next != checked_.end();
+  const bool has_previous = next != checked_.begin();
+  if ((has_next && next->first < offset + run.size) || (has_previous && end_of(std::prev(next)) > offset)) {
+    return;
+  }
+  const auto extend = [](CheckedRun& first, CheckedRun second) {
+    first = {first.size + second.size, join_crcs(first.crc, second.crc, second.size)};
+  };
+  const bool joins_next = has_next && next->first == offset + run.size;
+  if (joins_next) extend(run, next->second);
+  if (has_previous && end_of(std::prev(next)) == offset) {
+    extend(std::prev(next)->second, run);
+  } else if (joins_next || offset == 0 || checked_.size() < kMostRuns) {
+    checked_.emplace_hint(next, offset, run);
+  }
+  if (joins_next) checked_.erase(next);
+}
+
+std::vector<Storage::Range> Storage::unchecked() const {
+  std::vector<Range> gaps;
+  if (!expected_crc_) return gaps;
+  const std::scoped_lock lock(mutex_);
+  std::uint64_t position = 0;
+  for (const auto& [offset, run] : checked_) {
+    if (offset > position) gaps.push_back({position, offset - position});
+    position = offset + run.size;
+  }
+  if (position < size()) gaps.push_back({position, size() - position});
+  return gaps;
+}
+
+void Storage::verify() const {
+  if (!expected_crc_) return;
+  Buffer buffer;
+  // One pass is enough, unless another thread's read overlapped ours and kept it from being recorded.
+  for (auto gaps = unchecked(); !gaps.empty(); gaps = unchecked()) {
+    for (const Range gap : gaps) {
+      for (std::uint64_t done = 0; done < gap.size; done += kBlockSize) {
+        read(gap.offset + done, buffer.take(std::min<std::uint64_t>(kBlockSize, gap.size - done)));
+      }
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  const std::uint32_t actual = checked_.empty() ? 0 : checked_.begin()->second.crc;
+  if (actual != *expected_crc_) {
+    fail(ErrorKind::corrupt, name(),
+         "damaged: the CRC-32 is {:08x}, but {:08x} was stored; copy the file again", actual, *expected_crc_);
+  }
+}
+
+}  // namespace ckpt

@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+
+#include "ckpt/value.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::size_t kLargestUnindexed = 16;
+// Deeper tuples count by identity, which bounds the recursion on hostile input.
+constexpr int kDeepestTuple = 3;
+
+bool is_text(Value value) {
+  return value.is(Kind::string) || value.is(Kind::bytes) || value.is(Kind::big_integer);
+}
+
+/// What tells apart two keys of one kind that is not compared by content.
+std::uint64_t bits_of(Value key) {
+  switch (key.kind()) {
+    case Kind::boolean: return key.as_bool() ? 1 : 0;
+    case Kind::integer: return static_cast<std::uint64_t>(key.as_integer());
+    case Kind::real: return std::bit_cast<std::uint64_t>(key.as_real());
+    default: return std::bit_cast<std::uintptr_t>(key.identity());
+  }
+}
+
+std::size_t hash_key(Value key, int depth = 0) {
+  if (is_text(key)) return std::hash<std::string_view>()(key.text());
+  if (!key.is(Kind::tuple) || depth == kDeepestTuple) return bits_of(key);
+  std::size_t hash = 0;
+  for (const Value item : key.items()) hash = (hash * 1000003) + hash_key(item, depth + 1);
+  return hash;
+}
+
+bool same_key(Value a, Value b, int depth = 0) {
+  if (a.kind() != b.kind()) return false;
+  if (is_text(a)) return a.text() == b.text();
+  if (!a.is(Kind::tuple) || depth == kDeepestTuple) return bits_of(a) == bits_of(b);
+  return std::ranges::equal(a.items(), b.items(),
+                            [depth](Value x, Value y) { return same_key(x, y, depth + 1); });
+}
+
+}  // namespace
+
+struct Dict::Index {
+  std::unordered_multimap<std::size_t, std::size_t> positions_by_hash;
+
+  template <typename Hash, typename Matches>
+  static const Entry* find(const Dict& dict, const Hash& hash, const Matches& matches) {
+    if (!dict.index_) {
+      const auto found = std::ranges::find_if(dict.entries_, matches, &Entry::key);
+      return found != dict.entries_.end() ? &*found : nullptr;
+    }
+    for (auto [at, end] = dict.index_->positions_by_hash.equal_range(hash()); at != end; ++at) {
+      if (matches(dict.entries_[at->second].key)) return &dict.entries_[at->second];
+    }
+    return nullptr;
+  }
+
+  static const Entry* find(const Dict& dict, Value key) {
+    return find(dict, [key] { return hash_key(key); }, [key](Value other) { return same_key(key, other); });
+  }
+};
+
+Dict::Dict() = default;
+Dict::Dict(Dict&&) noexcept = default;
+Dict& Dict::operator=(Dict&&) noexcept = default;
+Dict::~Dict() = default;
+
+const Value* Dict::find(Value key) const {
+  const Entry* entry = Index::find(*this, key);
+  return entry != nullptr ? &entry->value : nullptr;
+}
+
+const Value* Dict::find(std::string_view key) const {
+  const Entry* entry = Index::find(
+      *this, [key] { return std::hash<std::string_view>()(key); },
+      [key](Value other) { return other.is_string(key); });
+  return entry != nullptr ? &entry->value : nullptr;
+}
+
+void Dict::set(Value key, Value value) {
+  if (const Entry* entry = Index::find(*this, key)) {
+    entries_[static_cast<std::size_t>(entry - entries_.data())].value = value;
+    return;
+  }
+  entries_.push_back({key, value});
+  if (entries_.size() <= kLargestUnindexed) return;
+  if (!index_) index_ = std::make_unique<Index>();
+  auto& positions = index_->positions_by_hash;
+  while (positions.size() < entries_.size()) {
+    positions.emplace(hash_key(entries_[positions.size()].key), positions.size());
+  }
+}
+
+void Dict::assign(const std::vector<Entry>& entries) {
+  entries_.clear();
+  index_.reset();
+  for (const auto& [key, value] : entries) set(key, value);
+}
+
+}  // namespace ckpt

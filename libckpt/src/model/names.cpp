@@ -1,0 +1,60 @@
+#include "model/names.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace ckpt {
+
+Names keys_of(Value dict) {
+  Names names;
+  for (const auto& [key, value] : dict.dict()) {
+    if (key.is(Kind::string)) names.push_back(key.text());
+  }
+  return names;
+}
+
+bool is_wrapper_segment(std::string_view segment) {
+  return segment == "_orig_mod" || segment == "_fsdp_wrapped_module" ||
+         segment == "_checkpoint_wrapped_module" || segment == "_forward_module";
+}
+
+Unwrapping Unwrapping::of(const Names& names) {
+  std::size_t common = names.empty() ? 0 : std::numeric_limits<std::size_t>::max();
+  for (const std::string& name : names) {
+    std::size_t count = 0;
+    bool leading = true;
+    for_each_module_segment(name, [&](std::string_view segment) {
+      leading = leading && (segment == "module" || is_wrapper_segment(segment));
+      if (leading && segment == "module") ++count;
+    });
+    common = std::min(common, count);
+  }
+  return {.leading_modules = common};
+}
+
+std::string Unwrapping::operator()(std::string_view name) const {
+  std::string bare;
+  std::size_t modules_left = leading_modules;
+  for_each_module_segment(name, [&](std::string_view segment) {
+    if (is_wrapper_segment(segment)) return;
+    if (segment == "module" && bare.empty() && modules_left > 0) {
+      --modules_left;
+    } else if (segment != "module" || bare.empty() || !inner_modules) {
+      bare.append(segment).push_back('.');
+    }
+  });
+  return bare.append(name.substr(name.rfind('.') + 1));
+}
+
+std::string_view average_counter(const Names& names) {
+  for (const std::string_view counter : {"n_averaged", "steps"}) {
+    const auto belongs = [counter](const std::string& name) {
+      return name == counter || name.starts_with(kModulePrefix);
+    };
+    if (names.size() > 1 && std::ranges::count(names, counter) > 0 && std::ranges::all_of(names, belongs))
+      return counter;
+  }
+  return {};
+}
+
+}  // namespace ckpt

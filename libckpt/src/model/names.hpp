@@ -1,0 +1,48 @@
+#pragma once
+
+// Dotted names, and the segments that wrappers add to them.
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/value.hpp"
+
+namespace ckpt {
+
+using Names = std::vector<std::string>;
+
+/// What DDP and DataParallel call the model that they wrap.
+constexpr std::string_view kModulePrefix = "module.";
+
+/// The string keys of a dict.
+[[nodiscard]] Names keys_of(Value dict);
+
+/// Whether a segment can only have come from a wrapper. `module` may also be a real name.
+[[nodiscard]] bool is_wrapper_segment(std::string_view segment);
+
+/// Calls `visit` with each segment that is followed by a dot; the last one names a tensor, not a module.
+template <typename Visit>
+void for_each_module_segment(std::string_view name, const Visit& visit) {
+  for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.')) {
+    visit(name.substr(0, dot));
+    name.remove_prefix(dot + 1);
+  }
+}
+
+/// How the names of one state dict lose their wrappers.
+struct Unwrapping {
+  std::size_t leading_modules = 0;
+  bool inner_modules = false;
+
+  /// Takes as many leading `module.` as all of the names have.
+  [[nodiscard]] static Unwrapping of(const Names& names);
+
+  [[nodiscard]] std::string operator()(std::string_view name) const;
+};
+
+/// If the names are those of an AveragedModel or of mmengine's EMA: the counter that stands beside `module.`.
+[[nodiscard]] std::string_view average_counter(const Names& names);
+
+}  // namespace ckpt

@@ -1,0 +1,38 @@
+#pragma once
+
+// Elements as numbers. The conversions between floating-point types give PyTorch's results.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ckpt/value.hpp"
+
+namespace ckpt {
+
+/// Whether decode() takes the dtype. Packed and raw-bit types have no numbers.
+[[nodiscard]] bool is_numeric(DType dtype);
+
+/// The numbers in one element: 2 for a complex one.
+[[nodiscard]] inline std::size_t numbers_per_element(DType dtype) {
+  return is_complex(dtype) ? 2 : 1;
+}
+
+/// Fills `out`, which has room for exactly the numbers in `elements`. Exact, but for integers past 2^53.
+void decode(DType dtype, std::span<const std::byte> elements, std::span<double> out);
+
+/// Whether convert() can produce the dtype.
+[[nodiscard]] bool is_cast_target(DType dtype);
+
+/// Converts floating-point elements as Tensor.to does, and returns how many finite ones were too large.
+std::uint64_t convert(DType from, std::span<const std::byte> elements, DType to, std::span<std::byte> out);
+
+/// A few elements of a real tensor, unverified: enough to see whether two shards belong together.
+[[nodiscard]] std::vector<double> peek(const Tensor& tensor, std::int64_t first, std::int64_t count);
+
+/// The value of an int, a float or a real tensor of one element.
+[[nodiscard]] std::optional<double> scalar_of(Value value);
+
+}  // namespace ckpt

@@ -1,0 +1,216 @@
+#include "ckpt/roles.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <ranges>
+#include <unordered_set>
+
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+#include "model/names.hpp"
+#include "model/optimizer_state.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr auto kModelWords =
+    std::to_array<std::string_view>({"model", "module", "net", "network", "weights", "params", "generator",
+                                     "discriminator", "student", "teacher"});
+constexpr auto kAverageWords = std::to_array<std::string_view>({"ema", "swa", "avg", "averaged"});
+constexpr auto kStepCounters = std::to_array<std::string_view>(
+    {"global_step", "global_steps", "step", "iteration", "iter", "num_updates"});
+
+constexpr std::size_t kDeepestModule = 200;
+// Shared submodules count once per name, so a few lines of pickle could claim any number.
+constexpr std::size_t kMostModules = 10'000'000;
+
+/// Whether one of the words stands in the text: "ema" does in "model_ema" and "emaModel", but not in
+/// "schema".
+bool mentions(std::string_view text, std::span<const std::string_view> words) {
+  std::string word;
+  char previous = '\0';
+  for (const char next : std::string(text) + ' ') {
+    const auto letter = static_cast<unsigned char>(next);
+    if (std::isalpha(letter) == 0 ||
+        (std::isupper(letter) != 0 && std::islower(static_cast<unsigned char>(previous)) != 0)) {
+      if (std::ranges::count(words, word) > 0) return true;
+      word.clear();
+    }
+    if (std::isalpha(letter) != 0) word += static_cast<char>(std::tolower(letter));
+    previous = next;
+  }
+  return false;
+}
+
+bool is_module(Value value) {
+  return value.is(Kind::object) && value.get("_parameters").is(Kind::dict) &&
+         value.get("_modules").is(Kind::dict);
+}
+
+/// A module may save any value under these keys.
+bool is_free_form(std::string_view key) {
+  return key.ends_with("_extra_state") || key.find("_packed_params") != std::string_view::npos;
+}
+
+bool holds_tensors(Value value) {
+  const Dict* entries = value.mapping();
+  return is_module(value) ||
+         (entries != nullptr && std::ranges::any_of(*entries, [](const Dict::Entry& entry) {
+            return is_tensor_like(entry.value) || entry.value.mapping() != nullptr;
+          }));
+}
+
+bool is_state_dict(const Visit& at) {
+  const Dict* entries = at.value.mapping();
+  if (entries == nullptr) return false;
+  bool any_tensor = false;
+  bool only_tensors = true;
+  bool named_like_weights = false;
+  for (const auto& [key, value] : *entries) {
+    if (!key.is(Kind::string)) return false;
+    const std::string& name = key.text();
+    if (is_tensor_like(value)) {
+      const bool scalar = value.is(Kind::tensor) && value.tensor().shape().empty();
+      any_tensor = true;
+      named_like_weights =
+          named_like_weights || (!scalar && (name.find('.') != std::string::npos || name == "weight" ||
+                                             name.starts_with("weight_")));
+    } else if (!is_free_form(name)) {
+      if (holds_tensors(value)) return false;
+      only_tensors = false;
+    }
+  }
+  if (!entries->empty() && !entries->attributes.get("_metadata").is_none()) return true;
+  if (named_like_weights) return true;
+  // Bare names could as well be metrics or RNG states, so the place has to speak for them.
+  const bool expected_here = at.path.empty() || at.label.find("state_dict") != std::string_view::npos ||
+                             mentions(at.label, kModelWords) || mentions(at.label, kAverageWords);
+  const bool wrapped = Unwrapping::of(keys_of(at.value)).leading_modules > 0;
+  return any_tensor && only_tensors && (expected_here || wrapped);
+}
+
+std::optional<Role> role_of(const Visit& at) {
+  if (is_module(at.value)) return Role::module;
+  if (is_optimizer_state(at.value) || is_flat_optimizer_state(at.value)) return Role::optimizer;
+  if (!is_state_dict(at)) return std::nullopt;
+  const bool averaged = !average_counter(keys_of(at.value)).empty() || mentions(at.path, kAverageWords);
+  return averaged ? Role::averaged_weights : Role::weights;
+}
+
+bool is_average(const Part& part) {
+  return part.role == Role::averaged_weights ||
+         (part.role == Role::module && mentions(part.path, kAverageWords));
+}
+
+void add_own_weights(Tree& tree, Value out, Value module, const std::string& prefix) {
+  const Value transient = module.get("_non_persistent_buffers_set");
+  for (const Value holder : {module.get("_parameters"), module.get("_buffers")}) {
+    if (holder.is_none()) continue;
+    for (auto [key, value] : holder.dict()) {
+      const auto is_key = [&key](Value name) { return name.is_string(key.text()); };
+      if (value.is_none() || (transient.is(Kind::set) && std::ranges::any_of(transient.items(), is_key)))
+        continue;
+      if (value.is(Kind::tensor)) {
+        const TensorObject& saved = value.tensor_object();
+        value = tree.tensor({.tensor = saved.tensor, .device = saved.device, .quantizer = saved.quantizer});
+      }
+      tree.set(out, prefix + key.text(), value);
+    }
+  }
+}
+
+}  // namespace
+
+std::string_view role_name(Role role) {
+  switch (role) {
+    case Role::weights: return "weights";
+    case Role::averaged_weights: return "averaged-weights";
+    case Role::module: return "module";
+    case Role::optimizer: return "optimizer";
+  }
+  return "unknown";
+}
+
+bool is_tensor_like(Value value) {
+  if (value.is(Kind::tensor)) return true;
+  if (!value.is(Kind::object) || !value.object().callable.is(Kind::global)) return false;
+  const Global& builder = value.object().callable.global();
+  return builder.module.starts_with("torch") &&
+         (builder.name.starts_with("_rebuild") || builder.name == "Parameter");
+}
+
+std::vector<Part> find_parts(Value root) {
+  std::vector<Part> parts;
+  std::unordered_set<const void*> seen;
+  walk(root, [&](const Visit& at) {
+    if (at.internal || is_tensor_like(at.value) || seen.contains(at.value.identity())) return false;
+    const std::optional<Role> role = role_of(at);
+    if (!role) return true;
+    seen.insert(at.value.identity());
+    parts.push_back({*role, at.path, at.value});
+    return false;
+  });
+  return parts;
+}
+
+Part choose_weights(Value root, bool averaged) {
+  std::vector<Part> parts = find_parts(root);
+  std::erase_if(parts, [](const Part& part) { return part.role == Role::optimizer; });
+  if (parts.empty())
+    bad_request("it holds no model weights that can be recognised; name them with --at PATH");
+  if (averaged || !std::ranges::all_of(parts, is_average)) {
+    std::erase_if(parts, [averaged](const Part& part) { return is_average(part) != averaged; });
+  }
+  if (parts.empty()) bad_request("it holds no averaged copy of the weights");
+  if (parts.size() > 1) {
+    Names paths;
+    for (const Part& part : parts) paths.push_back(part.path);
+    ambiguous("it holds {} sets of weights ({}); choose one with --at PATH", parts.size(),
+              list_some(paths, 8));
+  }
+  return parts.front();
+}
+
+Value state_dict_of(Tree& tree, const Part& part) {
+  if (part.role != Role::module) return part.value;
+  const Value weights = tree.ordered_dict();
+  struct Pending {
+    Value module;
+    std::string prefix;
+    std::size_t depth;
+  };
+  std::vector<Pending> pending = {{part.value, "", 0}};
+  for (std::size_t visited = 0; !pending.empty(); ++visited) {
+    const Pending next = std::move(pending.back());
+    pending.pop_back();
+    if (next.depth > kDeepestModule || visited > kMostModules) unsupported("its modules nest without end");
+    if (!is_module(next.module)) {
+      unsupported("module \"{}\" saves itself in its own way; save its state_dict() from PyTorch",
+                  next.prefix);
+    }
+    add_own_weights(tree, weights, next.module, next.prefix);
+    const Dict& submodules = next.module.at("_modules").dict();
+    for (const auto& [name, child] : std::views::reverse(submodules)) {
+      if (!child.is_none()) pending.push_back({child, next.prefix + name.text() + '.', next.depth + 1});
+    }
+  }
+  return weights;
+}
+
+std::optional<std::int64_t> training_step(Value root) {
+  for (const std::string_view counter : kStepCounters) {
+    if (root.get(counter).is(Kind::integer)) return root.get(counter).as_integer();
+  }
+  for (const Part& part : find_parts(root)) {
+    if (!is_optimizer_state(part.value)) continue;
+    for (const auto& [parameter, state] : part.value.at("state").dict()) {
+      if (const std::optional<std::int64_t> step = step_of(state)) return step;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace ckpt

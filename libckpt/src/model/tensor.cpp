@@ -1,0 +1,141 @@
+#include "ckpt/tensor.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/ranges.h>
+
+#include "io/bytes.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+// PyTorch's kernels stop at the same rank.
+constexpr std::size_t kMostDimensions = 64;
+
+class MetaTensor final : public Tensor::Source {
+ public:
+  MetaTensor(DType dtype, Shape shape, Shape strides)
+      : Source(dtype, std::move(shape)), strides_(std::move(strides)) {}
+
+  void read(std::int64_t /*first*/, std::span<std::byte> /*out*/) const override {
+    unsupported("it is a meta tensor, which has no values");
+  }
+  void list_storages(std::vector<const Storage*>& /*out*/) const override {}
+  bool has_data() const override { return false; }
+  Shape strides() const override { return strides_; }
+
+ private:
+  Shape strides_;
+};
+
+}  // namespace
+
+std::int64_t element_count(const Shape& shape) {
+  if (shape.size() > kMostDimensions) {
+    unsupported("a tensor has {} dimensions; the limit is {}", shape.size(), kMostDimensions);
+  }
+  // Zeros are left out of the product, so that strides computed from the shape cannot overflow either.
+  std::int64_t count = 1;
+  for (const std::int64_t size : shape) {
+    if (size < 0) corrupt("the shape {} has a negative size", shape_text(shape));
+    count = checked_multiply(count, std::max<std::int64_t>(size, 1));
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : count;
+}
+
+Shape contiguous_strides(const Shape& shape) {
+  Shape strides(shape.size());
+  std::int64_t stride = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0;) {
+    strides[dim] = stride;
+    stride = checked_multiply(stride, std::max<std::int64_t>(shape[dim], 1));
+  }
+  return strides;
+}
+
+std::string shape_text(const Shape& shape) {
+  return fmt::format("[{}]", fmt::join(shape, ", "));
+}
+
+Tensor::Source::Source(DType dtype, Shape shape)
+    : dtype_(dtype), shape_(std::move(shape)), numel_(element_count(shape_)) {
+  checked_multiply(numel_, static_cast<std::int64_t>(element_size(dtype)));
+}
+
+Tensor Tensor::contiguous(DType dtype, Shape shape, std::shared_ptr<const Storage> storage) {
+  const auto needed =
+      checked_multiply<std::uint64_t>(static_cast<std::uint64_t>(element_count(shape)), element_size(dtype));
+  if (needed != storage->size()) {
+    corrupt("{} {} takes {} bytes, but {} are stored", dtype_name(dtype), shape_text(shape), needed,
+            storage->size());
+  }
+  View view{.storage = std::move(storage), .strides = contiguous_strides(shape)};
+  return strided(dtype, std::move(shape), std::move(view));
+}
+
+Tensor Tensor::from_bytes(DType dtype, Shape shape, std::string bytes) {
+  return contiguous(dtype, std::move(shape), std::make_shared<Storage>(memory_source({}, std::move(bytes))));
+}
+
+Tensor Tensor::meta(DType dtype, Shape shape, Shape strides) {
+  return Tensor(std::make_shared<MetaTensor>(dtype, std::move(shape), std::move(strides)));
+}
+
+std::uint64_t Tensor::byte_size() const {
+  return static_cast<std::uint64_t>(numel()) * element_size(dtype());
+}
+
+void Tensor::read(std::int64_t first, std::span<std::byte> out) const {
+  const std::size_t size = element_size(dtype());
+  if (first < 0 || out.size() % size != 0 || std::cmp_greater(out.size() / size, numel() - first)) {
+    bad_request("cannot read {} bytes from element {} of {} {}", out.size(), first, dtype_name(dtype()),
+                shape_text(shape()));
+  }
+  if (!out.empty()) source_->read(first, out);
+}
+
+void Tensor::verify() const {
+  std::vector<const Storage*> storages;
+  source_->list_storages(storages);
+  for (const Storage* storage : storages) storage->verify();
+}
+
+std::string Tensor::read_all() const {
+  std::string bytes(byte_size(), '\0');
+  read(0, writable_bytes_of(bytes));
+  verify();
+  return bytes;
+}
+
+bool Tensor::is_tied_to(const Tensor& other) const {
+  if (numel() == 0) return false;
+  if (source_ == other.source_) return true;
+  return view() != nullptr && other.view() != nullptr && dtype() == other.dtype() &&
+         shape() == other.shape() && *view() == *other.view();
+}
+
+std::vector<std::size_t> first_of_ties(std::span<const NamedTensor> tensors) {
+  using Start = std::pair<const void*, std::int64_t>;
+  std::map<Start, std::vector<std::size_t>> starting_at;
+  std::vector<std::size_t> firsts(tensors.size());
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const Tensor& tensor = tensors[index].tensor;
+    firsts[index] = index;
+    if (tensor.numel() == 0) continue;
+    const View* view = tensor.view();
+    auto& rivals =
+        starting_at[view != nullptr ? Start(view->storage.get(), view->offset) : Start(&tensor.source(), 0)];
+    const auto twin = std::ranges::find_if(
+        rivals, [&](std::size_t rival) { return tensors[rival].tensor.is_tied_to(tensor); });
+    if (twin != rivals.end()) {
+      firsts[index] = *twin;
+    } else {
+      rivals.push_back(index);
+    }
+  }
+  return firsts;
+}
+
+}  // namespace ckpt
