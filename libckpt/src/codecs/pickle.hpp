@@ -1,0 +1,30 @@
+#pragma once
+
+// Python's pickle format, as data: nothing that a pickle names is looked up or run.
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "ckpt/value.hpp"
+
+#include "io/byte_reader.hpp"
+
+namespace ckpt {
+
+/// How a format gives meaning to parts of its pickles. Either may be empty.
+struct PickleHooks {
+  /// The value that a persistent id stands for.
+  std::function<Value(Value id)> persistent_load;
+  /// The result of a call that the format understands; nullopt keeps the call as an inert object.
+  std::function<std::optional<Value>(Value callable, Value arguments)> interpret;
+};
+
+/// Reads one pickle of protocol 0 to 5, and leaves `in` just after it.
+[[nodiscard]] Value read_pickle(ByteReader& in, Tree& tree, const PickleHooks& hooks = {});
+
+/// Writes a pickle that torch.load's `weights_only` machine can follow wherever the content allows.
+/// `lower` replaces each tensor or storage by the objects that rebuild it, in the order they are written.
+[[nodiscard]] std::string write_pickle(Value root, const std::function<Value(Value)>& lower = {});
+
+}  // namespace ckpt

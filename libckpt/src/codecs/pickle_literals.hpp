@@ -1,0 +1,25 @@
+#pragma once
+
+// The encodings of numbers and text inside a pickle.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "ckpt/value.hpp"
+
+namespace ckpt {
+
+[[nodiscard]] Value integer_from_twos_complement(Tree& tree, std::string_view bytes);
+[[nodiscard]] Value integer_from_decimal(Tree& tree, std::string_view digits);
+
+/// The bytes of a quoted Python 2 string literal.
+[[nodiscard]] std::string unquote_string(std::string_view literal);
+/// UTF-8 from Python's raw-unicode-escape.
+[[nodiscard]] std::string unescape_unicode(std::string_view escaped);
+
+/// Protocol 2 has no bytes, so they travel as text with one code point per byte.
+[[nodiscard]] std::string latin1_to_utf8(std::string_view bytes);
+[[nodiscard]] std::optional<std::string> utf8_to_latin1(std::string_view text);
+
+}  // namespace ckpt

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "ckpt/io.hpp"
+
+namespace ckpt {
+
+[[nodiscard]] bool starts_like_tar(std::string_view head);
+
+/// The regular files of a tar archive, by name.
+[[nodiscard]] std::map<std::string, SourcePtr> read_tar(const SourcePtr& archive);
+
+}  // namespace ckpt

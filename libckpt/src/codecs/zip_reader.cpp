@@ -1,0 +1,181 @@
+#include "codecs/zip_reader.hpp"
+
+#include <algorithm>
+
+#include "codecs/decompress.hpp"
+#include "codecs/zip_format.hpp"
+#include "io/byte_reader.hpp"
+#include "io/fail.hpp"
+#include "io/lazy.hpp"
+
+namespace ckpt {
+namespace {
+
+using Entry = ZipReader::Entry;
+
+// Deflate cannot expand further than this.
+constexpr std::uint64_t kMostInflation = 1032;
+
+[[noreturn]] void fail_directory() {
+  corrupt("its zip directory is damaged; copy it again");
+}
+
+/// The end record is last, unless a comment of up to 64 KiB follows it.
+std::uint64_t find_end_record(const ByteSource& archive) {
+  for (const std::uint64_t reach : {zip::kEndSize, zip::kEndSize + 0xFFFF}) {
+    const std::uint64_t start = archive.size() - std::min(reach, archive.size());
+    const std::string tail = archive.read(start, archive.size() - start);
+    if (tail.size() < zip::kEndSize) break;
+    const std::size_t found = tail.rfind("PK\5\6", tail.size() - zip::kEndSize);
+    if (found != std::string::npos) return start + found;
+  }
+  corrupt(
+      "cut off: the zip archive stops after {} bytes, before its directory; the save or the copy did not "
+      "finish",
+      archive.size());
+}
+
+struct CentralDirectory {
+  std::uint64_t count;
+  std::uint64_t size;
+  std::uint64_t offset;
+};
+
+CentralDirectory locate_directory(const ByteSource& archive) {
+  const std::uint64_t end = find_end_record(archive);
+  if (end >= zip::kEnd64LocatorSize) {
+    const std::string locator = archive.read(end - zip::kEnd64LocatorSize, zip::kEnd64LocatorSize);
+    if (load<std::uint32_t>(locator.data()) == zip::kEnd64Locator) {
+      const std::string record = archive.read(load<std::uint64_t>(&locator[8]), zip::kEnd64Size);
+      if (load<std::uint32_t>(record.data()) != zip::kEnd64) fail_directory();
+      return {load<std::uint64_t>(&record[32]), load<std::uint64_t>(&record[40]),
+              load<std::uint64_t>(&record[48])};
+    }
+  }
+  const std::string record = archive.read(end, zip::kEndSize);
+  return {load<std::uint16_t>(&record[10]), load<std::uint32_t>(&record[12]),
+          load<std::uint32_t>(&record[16])};
+}
+
+/// The zip64 field holds just those values that overflowed, in a fixed order.
+void apply_zip64(Entry& entry, std::string_view extra) {
+  while (extra.size() >= 4) {
+    std::string_view field = extra.substr(4, load<std::uint16_t>(&extra[2]));
+    const bool is_zip64 = load<std::uint16_t>(extra.data()) == zip::kZip64Field;
+    extra.remove_prefix(4 + field.size());
+    if (!is_zip64) continue;
+    for (std::uint64_t* value : {&entry.size, &entry.stored_size, &entry.header_offset}) {
+      if (*value != zip::kOverflow) continue;
+      if (field.size() < sizeof *value) fail_directory();
+      *value = load<std::uint64_t>(field.data());
+      field.remove_prefix(sizeof *value);
+    }
+  }
+}
+
+Entry read_central_header(ByteReader& in) {
+  if (in.number<std::uint32_t>() != zip::kCentralHeader) fail_directory();
+  Entry entry;
+  in.skip(4);  // versions
+  entry.flags = in.number<std::uint16_t>();
+  entry.method = in.number<std::uint16_t>();
+  in.skip(4);  // time and date
+  entry.crc = in.number<std::uint32_t>();
+  entry.stored_size = in.number<std::uint32_t>();
+  entry.size = in.number<std::uint32_t>();
+  const auto name_size = in.number<std::uint16_t>();
+  const auto extra_size = in.number<std::uint16_t>();
+  const auto comment_size = in.number<std::uint16_t>();
+  in.skip(8);  // disk and attributes
+  entry.header_offset = in.number<std::uint32_t>();
+  entry.name = in.take(name_size);
+  apply_zip64(entry, in.take(extra_size));
+  in.skip(comment_size);
+  return entry;
+}
+
+/// Only the local header knows how much padding stands before the data.
+SourcePtr locate_data(const SourcePtr& archive, const Entry& entry) {
+  const std::string header = archive->read(entry.header_offset, zip::kLocalHeaderSize + entry.name.size());
+  if (load<std::uint32_t>(header.data()) != zip::kLocalHeader || !header.ends_with(entry.name) ||
+      load<std::uint16_t>(&header[26]) != entry.name.size()) {
+    fail(ErrorKind::corrupt, archive->name(), "damaged: the header of record {} is gone; copy it again",
+         entry.name);
+  }
+  const SourcePtr stored = window(
+      archive, entry.header_offset + header.size() + load<std::uint16_t>(&header[28]), entry.stored_size);
+  return entry.method == zip::kDeflated ? inflate_to_spill(stored, entry.size) : stored;
+}
+
+class EntrySource final : public ByteSource {
+ public:
+  EntrySource(SourcePtr archive, Entry entry)
+      : archive_(std::move(archive)),
+        entry_(std::move(entry)),
+        data_([this] { return locate_data(archive_, entry_); }) {}
+
+  std::string name() const override { return archive_->name(); }
+  std::uint64_t size() const override { return entry_.size; }
+
+ private:
+  void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
+    data_.get()->read(offset, out);
+  }
+
+  SourcePtr archive_;
+  Entry entry_;
+  Lazy<SourcePtr> data_;
+};
+
+}  // namespace
+
+bool starts_like_zip(std::string_view head) {
+  return head.starts_with("PK\3\4");
+}
+
+ZipReader::ZipReader(SourcePtr archive) : archive_(std::move(archive)) {
+  const CentralDirectory directory = locate_directory(*archive_);
+  ByteReader in(window(archive_, directory.offset, directory.size));
+  while (entries_.size() < directory.count) entries_.push_back(read_central_header(in));
+  by_name_.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
+    if (!by_name_.emplace(entry.name, &entry).second)
+      corrupt("its zip archive has two records named {}", entry.name);
+    // With set_crc32_options(False), torch.save leaves every CRC at zero.
+    has_crcs_ = has_crcs_ || entry.crc != 0;
+  }
+}
+
+const Entry* ZipReader::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found != by_name_.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<const Storage> ZipReader::open(const Entry& entry) const {
+  if ((entry.flags & zip::kFlagEncrypted) != 0) unsupported("record {} is encrypted", entry.name);
+  if (entry.method != zip::kStored && entry.method != zip::kDeflated) {
+    unsupported("record {} uses zip method {}; PyTorch and ckpt read only stored and deflated ones",
+                entry.name, entry.method);
+  }
+  archive_->require_range(entry.header_offset, entry.stored_size);
+  if (entry.method == zip::kStored ? entry.size != entry.stored_size
+                                   : entry.size / kMostInflation > entry.stored_size) {
+    fail_directory();
+  }
+  return std::make_shared<Storage>(std::make_shared<EntrySource>(archive_, entry),
+                                   has_crcs_ ? std::optional(entry.crc) : std::nullopt);
+}
+
+std::string ZipReader::read(const Entry& entry) const {
+  const std::shared_ptr<const Storage> storage = open(entry);
+  std::string bytes(storage->size(), '\0');
+  storage->read(0, writable_bytes_of(bytes));
+  try {
+    storage->verify();
+  } catch (const Error& error) {
+    fail(error.kind(), error.where(), "record {}: {}", entry.name, error.message());
+  }
+  return bytes;
+}
+
+}  // namespace ckpt

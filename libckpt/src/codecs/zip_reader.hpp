@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "ckpt/storage.hpp"
+
+namespace ckpt {
+
+[[nodiscard]] bool starts_like_zip(std::string_view head);
+
+/// The central directory of a zip archive. No entry's own bytes are touched until they are read.
+class ZipReader {
+ public:
+  struct Entry {
+    std::string name;
+    std::uint64_t header_offset = 0;
+    std::uint64_t stored_size = 0;
+    std::uint64_t size = 0;
+    std::uint32_t crc = 0;
+    std::uint16_t method = 0;
+    std::uint16_t flags = 0;
+  };
+
+  explicit ZipReader(SourcePtr archive);
+  ZipReader(const ZipReader&) = delete;
+  ZipReader& operator=(const ZipReader&) = delete;
+
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  [[nodiscard]] const Entry* find(std::string_view name) const;
+
+  [[nodiscard]] std::shared_ptr<const Storage> open(const Entry& entry) const;
+  /// The whole entry, with its CRC verified.
+  [[nodiscard]] std::string read(const Entry& entry) const;
+
+ private:
+  SourcePtr archive_;
+  std::vector<Entry> entries_;
+  std::unordered_map<std::string_view, const Entry*> by_name_;
+  bool has_crcs_ = false;
+};
+
+}  // namespace ckpt
