@@ -1,0 +1,130 @@
+#include "formats/dcp/dcp.hpp"
+
+#include <algorithm>
+
+#include "ckpt/text.hpp"
+
+#include "formats/dcp/items.hpp"
+#include "formats/dcp/nesting.hpp"
+#include "formats/step_counts.hpp"
+#include "io/fail.hpp"
+#include "model/names.hpp"
+#include "model/numbers.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kDataFile = "__#_#.distcp";
+constexpr std::string_view kRankMetadata = "__#.metadata";
+constexpr std::string_view kAccelerateModel = "pytorch_model_fsdp_#";
+constexpr std::string_view kAccelerateOptimizer = "optimizer_#";
+
+RankFiles numbered(const Names& names, std::string_view pattern) {
+  RankFiles found;
+  for (const std::string& name : names) {
+    if (const auto numbers = match_numbers(name, pattern)) found.emplace(numbers->front(), name);
+  }
+  return found;
+}
+
+bool is_plain_dcp(const Folder& folder) {
+  return folder.has_file(".metadata") || !numbered(folder.listing.files, kRankMetadata).empty() ||
+         !numbered(folder.listing.files, kDataFile).empty();
+}
+
+std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  if (folder.has_file(".metadata")) return dcp::read_metadata(folder.directory->file(".metadata"));
+  const RankFiles own = numbered(folder.listing.files, kRankMetadata);
+  if (own.empty())
+    corrupt("its .metadata is missing: the save did not finish, or the copy left out hidden files");
+  const RankFiles data = numbered(folder.listing.files, kDataFile);
+  const std::int64_t ranks = 1 + std::max(own.rbegin()->first, data.empty() ? 0 : data.rbegin()->first);
+  std::vector<SourcePtr> files;
+  for (const std::string& name :
+       require_all_ranks(own, ranks, [](std::int64_t rank) { return fmt::format("__{}.metadata", rank); })) {
+    files.push_back(folder.directory->file(name));
+  }
+  note_counted_ranks(out, options, files.size());
+  out.origin.layout += ", rank-local metadata";
+  return dcp::merge_metadata(files);
+}
+
+/// Nothing in a data file says which save it is from, but the optimizer's step counts are spread over them
+/// all.
+void count_step(std::map<std::string, StepCounts>& by_optimizer, const dcp::Entry& entry, Value value,
+                const dcp::Items& items) {
+  const std::size_t state = entry.name.find("state.");
+  if (!entry.name.ends_with(".step") || state == std::string::npos || entry.chunks.size() != 1) return;
+  if (const std::optional<double> step = in_tensor(entry.name, [&] { return scalar_of(value); })) {
+    by_optimizer[entry.name.substr(0, state)].add(items.file_name(entry.chunks.front()), entry.name, *step);
+  }
+}
+
+Value read_saved_dict(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  return in_file(folder.name(), [&] {
+    std::vector<dcp::Entry> entries = read_entries(folder, options, out);
+    if (options.skip_optimizer) dcp::drop_optimizer_entries(entries);
+    const Value root = out.tree.dict();
+    dcp::Items items(folder);
+    std::map<std::string, StepCounts> steps;
+    for (const dcp::Entry& entry : entries) {
+      const Value value = items.load(entry, out.tree);
+      count_step(steps, entry, value, items);
+      in_tensor(entry.name, [&] { dcp::insert_at(out.tree, root, entry.path, value); });
+    }
+    for (const auto& [optimizer, counts] : steps) counts.require_one_save(out);
+    // Every rank writes a file, even with nothing in it.
+    if (const RankFiles data = numbered(folder.listing.files, kDataFile); !data.empty()) {
+      out.origin.world_size = std::max(out.origin.world_size.value_or(0), data.rbegin()->first + 1);
+    }
+    return root;
+  });
+}
+
+void merge_into(Checkpoint& out, Value addition, const std::string& suffix = {}) {
+  for (const auto& [key, value] : addition.dict()) {
+    const Value name = suffix.empty() ? key : out.tree.string(key.text() + suffix);
+    if (out.root.dict().find(name) != nullptr) corrupt("two of its parts have an entry \"{}\"", name.text());
+    out.root.dict().set(name, value);
+  }
+}
+
+void read_accelerate(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  out.origin.layout += " (Accelerate)";
+  out.root = out.tree.dict();
+  for (const std::string_view pattern : {kAccelerateModel, kAccelerateOptimizer}) {
+    if (pattern == kAccelerateOptimizer && options.skip_optimizer) return;
+    for (const auto& [number, name] : numbered(folder.listing.folders, pattern)) {
+      merge_into(out, read_saved_dict(folder.folder(name), options, out),
+                 number == 0 ? "" : fmt::format("_{}", number));
+    }
+  }
+  Names left_out = folder.listing.files;
+  if (std::erase(left_out, "scheduler.bin") > 0)
+    out.tree.set(out.root, "scheduler", out.tree.copy(folder.read("scheduler.bin").root));
+  if (!left_out.empty())
+    out.note(fmt::format("left out the files beside the shards: {}", list_some(left_out)));
+}
+
+}  // namespace
+
+bool is_dcp_folder(const Folder& folder) {
+  return is_plain_dcp(folder) || !numbered(folder.listing.folders, kAccelerateModel).empty();
+}
+
+void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  out.origin.format = Format::dcp;
+  out.origin.layout = "DCP";
+  if (!is_plain_dcp(folder)) {
+    read_accelerate(folder, options, out);
+  } else if (folder.has_file("meta.pt")) {
+    out.origin.layout += " (Lightning)";
+    out.root = read_saved_dict(folder, options, out);
+    merge_into(out, out.tree.copy(folder.read("meta.pt").root));
+  } else {
+    out.root = read_saved_dict(folder, options, out);
+  }
+  dcp::restore_keys(out);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "codecs/json.hpp"
+#include "formats/dcp/dcp.hpp"
+#include "formats/torch/rebuild.hpp"
+#include "io/fail.hpp"
+#include "model/names.hpp"
+#include "model/pieces.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kShardFile = "shard-#-model-#-of-#.safetensors";
+
+struct Sharded {
+  std::string name;
+  std::vector<Piece> pieces;
+  Names files;
+};
+
+/// The whole shape is not stored: it is as far as the pieces reach. An empty piece knows it too, as it starts
+/// at the very end.
+Shape reach_of(const std::vector<Piece>& pieces) {
+  Shape shape(pieces.front().source.shape().size());
+  for (const Piece& piece : pieces) {
+    const Shape& size = piece.source.shape();
+    for (std::size_t dim = 0; dim < std::min({shape.size(), size.size(), piece.origin.size()}); ++dim) {
+      shape[dim] = std::max(shape[dim], checked_add(piece.origin[dim], size[dim]));
+    }
+  }
+  return shape;
+}
+
+std::vector<Sharded> collect_pieces(const Folder& folder, const Names& files) {
+  std::vector<Sharded> tensors;
+  std::map<std::string, std::size_t> positions;
+  for (const std::string& file : files) {
+    Checkpoint shard = folder.read(file);
+    in_file(shard.origin.name, [&] {
+      if (!shard.metadata.contains("DCP_SHARDING_INFO")) corrupt("it does not say where its pieces belong");
+      const Value placement = parse_json(shard.metadata["DCP_SHARDING_INFO"], shard.tree);
+      for (const auto& [key, piece] : shard.root.dict()) {
+        const std::size_t position = positions.try_emplace(key.text(), tensors.size()).first->second;
+        if (position == tensors.size()) tensors.push_back({key.text()});
+        tensors[position].pieces.push_back(
+            {piece.tensor(), shape_from(placement.at(key.text()).at("saved_offsets"))});
+        tensors[position].files.push_back(shard.origin.name);
+      }
+    });
+  }
+  return tensors;
+}
+
+}  // namespace
+
+bool is_dcp_hugging_face_folder(const Folder& folder) {
+  return std::ranges::any_of(folder.listing.files, [](const std::string& name) {
+    return match_numbers(name, kShardFile).has_value();
+  });
+}
+
+void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  Names files;
+  std::int64_t ranks = 0;
+  std::int64_t parts = 0;
+  for (const std::string& name : folder.listing.files) {
+    const auto numbers = match_numbers(name, kShardFile);
+    if (!numbers) continue;
+    if (parts != 0 && parts != numbers->back())
+      fail_mixed(name, fmt::format("other files are one of {} parts", parts));
+    files.push_back(name);
+    ranks = std::max(ranks, numbers->front());
+    parts = numbers->back();
+  }
+  // Without stored shapes a missing file would only make tensors smaller, so every rank must have every part.
+  for (std::int64_t index = 0; index < ranks * parts; ++index) {
+    const std::string name = fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors", (index / parts) + 1,
+                                         (index % parts) + 1, parts);
+    if (!folder.has_file(name)) corrupt("shard {} is missing", name);
+  }
+  out.root = out.tree.dict();
+  for (const Sharded& tensor : collect_pieces(folder, files)) {
+    out.tree.set(out.root, tensor.name, out.tree.tensor(in_tensor(tensor.name, [&] {
+      return assemble(tensor.pieces.front().source.dtype(), reach_of(tensor.pieces), tensor.pieces,
+                      [&](std::size_t index) { return tensor.files[index]; });
+    })));
+  }
+  note_counted_ranks(out, options, static_cast<std::size_t>(ranks));
+  out.origin.format = Format::dcp;
+  out.origin.layout = "DCP (Hugging Face shards)";
+  out.origin.keeps_model_order = false;
+}
+
+}  // namespace ckpt

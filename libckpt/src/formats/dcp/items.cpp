@@ -1,0 +1,80 @@
+#include "formats/dcp/items.hpp"
+
+#include <mutex>
+
+#include "codecs/decompress.hpp"
+#include "formats/file.hpp"
+#include "formats/safetensors.hpp"
+#include "io/fail.hpp"
+#include "model/pieces.hpp"
+
+namespace ckpt::dcp {
+
+class Items::File {
+ public:
+  explicit File(SourcePtr source) : source_(std::move(source)) {}
+
+  const ByteSource& source() const { return *source_; }
+
+  /// An item is a whole torch.save file.
+  Checkpoint open_item(const Location& location) const {
+    const SourcePtr stored = window(source_, location.offset, location.length);
+    return read_file(location.zstd ? unzstd_to_spill(stored) : stored);
+  }
+
+  Tensor open_chunk(const std::string& name, const Location& location) {
+    // With a safetensors payload, every tensor's offset is the start of one blob that runs to the file's end.
+    const SourcePtr rest = window(source_, location.offset, source_->size() - location.offset);
+    if (location.zstd || !starts_like_safetensors(head_of(*rest))) return open_item(location).root.tensor();
+    const std::scoped_lock lock(mutex_);
+    if (payload_.empty()) {
+      for (auto& [key, tensor] : read_safetensors(rest).tensors)
+        payload_.emplace(std::move(key), std::move(tensor));
+    }
+    const auto found = payload_.find(name);
+    if (found == payload_.end()) corrupt("the metadata puts it here, but it is not");
+    return found->second;
+  }
+
+ private:
+  SourcePtr source_;
+  std::mutex mutex_;
+  std::map<std::string, Tensor> payload_;
+};
+
+std::shared_ptr<Items::File> Items::file_of(const Location& location) {
+  auto found = files_.find(location.file);
+  if (found == files_.end()) {
+    if (location.file.find('/') == std::string::npos && !folder_.has_file(location.file)) {
+      fail(ErrorKind::corrupt, folder_.name(), "shard {} is missing", location.file);
+    }
+    found =
+        files_.emplace(location.file, std::make_shared<File>(folder_.directory->file(location.file))).first;
+  }
+  found->second->source().require_range(location.offset, location.length);
+  return found->second;
+}
+
+std::string Items::file_name(const Chunk& chunk) const {
+  return files_.at(chunk.location.file)->source().name();
+}
+
+Value Items::load(const Entry& entry, Tree& tree) {
+  return in_tensor(entry.name, [&] {
+    if (!entry.dtype) {
+      const Location& location = entry.chunks.front().location;
+      return tree.copy(file_of(location)->open_item(location).root);
+    }
+    std::vector<Piece> pieces;
+    for (const Chunk& chunk : entry.chunks) {
+      const auto open = [file = file_of(chunk.location), name = entry.name, location = chunk.location] {
+        return file->open_chunk(name, location);
+      };
+      pieces.push_back({deferred(*entry.dtype, chunk.shape, file_name(chunk), open), chunk.origin});
+    }
+    return tree.tensor(assemble(*entry.dtype, entry.shape, std::move(pieces),
+                                [&](std::size_t index) { return file_name(entry.chunks[index]); }));
+  });
+}
+
+}  // namespace ckpt::dcp

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "ckpt/value.hpp"
+
+#include "formats/dcp/metadata.hpp"
+#include "formats/folder.hpp"
+
+namespace ckpt::dcp {
+
+/// Turns the entries of the metadata into values, from the `.distcp` files.
+class Items {
+ public:
+  explicit Items(const Folder& folder) : folder_(folder) {}
+
+  /// A tensor's chunks are opened when first read; here it is only checked that their files are long enough.
+  [[nodiscard]] Value load(const Entry& entry, Tree& tree);
+
+  /// The file of a chunk that load() has seen, as errors name it.
+  [[nodiscard]] std::string file_name(const Chunk& chunk) const;
+
+ private:
+  class File;
+  std::shared_ptr<File> file_of(const Location& location);
+
+  const Folder& folder_;
+  std::map<std::string, std::shared_ptr<File>> files_;
+};
+
+}  // namespace ckpt::dcp

@@ -1,0 +1,78 @@
+#include "formats/deepspeed/agreement.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/fail.hpp"
+#include "model/numbers.hpp"
+
+namespace ckpt::deepspeed {
+namespace {
+
+constexpr int kSamplesPerFile = 4;
+constexpr std::int64_t kSampleSize = 64;
+
+}  // namespace
+
+bool is_rounding_of(double stored, DType dtype, double master) {
+  if (!std::isfinite(stored) || !std::isfinite(master)) return true;
+  const int bits = dtype == DType::bfloat16 ? 7 : dtype == DType::float16 ? 10 : 23;
+  const double smallest_step = dtype == DType::float16 ? 0x1p-24 : 0x1p-126;
+  return std::abs(stored - master) <= std::max(std::ldexp(std::abs(master), -bits), smallest_step);
+}
+
+void Agreement::sample(const NamedTensor& master, Stripes stripes, std::span<const std::string> files) {
+  const Value stored = stage_.weights.get(master.name);
+  if (!stored.is(Kind::tensor) || stored.tensor().shape() != master.tensor.shape()) return;
+  for (std::int64_t first = 0, length = 0; first < master.tensor.numel(); first += length) {
+    const std::int64_t position = stripes.skip + first;
+    length = stripes.length - (position % stripes.length);
+    Evidence& evidence = by_file_[files[static_cast<std::size_t>(position / stripes.length)]];
+    if (evidence.samples == kSamplesPerFile) continue;
+    const std::vector<double> exact = peek(master.tensor, first, std::min(length, kSampleSize));
+    const std::vector<double> rounded = peek(stored.tensor(), first, std::min(length, kSampleSize));
+    int differing = 0;
+    for (std::size_t index = 0; index < std::min(exact.size(), rounded.size()); ++index) {
+      differing += is_rounding_of(rounded[index], stored.tensor().dtype(), exact[index]) ? 0 : 1;
+    }
+    ++evidence.samples;
+    if (differing == 0) continue;
+    ++evidence.differing_samples;
+    evidence.differing_elements += differing;
+    evidence.example = master.name;
+  }
+}
+
+void Agreement::require_one_save(std::optional<std::int64_t> optimizer_step) const {
+  // A script may clamp one parameter after each step, so a lone difference proves nothing.
+  const auto disagrees = [](const auto& entry) {
+    return entry.second.differing_elements > 1 && 2 * entry.second.differing_samples > entry.second.samples;
+  };
+  const auto agrees = [](const auto& entry) { return entry.second.differing_samples == 0; };
+  const std::optional<std::int64_t> expected_step = steps_taken(stage_);
+  const std::string& model_file = stage_.model_file.origin.name;
+  const auto odd = std::ranges::find_if(by_file_, disagrees);
+  if (odd == by_file_.end()) return;
+  const std::string difference =
+      fmt::format("its part of tensor \"{}\" is not what {} holds", odd->second.example, model_file);
+  if (std::ranges::any_of(by_file_, agrees)) fail_mixed(odd->first, difference);
+  if (optimizer_step && expected_step && optimizer_step != expected_step) {
+    fail_mixed(odd->first,
+               fmt::format("{}, and it is at step {}, not {}", difference, *optimizer_step, *expected_step));
+  }
+  stage_.out.warn(fmt::format(
+      "the weights in {} (such as \"{}\") are not the master weights, which were taken; either they were "
+      "changed before saving, or the file is from another run",
+      model_file, odd->second.example));
+}
+
+std::optional<std::int64_t> steps_taken(const Stage& stage) {
+  const Value steps = stage.saved("global_steps");
+  const Value skipped = stage.saved("skipped_steps");
+  if (!steps.is(Kind::integer) || !skipped.is(Kind::integer) || steps.as_integer() < 0 ||
+      skipped.as_integer() < 0)
+    return std::nullopt;
+  return steps.as_integer() - skipped.as_integer();
+}
+
+}  // namespace ckpt::deepspeed

@@ -1,0 +1,151 @@
+#include "formats/deepspeed/deepspeed.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "formats/deepspeed/experts.hpp"
+#include "formats/deepspeed/weights.hpp"
+#include "formats/flat_state.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt::deepspeed {
+namespace {
+
+// These describe the shards, and mean nothing once they are merged.
+constexpr auto kLayoutKeys = std::to_array<std::string_view>(
+    {"module", "optimizer", "buffer_names", "param_shapes", "frozen_param_shapes", "frozen_param_fragments",
+     "shared_params", "sparse_tensor_module_names", "csr_tensor_module_names", "dp_world_size",
+     "mp_world_size", "checkpoint_parallel_dimensions", "num_experts", "ds_autoep_layers",
+     "universal_checkpoint_info"});
+constexpr auto kOptionalKeys =
+    std::to_array<std::string_view>({"lr_scheduler", "data_sampler", "random_ltd"});
+
+std::int64_t count_stages(const Stage& first) {
+  const Value degree = first.saved("checkpoint_parallel_dimensions").get("tp_degree");
+  const Value recorded = first.saved("mp_world_size");
+  const std::int64_t stages = std::max(first.files.models.rbegin()->first + 1,
+                                       recorded.is(Kind::integer) ? recorded.as_integer() : 1);
+  const bool is_pipeline = first.saved("module").is_none();
+  if ((stages > 1 && !is_pipeline) || first.files.has_split_layers ||
+      (degree.is(Kind::integer) && degree.as_integer() > 1)) {
+    unsupported(
+        "it uses tensor parallelism, and the files do not record along which axis each tensor was split");
+  }
+  return stages;
+}
+
+void require_supported(const Stage& first) {
+  if (first.tag.has_folder("offloaded_tensors")) {
+    unsupported(
+        "it uses NVMe offload, whose swap files under offloaded_tensors/ do not say which tensor they hold");
+  }
+  if (const Value layers = first.saved("ds_autoep_layers");
+      !layers.is_none() && !(layers.is_sequence() && layers.items().empty())) {
+    unsupported("it uses AutoEP, whose fused experts cannot be rebuilt yet");
+  }
+}
+
+std::vector<Stage> open_stages(const Folder& tag, const Files& files, const OpenOptions& options,
+                               Checkpoint& out) {
+  const auto open = [&](std::int64_t number, Value weights) {
+    const auto found = files.models.find(number);
+    if (found == files.models.end() || !found->second.contains(0)) {
+      corrupt("the model file {} is missing",
+              files.has_model_per_rank ? rank_file_name(number, 0, "model") : model_file_name(number));
+    }
+    return Stage{tag, files, options, out, weights, number, tag.read(found->second.at(0))};
+  };
+  std::vector<Stage> stages;
+  Stage& first = stages.emplace_back(open(0, {}));
+  require_supported(first);
+  const Value module =
+      in_file(first.model_file.origin.name, [&] { return first.model_file.root.at("module"); });
+  const Value weights = first.weights = module.is_none() ? out.tree.ordered_dict() : out.tree.copy(module);
+  for (std::int64_t number = 1, count = count_stages(first); number < count; ++number)
+    stages.push_back(open(number, weights));
+  for (const Stage& stage : stages) {
+    const Names both = {stages.front().model_file.origin.name, stage.model_file.origin.name};
+    require_same_entry({{stages.front().model_file.root, stage.model_file.root}, both}, "global_steps");
+    if (stage.saved("buffer_names").is_none()) continue;
+    for (const Value name : stage.saved("buffer_names").items())
+      out.origin.buffer_names.push_back(name.text());
+  }
+  return stages;
+}
+
+Trained read_trained(const std::vector<Stage>& stages) {
+  const Stage& first = stages.front();
+  const bool is_universal = first.tag.has_folder("zero");
+  const bool is_sharded = is_universal || !first.files.optimizers.empty() || first.files.has_model_per_rank ||
+                          !first.saved("param_shapes").is_none();
+  if (!is_sharded) return read_unsharded(stages);
+  Trained trained;
+  for (const Stage& stage : stages) {
+    if (!is_universal && !stage.files.optimizers.contains(stage.number)) {
+      corrupt("its optimizer files, such as {}, are missing{}", rank_file_name(stage.number, 0, "optim"),
+              stage.files.has_model_per_rank
+                  ? ""
+                  : fmt::format("; for the weights in training precision, open {} itself",
+                                model_file_name(stage.number)));
+    }
+    append(trained, is_universal ? read_universal(stage) : read_partitions(stage));
+    if (stage.files.has_model_per_rank)
+      append(trained, {.layout = trained.layout, .masters = read_frozen_pieces(stage)});
+  }
+  return trained;
+}
+
+void add_optimizer(const Groups& groups, Checkpoint& out) {
+  const Value optimizer = out.tree.dict();
+  write_groups(out.tree, optimizer, groups, OptimizerKeys::name);
+  out.tree.set(out.root, "optimizer", optimizer);
+  if (groups.front().settings.is_none()) {
+    out.warn(
+        "elastic_checkpoint saves no hyperparameters; copy them into param_groups from a new optimizer "
+        "before loading");
+  }
+}
+
+void add_other_entries(const Stage& first, Checkpoint& out) {
+  for (const auto& [key, value] : first.model_file.root.dict()) {
+    const std::string name = key.is(Kind::string) ? key.text() : "";
+    if (std::ranges::count(kLayoutKeys, name) > 0 ||
+        (value.is_none() && std::ranges::count(kOptionalKeys, name) > 0))
+      continue;
+    if (name == "model") out.note("the client state's \"model\" is now \"client_model\"");
+    out.root.dict().set(name == "model" ? out.tree.string("client_model") : out.tree.copy(key),
+                        out.tree.copy(value));
+  }
+}
+
+void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
+  const Files files(tag);
+  const std::vector<Stage> stages = open_stages(tag, files, options, out);
+  const Stage& first = stages.front();
+  const bool is_pipeline = first.saved("module").is_none();
+  const bool has_experts = !first.saved("num_experts").is_none();
+  if (is_pipeline && has_experts)
+    unsupported("it has experts inside a pipeline, which cannot be rebuilt yet");
+  if (is_pipeline) add_layers(first);
+  if (has_experts) add_experts(first);
+  const Trained trained = read_trained(stages);
+  put_in_place(stages, trained.masters);
+
+  out.root = out.tree.dict();
+  out.tree.set(out.root, "model", first.weights);
+  if (!options.skip_optimizer && !trained.groups.empty()) add_optimizer(trained.groups, out);
+  add_other_entries(first, out);
+  out.origin.format = Format::deepspeed;
+  out.origin.layout = fmt::format("DeepSpeed {}{}{}", trained.layout, has_experts ? ", MoE" : "",
+                                  is_pipeline ? ", pipeline" : "");
+  out.origin.world_size = first.ranks() * std::ssize(stages);
+}
+
+}  // namespace
+}  // namespace ckpt::deepspeed
+
+void ckpt::read_deepspeed_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  const Folder tag = deepspeed::choose_tag(folder, options, out);
+  in_file(tag.name(), [&] { deepspeed::read_tag(tag, options, out); });
+  out.origin.name = tag.name();
+}

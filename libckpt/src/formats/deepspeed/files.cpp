@@ -1,0 +1,122 @@
+#include "formats/deepspeed/files.hpp"
+
+#include <algorithm>
+
+#include "ckpt/text.hpp"
+
+#include "formats/deepspeed/deepspeed.hpp"
+#include "formats/file.hpp"
+#include "io/bytes.hpp"
+#include "model/names.hpp"
+
+namespace ckpt::deepspeed {
+namespace {
+
+bool is_tag(const Folder& folder) {
+  return std::ranges::any_of(folder.listing.files, [](const std::string& name) {
+    return name.find("mp_rank_") != std::string::npos && name.ends_with("_states.pt");
+  });
+}
+
+Names tags_in(const Folder& folder) {
+  Names tags = folder.listing.folders;
+  std::erase_if(tags, [&](const std::string& name) {
+    try {
+      return !is_tag(folder.folder(name));
+    } catch (const Error&) {
+      return true;  // such as lost+found, which only root may list
+    }
+  });
+  return tags;
+}
+
+void add_rank(RankFiles& files, std::int64_t rank, const std::string& name) {
+  const auto [known, is_new] = files.emplace(rank, name);
+  if (!is_new) corrupt("{} and {} are the same rank of different runs", known->second, name);
+}
+
+/// -1 if the tag cannot say, which is no reason to refuse another one.
+std::int64_t steps_of(const Folder& tag) {
+  try {
+    const Files files(tag);
+    if (files.models.empty()) return -1;
+    return tag.read(files.models.begin()->second.begin()->second).root.at("global_steps").as_integer();
+  } catch (const Error&) {
+    return -1;
+  }
+}
+
+void warn_of_newer_tag(const Folder& folder, const Names& tags, const std::string& chosen, Checkpoint& out) {
+  if (tags.size() < 2) return;
+  std::map<std::string, std::int64_t> steps;
+  for (const std::string& tag : tags) steps[tag] = steps_of(folder.folder(tag));
+  const auto& [newest, most] =
+      *std::ranges::max_element(steps, {}, [](const auto& entry) { return entry.second; });
+  if (most <= steps[chosen]) return;
+  out.warn(fmt::format("`latest` names {} (step {}), which is not the newest tag; for step {}, pass --tag {}",
+                       chosen, steps[chosen], most, newest));
+}
+
+}  // namespace
+
+Files::Files(const Folder& tag) {
+  for (const std::string& name : tag.listing.files) {
+    std::optional<std::vector<std::int64_t>> numbers;
+    const auto is = [&](std::string_view pattern) {
+      return (numbers = match_numbers(name, pattern)).has_value();
+    };
+    if (is("mp_rank_#_model_states.pt")) {
+      add_rank(models[numbers->at(0)], 0, name);
+    } else if (is("zero_pp_rank_#_mp_rank_#_model_states.pt")) {
+      add_rank(models[numbers->at(1)], numbers->at(0), name);
+      has_model_per_rank = true;
+    } else if (is("zero_pp_rank_#_mp_rank_#_optim_states.pt") ||
+               is("bf16_zero_pp_rank_#_mp_rank_#_optim_states.pt")) {
+      add_rank(optimizers[numbers->at(1)], numbers->at(0), name);
+    } else if (is("layer_#_expert_#_mp_rank_#_model_states.pt")) {
+      experts.emplace(std::pair(numbers->at(0), numbers->at(1)), name);
+    } else if (is("layer_#-model_states.pt") || is("layer_#-model_#-model_states.pt")) {
+      layers.emplace(numbers->at(0), name);
+      has_split_layers = has_split_layers || (numbers->size() > 1 && numbers->at(1) > 0);
+    } else if (is("expp_rank_#_mp_rank_#_optim_states.pt")) {
+      has_expert_optimizers = true;
+    }
+  }
+}
+
+std::string model_file_name(std::int64_t stage) {
+  return fmt::format("mp_rank_{:02}_model_states.pt", stage);
+}
+
+std::string rank_file_name(std::int64_t stage, std::int64_t rank, std::string_view kind) {
+  return fmt::format("zero_pp_rank_{}_mp_rank_{:02}_{}_states.pt", rank, stage, kind);
+}
+
+Folder choose_tag(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  if (is_tag(folder) && !options.tag) return folder;
+  const Names tags = tags_in(folder);
+  const std::string known = tags.empty() ? "none" : list_some(tags, 8);
+  if (options.tag) {
+    const std::string tag = options.tag->substr(0, options.tag->find_last_not_of('/') + 1);
+    if (std::ranges::count(tags, tag) == 0) bad_request("it has no tag \"{}\"; its tags: {}", tag, known);
+    return folder.folder(tag);
+  }
+  for (const std::string pointer : {"latest", "latest_universal"}) {
+    if (!folder.has_file(pointer)) continue;
+    const std::string tag(trimmed(head_of(*folder.directory->file(pointer))));
+    if (std::ranges::count(tags, tag) == 0) {
+      corrupt("`{}` names the tag \"{}\", which is not there; pass --tag with one of its tags: {}", pointer,
+              tag, known);
+    }
+    warn_of_newer_tag(folder, tags, tag, out);
+    return folder.folder(tag);
+  }
+  if (tags.size() != 1) ambiguous("it has no `latest` file; pass --tag with one of its tags: {}", known);
+  return folder.folder(tags.front());
+}
+
+}  // namespace ckpt::deepspeed
+
+bool ckpt::is_deepspeed_folder(const Folder& folder) {
+  return deepspeed::is_tag(folder) || !deepspeed::tags_in(folder).empty();
+}

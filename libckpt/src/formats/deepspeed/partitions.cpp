@@ -1,0 +1,245 @@
+// The optimizer files of ZeRO. Stages 1 and 2 cut each group's flat buffer into one part per rank; stage 3
+// cuts each parameter, and lays a rank's pieces end to end.
+
+#include <algorithm>
+
+#include "ckpt/text.hpp"
+
+#include "formats/deepspeed/agreement.hpp"
+#include "formats/deepspeed/experts.hpp"
+#include "formats/flat_state.hpp"
+#include "io/bytes.hpp"
+
+namespace ckpt::deepspeed {
+namespace {
+
+/// One flat buffer, on the ranks that share it.
+struct FlatBuffer {
+  Parameters parameters;
+  PerRank masters;
+  PerRank states;
+};
+
+/// The state of the one flat "parameter" at `position` of a group; None before the first step.
+Value flat_state(Value optimizer, std::size_t group, std::size_t position) {
+  if (optimizer.is_sequence()) return optimizer.at(group);  // elastic_checkpoint
+  const Value* state =
+      optimizer.at("state").dict().find(optimizer.at("param_groups").at(group).at("params").at(position));
+  return state != nullptr ? *state : Value();
+}
+
+/// round_robin_gradients dealt the parameters out as 0, W, 2W, ..., 1, W + 1, ...
+void undo_round_robin(std::span<Slot> slots, std::size_t ranks) {
+  std::vector<Slot> dealt(slots.begin(), slots.end());
+  auto next = dealt.begin();
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    for (std::size_t index = rank; index < slots.size(); index += ranks) slots[index] = std::move(*next++);
+  }
+}
+
+class PartitionReader {
+ public:
+  explicit PartitionReader(const Stage& stage) : stage_(stage), ranks_(stage.ranks()), agreement_(stage) {
+    const Names names =
+        require_all_ranks(stage.files.optimizers.at(stage.number), ranks_,
+                          [&](std::int64_t rank) { return rank_file_name(stage.number, rank, "optim"); });
+    opened_.resize(names.size());
+    read_each(stage.tag, names, stage.options.run,
+              [&](std::size_t rank, Checkpoint& file) { opened_[rank] = std::move(file); });
+    PerRank roots;
+    for (const Checkpoint& file : opened_) {
+      file_names_.push_back(file.origin.name);
+      roots.values.push_back(file.root);
+    }
+    roots.files = file_names_;
+    require_same_entry(roots, "ds_version");
+    saved_ = roots.at("optimizer_state_dict");
+    // Before 0.6.0 the shapes were in the optimizer files.
+    const Value shapes = stage.saved("param_shapes");
+    buffers_ = flat_buffers_from(shapes.is_none() ? roots.values.front().get("param_shapes") : shapes);
+  }
+
+  Trained read() {
+    const Value zero_stage = saved_.values.front().get("zero_stage");
+    const Value number = zero_stage.is(Kind::object) ? zero_stage.object().arguments.at(0) : zero_stage;
+    trained_.layout = number.is_none() ? "BF16_Optimizer" : fmt::format("ZeRO stage {}", number.as_integer());
+    if (!number.is_none() && number.as_integer() == 3) {
+      read_stage_3();
+    } else {
+      read_stages_1_and_2(!number.is_none() && is_true(stage_.zero_setting("round_robin_gradients")));
+    }
+    return std::move(trained_);
+  }
+
+ private:
+  void read_stages_1_and_2(bool round_robin) {
+    const PerRank optimizers = saved_.at("base_optimizer_state");
+    const PerRank masters = flat_masters("single_partition_of_fp32_groups");
+    const ExpertNames expert_names(stage_.weights);
+    const bool data_first = is_true(stage_.saved("ds_config").get("use_data_before_expert_parallelism"));
+    for (std::size_t group = 0; group < buffers_.size(); ++group) {
+      std::vector<Slot>& slots = add_group(optimizers, group).slots;
+      const std::int64_t sharers = partition_count(group);
+      const std::int64_t expert_ranks = ranks_ / sharers;
+      for (std::int64_t expert_rank = 0; expert_rank < expert_ranks; ++expert_rank) {
+        Names files;
+        FlatBuffer buffer{.parameters = buffers_[group]};
+        for (Parameter& parameter : buffer.parameters)
+          parameter.name = expert_names.global(parameter.name, expert_rank, expert_ranks);
+        for (std::int64_t part = 0; part < sharers; ++part) {
+          const auto rank = static_cast<std::size_t>(data_first ? (expert_rank * sharers) + part
+                                                                : (part * expert_ranks) + expert_rank);
+          files.push_back(file_names_[rank]);
+          buffer.masters.values.push_back(masters.values[rank].at(group));
+          buffer.states.values.push_back(
+              in_file(files.back(), [&] { return flat_state(optimizers.values[rank], group, 0); }));
+        }
+        buffer.masters.files = buffer.states.files = files;
+        read_cut_buffer(buffer);
+        if (round_robin) undo_round_robin(std::span(slots).last(buffer.parameters.size()), files.size());
+      }
+    }
+    agreement_.require_one_save(step_);
+  }
+
+  void read_cut_buffer(const FlatBuffer& buffer) {
+    const FlatParts parts = parts_of(buffer.masters);
+    std::int64_t total = 0;
+    for (const Parameter& parameter : buffer.parameters)
+      total = checked_add(total, element_count(parameter.shape));
+    // Some versions cut the padding off and some do not, but a part is short only if all later ones are
+    // empty.
+    const std::int64_t longest = 2 * divide_up(total, 2 * std::ssize(*parts));
+    const std::int64_t length = std::min(longest, std::ranges::max(*parts, {}, &Tensor::numel).numel());
+    const auto check = [&](const PerRank& tensors) {
+      require_sizes(tensors, [&](std::int64_t part) {
+        return std::pair(std::clamp<std::int64_t>(total - (part * length), 0, length), longest);
+      });
+    };
+    check(buffer.masters);
+    const std::optional<FlatState> state = state_of(buffer, check);
+    Stripes stripes{.length = length};
+    for (const Parameter& parameter : buffer.parameters) {
+      add_parameter(parameter, parts, state, stripes);
+      agreement_.sample(trained_.masters.back(), stripes, buffer.masters.files);
+      stripes.skip += element_count(parameter.shape);
+    }
+  }
+
+  void read_stage_3() {
+    const PerRank optimizers = saved_.at("optimizer_state_dict");
+    const PerRank masters = flat_masters("fp32_flat_groups");
+    const auto groups = buffers_by_group(optimizers.values.front().at("param_groups"), buffers_.size());
+    if (partition_count(0) != ranks_)
+      fail_mixed(file_names_.front(), "it was cut among fewer ranks than the model file names");
+    for (std::size_t group = 0; group < groups.size(); ++group) {
+      add_group(optimizers, group);
+      for (std::size_t position = 0; position < groups[group].size(); ++position) {
+        const std::size_t index = groups[group][position];
+        read_buffer_of_pieces({buffers_[index], masters.at(index), optimizers.map([&](Value optimizer) {
+                                 return flat_state(optimizer, group, position);
+                               })});
+      }
+    }
+    // Before 0.13.2 the optimizer took one step at start-up.
+    if (const auto expected = steps_taken(stage_);
+        step_ && expected && (*step_ < *expected || *step_ - 1 > *expected)) {
+      stage_.out.warn(
+          fmt::format("the optimizer is at step {}, but {} at step {}; unless the run changed its optimizer, "
+                      "they are from different saves",
+                      *step_, stage_.model_file.origin.name, *expected));
+    }
+  }
+
+  void read_buffer_of_pieces(const FlatBuffer& buffer) {
+    std::int64_t total = 0;
+    for (const Parameter& parameter : buffer.parameters)
+      total = checked_add(total, divide_up(element_count(parameter.shape), ranks_));
+    const auto check = [&](const PerRank& tensors) {
+      require_sizes(tensors, [&](auto) { return std::pair(total, total); });
+    };
+    check(buffer.masters);
+    const FlatParts parts = parts_of(buffer.masters);
+    const std::optional<FlatState> state = state_of(buffer, check);
+    Stripes stripes;
+    for (const Parameter& parameter : buffer.parameters) {
+      stripes.length = divide_up(element_count(parameter.shape), ranks_);
+      add_parameter(parameter, parts, state, stripes);
+      stripes.offset += stripes.length;
+    }
+  }
+
+  PerRank flat_masters(std::string_view key) const {
+    return saved_.at(key).map([&](Value list) {
+      if (list.items().size() != buffers_.size()) {
+        fail_mixed({}, fmt::format("it has {}, but the model file describes {}",
+                                   counted(list.items().size(), "flat buffer"), buffers_.size()));
+      }
+      return list;
+    });
+  }
+
+  /// Among how many ranks a group is cut: all of them, unless it holds experts.
+  std::int64_t partition_count(std::size_t group) const {
+    const auto count_in = [group](Value saved) {
+      return saved.at("partition_count").is_sequence() ? saved.at("partition_count").at(group)
+                                                       : saved.at("partition_count");
+    };
+    const PerRank counts = saved_.map(count_in);
+    const std::int64_t count = counts.values.front().as_integer();
+    for (std::size_t rank = 0; rank < counts.values.size(); ++rank) {
+      const bool fits =
+          count == ranks_ || (!stage_.files.experts.empty() && count > 0 && ranks_ % count == 0);
+      if (!fits || counts.values[rank].as_integer() != count) {
+        fail_mixed(file_names_[rank], fmt::format("it is one of {} parts, but the run had {} ranks",
+                                                  counts.values[rank].as_integer(), ranks_));
+      }
+    }
+    return count;
+  }
+
+  Group& add_group(const PerRank& optimizers, std::size_t index) {
+    Group& group = trained_.groups.emplace_back();
+    const PerRank& holders = optimizers.values.front().is_sequence() ? saved_ : optimizers;
+    if (holders.values.front().get("param_groups").is_none()) return group;
+    const PerRank settings = holders.at("param_groups").at(index);
+    require_same_settings(settings);
+    group.settings = stage_.out.tree.copy(settings.values.front());
+    return group;
+  }
+
+  std::optional<FlatState> state_of(const FlatBuffer& buffer,
+                                    const std::function<void(const PerRank&)>& check) {
+    require_same_entry(buffer.states, "step");
+    if (!step_) step_ = step_of(buffer.states.values.front());
+    if (stage_.options.skip_optimizer) return std::nullopt;
+    return FlatState(buffer.states, check);
+  }
+
+  void add_parameter(const Parameter& parameter, const FlatParts& parts,
+                     const std::optional<FlatState>& state, Stripes stripes) {
+    in_tensor(parameter.name, [&] {
+      trained_.masters.push_back({parameter.name, striped(parts, stripes, parameter.shape)});
+      trained_.groups.back().slots.push_back(
+          {parameter.name, state ? state->share(stage_.out.tree, stripes, parameter.shape) : Value()});
+    });
+  }
+
+  const Stage& stage_;
+  std::int64_t ranks_;
+  Agreement agreement_;
+  std::vector<Checkpoint> opened_;
+  Names file_names_;
+  PerRank saved_;
+  std::vector<Parameters> buffers_;
+  std::optional<std::int64_t> step_;
+  Trained trained_;
+};
+
+}  // namespace
+
+Trained read_partitions(const Stage& stage) {
+  return PartitionReader(stage).read();
+}
+
+}  // namespace ckpt::deepspeed

@@ -1,0 +1,66 @@
+#include "formats/deepspeed/stage.hpp"
+
+#include <set>
+
+#include "formats/torch/rebuild.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt::deepspeed {
+
+std::int64_t Stage::ranks() const {
+  // MiCS shards within a smaller group, and only the first such group saves.
+  const Value mics = zero_setting("mics_shard_size");
+  const std::int64_t count = mics.is(Kind::integer) && mics.as_integer() > 0
+                                 ? mics.as_integer()
+                                 : model_file.root.at("dp_world_size").as_integer();
+  if (count < 1) corrupt("it claims {} ranks", count);
+  return count;
+}
+
+Parameters parameters_from(Value shapes) {
+  Parameters parameters;
+  for (const auto& [name, shape] : shapes.dict()) parameters.push_back({name.text(), shape_from(shape)});
+  return parameters;
+}
+
+std::vector<Parameters> flat_buffers_from(Value param_shapes) {
+  if (param_shapes.is_none())
+    unsupported("it has no param_shapes, so nothing says where each parameter lies");
+  if (!param_shapes.is_sequence()) return {parameters_from(param_shapes)};  // before 0.5.4
+  std::vector<Parameters> buffers;
+  for (const Value shapes : param_shapes.items()) buffers.push_back(parameters_from(shapes));
+  return buffers;
+}
+
+std::vector<std::vector<std::size_t>> buffers_by_group(Value param_groups, std::size_t buffers) {
+  std::vector<std::vector<std::size_t>> groups;
+  std::size_t next = 0;
+  for (const Value group : param_groups.items()) {
+    groups.emplace_back();
+    for (const Value buffer : group.at("params").items()) {
+      if (std::cmp_not_equal(buffer.as_integer(), next))
+        corrupt("its groups do not list the flat buffers in order");
+      groups.back().push_back(next++);
+    }
+  }
+  if (next != buffers)
+    corrupt("its optimizer has {} flat buffers, but the model file describes {}", next, buffers);
+  return groups;
+}
+
+void append(Trained& whole, Trained stage) {
+  std::set<std::string> known;
+  for (const NamedTensor& master : whole.masters) known.insert(master.name);
+  for (NamedTensor& master : stage.masters) {
+    if (!known.contains(master.name)) whole.masters.push_back(std::move(master));
+  }
+  for (std::size_t index = 0; index < stage.groups.size(); ++index) {
+    if (index == whole.groups.size()) whole.groups.push_back({.settings = stage.groups[index].settings});
+    for (Slot& slot : stage.groups[index].slots) {
+      if (!known.contains(slot.name)) whole.groups[index].slots.push_back(std::move(slot));
+    }
+  }
+  whole.layout = std::move(stage.layout);
+}
+
+}  // namespace ckpt::deepspeed

@@ -1,0 +1,64 @@
+#pragma once
+
+// What the readers of DeepSpeed's optimizer layouts take and give.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "formats/deepspeed/files.hpp"
+#include "model/optimizer_state.hpp"
+
+namespace ckpt::deepspeed {
+
+/// One pipeline stage; without a pipeline, the whole model.
+struct Stage {
+  const Folder& tag;
+  const Files& files;
+  const OpenOptions& options;
+  Checkpoint& out;
+  Value weights;  ///< The whole model as stored, in `out`.
+  std::int64_t number;
+  Checkpoint model_file;
+
+  [[nodiscard]] Value saved(std::string_view key) const { return model_file.root.get(key); }
+  /// An entry of the config's `zero_optimization`, if the user wrote it.
+  [[nodiscard]] Value zero_setting(std::string_view key) const {
+    return saved("ds_config").get("zero_optimization").get(key);
+  }
+
+  /// Among how many ranks a parameter is cut up.
+  [[nodiscard]] std::int64_t ranks() const;
+};
+
+/// What an optimizer's files hold.
+struct Trained {
+  std::string layout;
+  std::vector<NamedTensor> masters;
+  Groups groups;
+};
+
+struct Parameter {
+  std::string name;
+  Shape shape;
+};
+using Parameters = std::vector<Parameter>;
+
+/// From a dict of shapes by name.
+[[nodiscard]] Parameters parameters_from(Value shapes);
+/// `param_shapes`: the parameters of each flat buffer.
+[[nodiscard]] std::vector<Parameters> flat_buffers_from(Value param_shapes);
+
+/// For each of stage 3's groups, the flat buffers that it was cut into. Throws unless each serves once.
+[[nodiscard]] std::vector<std::vector<std::size_t>> buffers_by_group(Value param_groups, std::size_t buffers);
+
+/// ZeRO stages 1 to 3 and BF16_Optimizer.
+[[nodiscard]] Trained read_partitions(const Stage& stage);
+[[nodiscard]] Trained read_universal(const Stage& stage);
+/// Stage 0. No names are stored, so they are worked out for all pipeline stages together.
+[[nodiscard]] Trained read_unsharded(const std::vector<Stage>& stages);
+
+/// Group by group. A parameter that stages share counts once.
+void append(Trained& whole, Trained stage);
+
+}  // namespace ckpt::deepspeed

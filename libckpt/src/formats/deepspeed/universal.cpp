@@ -1,0 +1,111 @@
+// What ds_to_universal writes: a folder for each parameter, with a file for its weights and for each state.
+
+#include <algorithm>
+#include <set>
+
+#include "formats/deepspeed/stage.hpp"
+#include "formats/flat_state.hpp"
+#include "io/fail.hpp"
+#include "model/pieces.hpp"
+
+namespace ckpt::deepspeed {
+namespace {
+
+constexpr std::string_view kMasterFile = "fp32.pt";
+
+/// From stages 1 and 2 a file holds {param: tensor}, and from stage 3 a bare flat tensor.
+Tensor read_shaped(const Folder& folder, const std::string& file, const Shape& shape) {
+  const Checkpoint opened = folder.read(file);
+  return in_file(opened.origin.name, [&] {
+    const Tensor stored = (opened.root.is(Kind::tensor) ? opened.root : opened.root.at("param")).tensor();
+    if (stored.numel() != element_count(shape)) {
+      corrupt("it holds {}, but the model file gives the shape {}", shape_text(stored.shape()),
+              shape_text(shape));
+    }
+    return striped(std::make_shared<std::vector<Tensor>>(1, stored), {.length = stored.numel()}, shape);
+  });
+}
+
+class UniversalReader {
+ public:
+  explicit UniversalReader(const Stage& stage)
+      : stage_(stage), tree_(stage.out.tree), zero_(stage.tag.folder("zero")) {}
+
+  Trained read() {
+    const Checkpoint shared = zero_.read("optimizer_state.pt");
+    const std::vector<Parameters> buffers = flat_buffers_from(stage_.saved("param_shapes"));
+    find_state_files(buffers);
+    const Value settings = shared.root.at("param_groups");
+    const auto groups = buffers_by_group(settings, buffers.size());
+    for (std::size_t group = 0; group < groups.size(); ++group) {
+      trained_.groups.push_back({.settings = tree_.copy(settings.at(group))});
+      for (const std::size_t index : groups[group]) {
+        const Value states = shared.root.get("optimizer_state_dict").get("state");
+        const Value* state =
+            states.is_none() ? nullptr : states.dict().find(Value::integer(static_cast<std::int64_t>(index)));
+        for (const Parameter& parameter : buffers[index])
+          add(parameter, state != nullptr ? state->get("step") : Value());
+      }
+    }
+    const Value amsgrad = settings.items().empty() ? Value() : settings.at(0).get("amsgrad");
+    if (is_true(amsgrad) && !state_files_.contains("max_exp_avg_sq.pt") && !stage_.options.skip_optimizer) {
+      unsupported(
+          "its optimizer uses amsgrad, whose state ds_to_universal drops; open the original checkpoint, or "
+          "take --weights-only");
+    }
+    return std::move(trained_);
+  }
+
+ private:
+  /// Every parameter has the same files, so one that any has is missing where it is not.
+  void find_state_files(const std::vector<Parameters>& buffers) {
+    for (const Parameters& buffer : buffers) {
+      for (const Parameter& parameter : buffer) {
+        if (!zero_.has_folder(parameter.name))
+          corrupt("tensor \"{0}\" is missing: there is no folder zero/{0}", parameter.name);
+        for (const std::string& file : zero_.folder(parameter.name).listing.files) {
+          if (file.ends_with(".pt") && file != kMasterFile) state_files_.insert(file);
+        }
+      }
+    }
+  }
+
+  void add(const Parameter& parameter, Value shared_step) {
+    const Folder folder = zero_.folder(parameter.name);
+    trained_.masters.push_back(
+        {parameter.name, read_shaped(folder, std::string(kMasterFile), parameter.shape)});
+    if (stage_.options.skip_optimizer) return;
+    const Value state = tree_.dict();
+    if (state_files_.contains("step.pt")) {
+      tree_.set(state, "step", tree_.copy(folder.read("step.pt").root));
+    } else if (!shared_step.is_none()) {
+      tree_.set(state, "step", own_copy(tree_, shared_step));
+    }
+    for (const std::string& file : state_files_) {
+      if (file != "step.pt")
+        tree_.set(state, file.substr(0, file.rfind('.')),
+                  tree_.tensor(read_shaped(folder, file, parameter.shape)));
+    }
+    trained_.groups.back().slots.push_back({parameter.name, state.dict().empty() ? Value() : state});
+  }
+
+  const Stage& stage_;
+  Tree& tree_;
+  Folder zero_;
+  std::set<std::string> state_files_;
+  Trained trained_{.layout = "universal"};
+};
+
+}  // namespace
+
+Trained read_universal(const Stage& stage) {
+  if (is_true(stage.zero_setting("round_robin_gradients")) && !stage.files.has_model_per_rank &&
+      stage.ranks() > 1) {
+    unsupported(
+        "it was made from a run with round_robin_gradients, whose tensors ds_to_universal scrambles; open "
+        "the original checkpoint");
+  }
+  return UniversalReader(stage).read();
+}
+
+}  // namespace ckpt::deepspeed

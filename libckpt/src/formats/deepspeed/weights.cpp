@@ -1,0 +1,182 @@
+#include "formats/deepspeed/weights.hpp"
+
+#include <algorithm>
+
+#include "ckpt/text.hpp"
+
+#include "formats/deepspeed/agreement.hpp"
+#include "formats/flat_state.hpp"
+#include "io/bytes.hpp"
+#include "model/numbers.hpp"
+#include "model/pieces.hpp"
+
+namespace ckpt::deepspeed {
+namespace {
+
+constexpr std::string_view kTiedModules = "tied_modules.";
+
+bool is_placeholder(Value stored) {
+  return stored.is(Kind::tensor) && stored.tensor().shape() == Shape{0};
+}
+
+/// The names that stand for one parameter. A placeholder has no elements to share, but it has a storage.
+std::vector<Names> sets_of_twins(Value weights) {
+  std::vector<NamedTensor> tensors;
+  std::map<const Storage*, Names> placeholders;
+  for (const auto& [name, stored] : weights.dict()) {
+    if (!stored.is(Kind::tensor)) continue;
+    tensors.push_back({name.text(), stored.tensor()});
+    if (is_placeholder(stored) && stored.tensor().view() != nullptr)
+      placeholders[stored.tensor().view()->storage.get()].push_back(name.text());
+  }
+  std::vector<Names> sets(tensors.size());
+  const std::vector<std::size_t> firsts = first_of_ties(tensors);
+  for (std::size_t index = 0; index < tensors.size(); ++index)
+    sets[firsts[index]].push_back(tensors[index].name);
+  for (auto& [storage, names] : placeholders) sets.push_back(std::move(names));
+  std::erase_if(sets, [](const Names& names) { return names.size() < 2; });
+  return sets;
+}
+
+bool is_copy_of(Value stored, const Tensor& master) {
+  if (!stored.is(Kind::tensor) || stored.tensor().shape() != master.shape()) return false;
+  return std::ranges::equal(
+      peek(stored.tensor(), 0, 64), peek(master, 0, 64),
+      [&](double rounded, double exact) { return is_rounding_of(rounded, stored.tensor().dtype(), exact); });
+}
+
+/// A pipeline's state dict has a tied layer once, under `tied_modules`, but its files have it at each use.
+void name_tied_layers(const Stage& stage, const std::vector<NamedTensor>& masters) {
+  std::map<std::string, std::string> new_prefixes;
+  for (const auto& [name, master] : masters) {
+    if (!name.starts_with(kTiedModules)) continue;
+    const std::size_t end = name.find('.', kTiedModules.size());
+    for (const auto& [layer, file] : stage.files.layers) {
+      const std::string stored = std::to_string(layer) + name.substr(std::min(end, name.size()));
+      const bool is_trained = std::ranges::count(masters, stored, &NamedTensor::name) > 0;
+      if (!is_trained && is_copy_of(stage.weights.get(stored), master))
+        new_prefixes.emplace(std::to_string(layer), name.substr(0, end));
+    }
+  }
+  std::vector<Dict::Entry> entries(stage.weights.dict().begin(), stage.weights.dict().end());
+  for (Dict::Entry& entry : entries) {
+    const std::string& name = entry.key.text();
+    const auto found = new_prefixes.find(name.substr(0, name.find('.')));
+    if (found != new_prefixes.end())
+      entry.key = stage.out.tree.string(found->second + name.substr(found->first.size()));
+  }
+  std::ranges::stable_partition(
+      entries, [](const Dict::Entry& entry) { return entry.key.text().starts_with(kTiedModules); });
+  stage.weights.dict().assign(entries);
+}
+
+void require_layer_files(const Stage& stage, const std::vector<NamedTensor>& masters) {
+  Names needed = stage.out.origin.buffer_names;
+  if (stage.files.layers.empty()) {
+    stage.out.warn("it has no layer files, so frozen parameters, if there were any, are missing");
+  } else {
+    for (const NamedTensor& master : masters) needed.push_back(master.name);
+  }
+  for (const std::string& name : needed) {
+    if (!stage.weights.dict().contains(name))
+      corrupt("the file of the layer with tensor \"{}\" is missing", name);
+  }
+}
+
+void drop_placeholders(const Stage& stage, const std::map<std::string, Value>& resolved) {
+  const Names& buffers = stage.out.origin.buffer_names;
+  std::vector<Dict::Entry> kept;
+  Names dropped;
+  for (const Dict::Entry& entry : stage.weights.dict()) {
+    const std::string& name = entry.key.text();
+    if (is_placeholder(entry.value) && !resolved.contains(name) && std::ranges::count(buffers, name) == 0) {
+      dropped.push_back(name);
+    } else {
+      kept.push_back(entry);
+    }
+  }
+  if (dropped.empty()) return;
+  stage.weights.dict().assign(kept);
+  stage.out.warn(fmt::format(
+      "left out {} that DeepSpeed did not save (frozen and excluded, or in no optimizer group): {}",
+      counted(dropped.size(), "parameter"), list_some(dropped)));
+}
+
+}  // namespace
+
+void add_layers(const Stage& stage) {
+  for (const auto& [layer, file] : stage.files.layers) {
+    for (const auto& [name, value] : stage.out.tree.copy(stage.tag.read(file).root).dict()) {
+      stage.out.tree.set(stage.weights, fmt::format("{}.{}", layer, name.text()), value);
+    }
+  }
+}
+
+std::vector<NamedTensor> read_frozen_pieces(const Stage& stage) {
+  const Names files =
+      require_all_ranks(stage.files.models.at(stage.number), stage.ranks(),
+                        [&](std::int64_t rank) { return rank_file_name(stage.number, rank, "model"); });
+  const Value shapes = stage.saved("frozen_param_shapes");
+  const Parameters frozen = shapes.is_none() ? Parameters() : parameters_from(shapes);
+  const auto length_of = [&](const Parameter& parameter) {
+    return divide_up(element_count(parameter.shape), std::ssize(files));
+  };
+  std::vector<std::vector<Tensor>> by_rank(files.size());
+  read_each(stage.tag, files, stage.options.run, [&](std::size_t rank, Checkpoint& file) {
+    const Names both = {stage.model_file.origin.name, file.origin.name};
+    require_same_entry({{stage.model_file.root, file.root}, both}, "global_steps");
+    for (const Parameter& parameter : frozen) {
+      const Tensor& piece =
+          by_rank[rank].emplace_back(file.root.at("frozen_param_fragments").at(parameter.name).tensor());
+      in_tensor(parameter.name, [&] { require_layout(piece, piece.dtype(), {length_of(parameter)}); });
+    }
+  });
+  std::vector<NamedTensor> whole;
+  for (const Parameter& parameter : frozen) {
+    auto parts = std::make_shared<std::vector<Tensor>>();
+    for (const std::vector<Tensor>& pieces : by_rank) parts->push_back(pieces[whole.size()]);
+    whole.push_back({parameter.name, in_tensor(parameter.name, [&] {
+                       return striped(parts, {.length = length_of(parameter)}, parameter.shape);
+                     })});
+  }
+  return whole;
+}
+
+void put_in_place(const std::vector<Stage>& stages, const std::vector<NamedTensor>& whole) {
+  const Stage& first = stages.front();
+  Tree& tree = first.out.tree;
+  if (first.saved("module").is_none()) {
+    name_tied_layers(first, whole);
+    require_layer_files(first, whole);
+  }
+  std::map<std::string, Value> resolved;
+  for (const auto& [name, tensor] : whole) {
+    const Value stored = first.weights.get(name);
+    if (stored.is(Kind::tensor) && !is_placeholder(stored) && stored.tensor().shape() != tensor.shape()) {
+      corrupt("tensor \"{}\" is {} in the model file and {} in the optimizer's", name,
+              shape_text(stored.tensor().shape()), shape_text(tensor.shape()));
+    }
+    resolved.emplace(name, tree.tensor(tensor));
+  }
+
+  std::vector<Names> twins = sets_of_twins(first.weights);
+  for (const Stage& stage : stages) {
+    if (stage.saved("shared_params").mapping() == nullptr) continue;
+    for (const auto& [alias, name] : stage.saved("shared_params").dict())
+      twins.push_back({name.text(), alias.text()});
+  }
+  for (const Names& names : twins) {
+    const auto is_resolved = [&](const std::string& name) { return resolved.contains(name); };
+    if (std::ranges::count_if(names, is_resolved) != 1) continue;
+    const Value tensor = resolved.at(*std::ranges::find_if(names, is_resolved));
+    for (const std::string& name : names) {
+      if (first.weights.dict().contains(name)) resolved.emplace(name, tensor);
+    }
+  }
+
+  if (first.files.has_model_per_rank) drop_placeholders(first, resolved);
+  for (const NamedTensor& named : whole) tree.set(first.weights, named.name, resolved.at(named.name));
+  for (const auto& [name, tensor] : resolved) tree.set(first.weights, name, tensor);
+}
+
+}  // namespace ckpt::deepspeed

@@ -1,0 +1,20 @@
+#pragma once
+
+// The model's state dict: first as the model files store it, then with the master weights in their places.
+
+#include <vector>
+
+#include "formats/deepspeed/stage.hpp"
+
+namespace ckpt::deepspeed {
+
+/// Adds the tensors of a pipeline's layer files to the weights.
+void add_layers(const Stage& stage);
+
+/// Stage 3 cuts up frozen parameters too, and keeps the pieces in the ranks' model files.
+[[nodiscard]] std::vector<NamedTensor> read_frozen_pieces(const Stage& stage);
+
+/// Puts each whole tensor in the place of its stored copy or placeholder, under all of its names.
+void put_in_place(const std::vector<Stage>& stages, const std::vector<NamedTensor>& whole);
+
+}  // namespace ckpt::deepspeed

@@ -1,0 +1,118 @@
+#include "formats/flat_state.hpp"
+
+#include <algorithm>
+
+#include "ckpt/walk.hpp"
+
+#include "formats/folder.hpp"
+#include "io/fail.hpp"
+#include "model/numbers.hpp"
+#include "model/pieces.hpp"
+
+namespace ckpt {
+namespace {
+
+std::string scalar_text(Value value) {
+  const std::optional<double> number = scalar_of(value);
+  return number ? fmt::format("{}", *number) : repr(value);
+}
+
+}  // namespace
+
+PerRank PerRank::map(const std::function<Value(Value)>& select) const {
+  PerRank result{.files = files};
+  for (std::size_t rank = 0; rank < values.size(); ++rank) {
+    result.values.push_back(in_file(files[rank], [&] { return select(values[rank]); }));
+  }
+  return result;
+}
+
+PerRank PerRank::at(std::string_view key) const {
+  return map([key](Value value) { return value.at(key); });
+}
+
+PerRank PerRank::at(std::size_t index) const {
+  return map([index](Value value) { return value.at(index); });
+}
+
+FlatParts parts_of(const PerRank& tensors) {
+  auto parts = std::make_shared<std::vector<Tensor>>();
+  for (std::size_t rank = 0; rank < tensors.values.size(); ++rank) {
+    parts->push_back(in_file(tensors.files[rank], [&] { return tensors.values[rank].tensor(); }));
+  }
+  return parts;
+}
+
+void require_sizes(const PerRank& tensors, const SizeBounds& bounds) {
+  const FlatParts parts = parts_of(tensors);
+  for (std::size_t rank = 0; rank < parts->size(); ++rank) {
+    const auto [fewest, most] = bounds(static_cast<std::int64_t>(rank));
+    const std::int64_t size = (*parts)[rank].numel();
+    if (size >= fewest && size <= most) continue;
+    fail(ErrorKind::corrupt, tensors.files[rank],
+         "its flat part has {} elements where {} are due; it is from another run, or "
+         "not a plain slice (such as 8-bit state, for which take --weights-only)",
+         size, size < fewest ? fewest : most);
+  }
+}
+
+Value own_copy(Tree& tree, Value scalar) {
+  if (!scalar.is(Kind::tensor)) return tree.copy(scalar);
+  const Tensor& tensor = scalar.tensor();
+  return tree.tensor(Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.read_all()));
+}
+
+FlatState::FlatState(const PerRank& states, const std::function<void(const PerRank&)>& check) {
+  const auto size_of = [](Value state) { return state.is_none() ? 0 : state.dict().size(); };
+  const Value first = states.values.front();
+  for (std::size_t rank = 1; rank < states.values.size(); ++rank) {
+    if (size_of(states.values[rank]) != size_of(first)) {
+      fail_mixed(states.files[rank],
+                 fmt::format("its optimizer state is not of the kind in {}", states.files.front()));
+    }
+  }
+  if (first.is_none()) return;
+  for (const auto& [key, value] : first.dict()) {
+    Entry& entry = entries_.emplace_back(Entry{.key = key, .scalar = value});
+    if (value.is(Kind::tensor) && !value.tensor().shape().empty() && !key.is_string("step")) {
+      const PerRank column = states.at(key.text());
+      in_tensor(key.text(), [&] { check(column); });
+      entry.parts = parts_of(column);
+      continue;
+    }
+    if (!value.is(Kind::tensor) && !list_tensors(value).empty()) {
+      unsupported("the optimizer state \"{}\" holds tensors that cannot be split by parameter", key.text());
+    }
+    require_same_entry(states, key.text());
+  }
+}
+
+Value FlatState::share(Tree& tree, Stripes stripes, const Shape& shape) const {
+  if (entries_.empty()) return {};
+  const Value state = tree.dict();
+  for (const Entry& entry : entries_) {
+    tree.set(state, entry.key.text(),
+             entry.parts ? tree.tensor(striped(entry.parts, stripes, shape)) : own_copy(tree, entry.scalar));
+  }
+  return state;
+}
+
+void require_same_entry(const PerRank& dicts, std::string_view key) {
+  const std::string first = scalar_text(dicts.values.front().get(key));
+  for (std::size_t rank = 1; rank < dicts.values.size(); ++rank) {
+    if (const std::string other = scalar_text(dicts.values[rank].get(key)); other != first) {
+      fail_mixed(dicts.files[rank],
+                 fmt::format("its \"{}\" is {}, but {} has {}", key, other, dicts.files.front(), first));
+    }
+  }
+}
+
+void require_same_settings(const PerRank& groups) {
+  for (const auto& [key, value] : groups.values.front().dict()) {
+    // An idle rank's group may never have been stepped, and FusedAdam counts steps here.
+    if (!key.is(Kind::string) || !scalar_of(value) || key.is_string("step")) continue;
+    require_same_entry(groups, key.text());
+  }
+}
+
+}  // namespace ckpt

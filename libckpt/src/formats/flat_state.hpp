@@ -1,0 +1,70 @@
+#pragma once
+
+// Optimizer state of a flat buffer that is cut up among ranks, as DeepSpeed and FairScale keep it.
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ckpt/value.hpp"
+
+#include "model/pieces.hpp"
+
+namespace ckpt {
+
+/// For flags that may be absent.
+[[nodiscard]] inline bool is_true(Value flag) {
+  return flag.is(Kind::boolean) && flag.as_bool();
+}
+
+/// One value from each rank's file.
+struct PerRank {
+  std::vector<Value> values;
+  std::span<const std::string> files;
+
+  /// The same entry of each; throws, naming the file, if one lacks it.
+  [[nodiscard]] PerRank at(std::string_view key) const;
+  [[nodiscard]] PerRank at(std::size_t index) const;
+  [[nodiscard]] PerRank map(const std::function<Value(Value)>& select) const;
+};
+
+[[nodiscard]] FlatParts parts_of(const PerRank& tensors);
+
+/// The fewest and the most elements that a rank's part may have.
+using SizeBounds = std::function<std::pair<std::int64_t, std::int64_t>(std::int64_t rank)>;
+
+/// Throws, naming the file, if a part's size is out of bounds.
+void require_sizes(const PerRank& tensors, const SizeBounds& bounds);
+
+/// Parameters that shared one `step` tensor would each add to it, so each gets elements of its own.
+[[nodiscard]] Value own_copy(Tree& tree, Value scalar);
+
+/// The state of one flat buffer, from which each of its parameters takes a share.
+class FlatState {
+ public:
+  /// `states` holds each rank's dict, or None on all. Throws if the ranks disagree on a scalar such as
+  /// `step`. `check` gets the parts of each sharded entry.
+  FlatState(const PerRank& states, const std::function<void(const PerRank&)>& check);
+
+  /// One parameter's state, or None.
+  [[nodiscard]] Value share(Tree& tree, Stripes stripes, const Shape& shape) const;
+
+ private:
+  struct Entry {
+    Value key;
+    Value scalar;
+
+    FlatParts parts;
+  };
+  std::vector<Entry> entries_;
+};
+
+/// Throws unless every rank's dict has the same number under this key, or none has one.
+void require_same_entry(const PerRank& dicts, std::string_view key);
+
+/// Throws unless every rank has the same hyperparameters in one `param_groups` entry.
+void require_same_settings(const PerRank& groups);
+
+}  // namespace ckpt

@@ -1,0 +1,77 @@
+#include "formats/folder.hpp"
+
+#include <algorithm>
+
+#include "ckpt/text.hpp"
+
+#include "formats/file.hpp"
+#include "io/executor.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+
+bool Folder::has_file(std::string_view name) const {
+  return std::ranges::binary_search(listing.files, name);
+}
+
+bool Folder::has_folder(std::string_view name) const {
+  return std::ranges::binary_search(listing.folders, name);
+}
+
+Checkpoint Folder::read(const std::string& name) const {
+  return read_file(directory->file(name));
+}
+
+std::optional<std::vector<std::int64_t>> match_numbers(std::string_view name, std::string_view pattern) {
+  std::vector<std::int64_t> numbers;
+  for (const char expected : pattern) {
+    std::size_t length = 1;
+    if (expected == '#') {
+      length = std::min(name.find_first_not_of("0123456789"), name.size());
+      const std::optional<std::int32_t> number = parse_number<std::int32_t>(name.substr(0, length));
+      if (!number) return std::nullopt;
+      numbers.push_back(*number);
+    } else if (!name.starts_with(expected)) {
+      return std::nullopt;
+    }
+    name.remove_prefix(length);
+  }
+  return name.empty() ? std::optional(std::move(numbers)) : std::nullopt;
+}
+
+std::vector<std::string> require_all_ranks(const RankFiles& files, std::int64_t count,
+                                           const std::function<std::string(std::int64_t)>& name_of) {
+  std::vector<std::string> names;
+  for (std::int64_t rank = 0; rank < count; ++rank) {
+    const auto found = files.find(rank);
+    if (found == files.end()) corrupt("rank {} of {} is missing: there is no {}", rank, count, name_of(rank));
+    names.push_back(found->second);
+  }
+  if (files.size() > names.size()) {
+    corrupt("{} is from another run: this one had {}", files.rbegin()->second, counted(names.size(), "rank"));
+  }
+  return names;
+}
+
+void read_each(const Folder& folder, const std::vector<std::string>& names, const RunOptions& run,
+               const std::function<void(std::size_t, Checkpoint&)>& use) {
+  Executor(run).run(names.size(), [&](std::size_t index, Workspace& /*workspace*/) {
+    Checkpoint file = folder.read(names[index]);
+    in_file(std::string(file.origin.name), [&] { use(index, file); });
+  });
+}
+
+void note_counted_ranks(Checkpoint& out, const OpenOptions& options, std::size_t count) {
+  out.origin.world_size = static_cast<std::int64_t>(count);
+  if (options.world_size) return;
+  out.warn(fmt::format(
+      "no world size is recorded, so the count of {} comes from the files found, and a missing last "
+      "one can go unseen; --world-size N checks it",
+      counted(count, "rank")));
+}
+
+void fail_mixed(const std::string& file, std::string_view difference) {
+  fail(ErrorKind::corrupt, file, "{}; the shards are from different steps or runs", difference);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,53 @@
+#pragma once
+
+// What the readers of sharded folders have in common.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/open.hpp"
+
+namespace ckpt {
+
+/// A directory that has been listed.
+struct Folder {
+  explicit Folder(DirectoryPtr opened) : directory(std::move(opened)), listing(directory->list()) {}
+
+  [[nodiscard]] std::string name() const { return directory->name(); }
+  [[nodiscard]] bool has_file(std::string_view name) const;
+  [[nodiscard]] bool has_folder(std::string_view name) const;
+  [[nodiscard]] Folder folder(const std::string& name) const { return Folder(directory->folder(name)); }
+  /// Opens one checkpoint file of the folder.
+  [[nodiscard]] Checkpoint read(const std::string& name) const;
+
+  DirectoryPtr directory;
+  Directory::Listing listing;
+};
+
+/// If a name fits a pattern in which each `#` stands for digits: those numbers.
+[[nodiscard]] std::optional<std::vector<std::int64_t>> match_numbers(std::string_view name,
+                                                                     std::string_view pattern);
+
+/// File names by rank.
+using RankFiles = std::map<std::int64_t, std::string>;
+
+/// The names in rank order. Throws, naming the missing file, unless the ranks are exactly 0 to `count` - 1.
+[[nodiscard]] std::vector<std::string> require_all_ranks(
+    const RankFiles& files, std::int64_t count, const std::function<std::string(std::int64_t)>& name_of);
+
+/// Opens the files on all threads and hands each to `use`, with its position. Errors name the file.
+void read_each(const Folder& folder, const std::vector<std::string>& names, const RunOptions& run,
+               const std::function<void(std::size_t, Checkpoint&)>& use);
+
+/// For layouts that do not record their world size.
+void note_counted_ranks(Checkpoint& out, const OpenOptions& options, std::size_t count);
+
+/// Throws for a file that does not belong with the others.
+[[noreturn]] void fail_mixed(const std::string& file, std::string_view difference);
+
+}  // namespace ckpt

@@ -1,0 +1,103 @@
+#include "formats/hub.hpp"
+
+#include <algorithm>
+
+#include "ckpt/text.hpp"
+
+#include "codecs/json.hpp"
+#include "formats/file.hpp"
+#include "io/bytes.hpp"
+#include "io/fail.hpp"
+#include "model/names.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::uint64_t kLargestIndex = 256 * kMiB;
+
+/// The files that could be meant. Of those that transformers knows, only the one that it would load.
+Names entry_points(const Folder& folder) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+                           "pytorch_model.bin.index.json"}) {
+    if (folder.has_file(name)) return {name};
+  }
+  Names indexes = folder.listing.files;
+  std::erase_if(indexes, [](const std::string& name) { return !name.ends_with(".index.json"); });
+  return indexes;
+}
+
+std::map<std::string, Checkpoint> read_shards(const Folder& folder, const Dict& weight_map,
+                                              const RunOptions& run) {
+  std::map<std::string, Checkpoint> shards;
+  Names names;
+  for (const auto& [tensor, file] : weight_map) {
+    if (!shards.try_emplace(file.text()).second) continue;
+    if (file.text().find('/') == std::string::npos && !folder.has_file(file.text())) {
+      corrupt("shard {} is missing; it holds tensor \"{}\"", file.text(), tensor.text());
+    }
+    names.push_back(file.text());
+  }
+  read_each(folder, names, run,
+            [&](std::size_t index, Checkpoint& shard) { shards.at(names[index]) = std::move(shard); });
+  return shards;
+}
+
+}  // namespace
+
+bool is_hub_folder(const Folder& folder) {
+  return !entry_points(folder).empty();
+}
+
+void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  const Names names = entry_points(folder);
+  if (names.size() > 1)
+    ambiguous("it has several indexes ({}); name one of them instead of the folder", list_some(names));
+  if (names.front().ends_with(".json")) {
+    read_hub_index(folder, names.front(), options, out);
+    return;
+  }
+  out = folder.read(names.front());
+  out.origin.format = Format::hub;
+  out.origin.layout = fmt::format("Hub folder ({})", names.front());
+}
+
+bool is_hub_index(const ByteSource& file) {
+  return trimmed(head_of(file)).starts_with('{') && file.size() <= kLargestIndex &&
+         !starts_like_checkpoint(head_of(file)) &&
+         file.read(0, file.size()).find("\"weight_map\"") != std::string::npos;
+}
+
+void read_hub_index(const Folder& folder, const std::string& index_name, const OpenOptions& options,
+                    Checkpoint& out) {
+  const SourcePtr index = folder.directory->file(index_name);
+  Tree json;
+  const Value weight_map = in_file(index->name(), [&] {
+    if (index->size() > kLargestIndex) corrupt("an index of {} bytes cannot be one", index->size());
+    return parse_json(index->read(0, index->size()), json).at("weight_map");
+  });
+  std::map<std::string, Checkpoint> shards = read_shards(folder, weight_map.dict(), options.run);
+
+  out.root = out.tree.dict();
+  for (auto& [file, shard] : shards) shard.root = out.tree.copy(shard.root);
+  for (const auto& [name, file] : weight_map.dict()) {
+    const Checkpoint& shard = shards.at(file.text());
+    const Value tensor = shard.root.get(name.text());
+    if (tensor.is_none())
+      fail_mixed(shard.origin.name,
+                 fmt::format("the index puts tensor \"{}\" here, but it is not", name.text()));
+    out.tree.set(out.root, name.text(), tensor);
+  }
+  for (const auto& [file, shard] : shards) {
+    for (const std::string& name : keys_of(shard.root)) {
+      if (!weight_map.get(name).is_string(file)) {
+        fail_mixed(shard.origin.name,
+                   fmt::format("it holds tensor \"{}\", which the index does not put here", name));
+      }
+    }
+    out.metadata.insert(shard.metadata.begin(), shard.metadata.end());
+  }
+  out.origin.format = Format::hub;
+  out.origin.layout = fmt::format("Hub folder ({})", counted(shards.size(), "shard"));
+}
+
+}  // namespace ckpt

@@ -1,0 +1,18 @@
+#pragma once
+
+// The Hugging Face Hub's folders: an index that gives each tensor's file.
+
+#include <string>
+
+#include "formats/folder.hpp"
+
+namespace ckpt {
+
+[[nodiscard]] bool is_hub_folder(const Folder& folder);
+void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+
+[[nodiscard]] bool is_hub_index(const ByteSource& file);
+void read_hub_index(const Folder& folder, const std::string& index_name, const OpenOptions& options,
+                    Checkpoint& out);
+
+}  // namespace ckpt

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/tensor.hpp"
+
+#include "model/file_plan.hpp"
+
+namespace ckpt {
+
+struct Safetensors {
+  std::vector<NamedTensor> tensors;  ///< In the order of their bytes.
+  std::map<std::string, std::string> metadata;
+};
+
+[[nodiscard]] bool starts_like_safetensors(std::string_view head);
+
+/// The source must hold one safetensors file and nothing more.
+[[nodiscard]] Safetensors read_safetensors(const SourcePtr& source);
+
+[[nodiscard]] bool safetensors_can_hold(const Tensor& tensor);
+
+/// Wide elements come first, so that all are aligned; tensors of one width keep their order.
+[[nodiscard]] FilePlan plan_safetensors(Safetensors content);
+
+}  // namespace ckpt

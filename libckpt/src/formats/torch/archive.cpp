@@ -1,0 +1,72 @@
+#include "formats/torch/archive.hpp"
+
+#include <unordered_map>
+
+#include "ckpt/walk.hpp"
+
+#include "formats/torch/readers.hpp"
+#include "formats/torch/rebuild.hpp"
+#include "formats/torch/script.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+
+TorchArchive::TorchArchive(const SourcePtr& file) : name_(file->name()), zip_(file) {
+  if (!zip_.entries().empty()) {
+    const std::string& first = zip_.entries().front().name;
+    top_folder_ = first.substr(0, first.find('/') + 1);
+  }
+  if (has("model.json"))
+    unsupported("it is TorchScript from PyTorch 1.2 or older; load and save it again there");
+  if (!has("data.pkl"))
+    corrupt("a zip archive, but no checkpoint: it has no data.pkl; perhaps unzip it first");
+}
+
+bool TorchArchive::has(std::string_view record) const {
+  return zip_.find(top_folder_ + std::string(record)) != nullptr;
+}
+
+const ZipReader::Entry& TorchArchive::entry(std::string_view record) const {
+  const ZipReader::Entry* found = zip_.find(top_folder_ + std::string(record));
+  if (found == nullptr) corrupt("its record {} is missing", record);
+  return *found;
+}
+
+std::string TorchArchive::read(std::string_view record) const {
+  return zip_.read(entry(record));
+}
+
+bool TorchArchive::is_big_endian() const {
+  const std::string order = has("byteorder") ? read("byteorder") : "little";
+  if (order != "little" && order != "big") corrupt("its byte order is \"{:.20}\"", order);
+  return order == "big";
+}
+
+Value TorchArchive::load(Tree& tree) const {
+  const bool big_endian = is_big_endian();
+  std::unordered_map<std::string, std::shared_ptr<const Storage>> storages;
+  const auto load_storage = [&](Value id) {
+    if (!id.is(Kind::tuple) || !id.at(0).is_string("storage"))
+      unsupported("the persistent id {} is unknown", repr(id));
+    const std::string key = key_text(id.at(2));
+    std::shared_ptr<const Storage>& storage = storages[key];
+    if (!storage) storage = zip_.open(entry("data/" + key));
+    return storage_value(tree, id.at(1), {.storage = storage, .big_endian = big_endian},
+                         id.at(4).as_integer(), id.at(3).text());
+  };
+  ByteReader in(memory_source(name_, read("data.pkl")));
+  return read_pickle(in, tree, tensor_hooks(tree, load_storage));
+}
+
+void read_torch_zip(const SourcePtr& file, Checkpoint& out) {
+  const TorchArchive archive(file);
+  if (archive.has("constants.pkl")) {
+    read_script_weights(archive, out);
+    return;
+  }
+  out.root = archive.load(out.tree);
+  out.origin.format = Format::torch_zip;
+  out.origin.layout = "torch.save (zip)";
+}
+
+}  // namespace ckpt

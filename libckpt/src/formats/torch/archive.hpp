@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ckpt/value.hpp"
+
+#include "codecs/zip_reader.hpp"
+
+namespace ckpt {
+
+/// A zip archive of PyTorch's: records below one top folder, with a pickle that refers to the storages.
+class TorchArchive {
+ public:
+  explicit TorchArchive(const SourcePtr& file);
+
+  [[nodiscard]] bool has(std::string_view record) const;
+  [[nodiscard]] std::string read(std::string_view record) const;
+  /// The saved object.
+  [[nodiscard]] Value load(Tree& tree) const;
+
+ private:
+  const ZipReader::Entry& entry(std::string_view record) const;
+  bool is_big_endian() const;
+
+  std::string name_;
+  ZipReader zip_;
+  std::string top_folder_;
+};
+
+}  // namespace ckpt

@@ -1,0 +1,20 @@
+#pragma once
+
+// The formats of torch.save, from the newest to the oldest. Each reader fills `out.root` and the format.
+
+#include <string_view>
+
+#include "ckpt/checkpoint.hpp"
+
+namespace ckpt {
+
+/// Since PyTorch 1.6. Also TorchScript and C++'s torch::save, which share the container.
+void read_torch_zip(const SourcePtr& file, Checkpoint& out);
+
+[[nodiscard]] bool starts_like_torch_legacy(std::string_view head);
+void read_torch_legacy(const SourcePtr& file, Checkpoint& out);
+
+/// Until 2017.
+void read_torch_tar(const SourcePtr& file, Checkpoint& out);
+
+}  // namespace ckpt

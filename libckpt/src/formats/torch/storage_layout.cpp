@@ -1,0 +1,148 @@
+#include "formats/torch/storage_layout.hpp"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "ckpt/walk.hpp"
+
+#include "formats/torch/rebuild.hpp"
+#include "model/strided.hpp"
+
+namespace ckpt {
+namespace {
+
+// Less waste than this is not worth changing a file's structure for.
+constexpr std::uint64_t kSmallestSaving = 1024;
+
+struct ByteRange {
+  std::uint64_t begin;
+  std::uint64_t end;
+};
+
+ByteRange bytes_spanned(const Tensor& tensor) {
+  if (tensor.numel() == 0) return {0, 0};
+  const std::size_t width = element_size(tensor.dtype());
+  const std::uint64_t begin = static_cast<std::uint64_t>(tensor.view()->offset) * width;
+  return {begin,
+          begin + (static_cast<std::uint64_t>(view_extent(tensor.shape(), tensor.view()->strides)) * width)};
+}
+
+std::optional<DType> storage_dtype_of(const TensorObject& object) {
+  const DType dtype = object.tensor.dtype();
+  return object.untyped || !has_storage_class(dtype) ? std::nullopt : std::optional(dtype);
+}
+
+bool can_stay_a_view(Value value) {
+  const View* view = value.tensor().view();
+  if (view == nullptr || view->big_endian) return false;
+  return value.is(Kind::tensor) || value.tensor().byte_size() == view->storage->size();
+}
+
+}  // namespace
+
+StorageLayout::StorageLayout(Value root, bool trim) {
+  // torch.load gives a storage one dtype, so views of different dtypes cannot share a record.
+  std::map<std::pair<const Storage*, DType>, std::size_t> group_of;
+  std::vector<Users> groups;
+  Users others;
+  std::unordered_set<const void*> seen;
+  walk(root, [&](const Visit& at) {
+    const bool holds_data =
+        (at.value.is(Kind::tensor) || at.value.is(Kind::storage)) && at.value.tensor().has_data();
+    if (!holds_data || !seen.insert(at.value.identity()).second) return true;
+    if (!can_stay_a_view(at.value)) {
+      others.push_back({at.path, at.value});
+      return true;
+    }
+    const DType dtype = storage_dtype_of(at.value.tensor_object()).value_or(DType::uint8);
+    const auto [group, is_new] =
+        group_of.try_emplace({at.value.tensor().view()->storage.get(), dtype}, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[group->second].push_back({at.path, at.value});
+    return true;
+  });
+  for (const Users& users : groups) place_views(users, trim);
+  place_copies(others);
+}
+
+void StorageLayout::place_views(const Users& users, bool trim) {
+  const std::uint64_t storage_size = users.front().value.tensor().view()->storage->size();
+  if (!trim) {
+    place_range(users, 0, storage_size);
+    return;
+  }
+  // Views that overlap stay together in one record; each such cluster is cut out on its own.
+  struct Cluster {
+    ByteRange range;
+    Users users;
+    std::uint64_t element_bytes = 0;  // what separate copies would take, ties counted once
+  };
+  Users sorted = users;
+  std::ranges::stable_sort(sorted, {},
+                           [](const User& user) { return bytes_spanned(user.value.tensor()).begin; });
+  std::vector<Cluster> clusters;
+  for (const User& user : sorted) {
+    const Tensor& tensor = user.value.tensor();
+    const ByteRange range = bytes_spanned(tensor);
+    if (clusters.empty() || range.begin >= clusters.back().range.end) clusters.push_back({range});
+    Cluster& cluster = clusters.back();
+    if (cluster.users.empty() || !cluster.users.back().value.tensor().is_tied_to(tensor)) {
+      cluster.element_bytes += std::min(tensor.byte_size(), storage_size);
+    }
+    cluster.range.end = std::max(cluster.range.end, range.end);
+    cluster.users.push_back(user);
+  }
+  std::uint64_t needed = 0;
+  for (const Cluster& cluster : clusters)
+    needed += std::min(cluster.element_bytes, cluster.range.end - cluster.range.begin);
+  if (needed + kSmallestSaving > storage_size) {
+    place_range(users, 0, storage_size);
+    return;
+  }
+  for (const Cluster& cluster : clusters) {
+    if (cluster.element_bytes < cluster.range.end - cluster.range.begin) {
+      place_copies(cluster.users);  // columns, or every other row
+    } else {
+      place_range(cluster.users, cluster.range.begin, cluster.range.end);
+    }
+  }
+}
+
+void StorageLayout::place_range(const Users& users, std::uint64_t begin, std::uint64_t end) {
+  // An untyped storage may hold elements of any size, and each must still start on a whole element.
+  if (!storage_dtype_of(users.front().value.tensor_object())) begin -= begin % sizeof(std::uint64_t);
+  for (const User& user : users) {
+    const Tensor& tensor = user.value.tensor();
+    View view = *tensor.view();
+    view.storage = nullptr;
+    view.offset = std::max<std::int64_t>(
+        0, view.offset - static_cast<std::int64_t>(begin / element_size(tensor.dtype())));
+    placements_[user.value.identity()] = {records_.size(), std::move(view)};
+  }
+  View bytes{.storage = users.front().value.tensor().view()->storage,
+             .offset = static_cast<std::int64_t>(begin),
+             .strides = {1}};
+  add_record(users.front(),
+             Tensor::strided(DType::uint8, {static_cast<std::int64_t>(end - begin)}, std::move(bytes)));
+}
+
+void StorageLayout::place_copies(const Users& users) {
+  std::vector<NamedTensor> tensors;
+  for (const User& user : users) tensors.push_back({{}, user.value.tensor()});
+  const std::vector<std::size_t> twins = first_of_ties(tensors);
+  for (std::size_t index = 0; index < users.size(); ++index) {
+    const Tensor& tensor = tensors[index].tensor;
+    if (twins[index] == index) add_record(users[index], tensor);
+    const std::size_t record =
+        twins[index] == index ? records_.size() - 1 : placement(users[twins[index]].value).record;
+    placements_[users[index].value.identity()] = {record, {.strides = contiguous_strides(tensor.shape())}};
+  }
+}
+
+void StorageLayout::add_record(const User& user, Tensor content) {
+  const TensorObject& object = user.value.tensor_object();
+  records_.push_back({{user.path, std::move(content)}, storage_dtype_of(object), object.device});
+}
+
+}  // namespace ckpt

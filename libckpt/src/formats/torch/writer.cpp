@@ -1,0 +1,57 @@
+#include "formats/torch/writer.hpp"
+
+#include "codecs/pickle.hpp"
+#include "codecs/zip_writer.hpp"
+#include "formats/torch/rebuild.hpp"
+#include "formats/torch/storage_layout.hpp"
+
+namespace ckpt {
+namespace {
+
+// Not the output's stem, as torch.save has it: the bytes must not depend on the file's name.
+const std::string kTopFolder = "archive/";
+
+ZipRecord text_record(const std::string& name, std::string text) {
+  const auto size = static_cast<std::int64_t>(text.size());
+  return {kTopFolder + name, {name, Tensor::from_bytes(DType::uint8, {size}, std::move(text))}};
+}
+
+}  // namespace
+
+FilePlan plan_torch_zip(Value root, bool trim_storages) {
+  const StorageLayout layout(root, trim_storages);
+  Tree calls;
+  std::vector<ZipRecord> storages;
+  std::vector<Value> ids(layout.records().size());
+
+  // Keys are given in the order of first use, which `.format_version` 1 promises.
+  const auto id_of = [&](std::size_t index) {
+    if (ids[index].is_none()) {
+      const StorageLayout::Record& record = layout.records()[index];
+      const std::string key = std::to_string(storages.size());
+      const std::uint64_t count =
+          record.content.tensor.byte_size() / element_size(record.dtype.value_or(DType::uint8));
+      ids[index] = storage_id(calls, record.dtype, key, record.device, static_cast<std::int64_t>(count));
+      storages.push_back({kTopFolder + "data/" + key, record.content});
+    }
+    return ids[index];
+  };
+  std::string pickle = write_pickle(root, [&](Value value) {
+    if (!value.tensor().has_data()) return rebuild_call(calls, value.tensor_object(), {}, {});
+    const StorageLayout::Placement& placement = layout.placement(value);
+    const Value id = id_of(placement.record);
+    return value.is(Kind::storage) ? id : rebuild_call(calls, value.tensor_object(), id, placement.view);
+  });
+
+  std::vector<ZipRecord> records = {
+      text_record("data.pkl", std::move(pickle)),
+      text_record(".format_version", "1"),
+      text_record(".storage_alignment", std::to_string(kZipAlignment)),
+      text_record("byteorder", "little"),
+  };
+  std::ranges::move(storages, std::back_inserter(records));
+  records.push_back(text_record("version", "3\n"));
+  return plan_zip(std::move(records));
+}
+
+}  // namespace ckpt
