@@ -1,0 +1,156 @@
+#include "ckpt/optimizer.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+#include "model/slot_matching.hpp"
+
+namespace ckpt {
+namespace {
+
+using Positions = std::unordered_map<std::string, std::size_t>;
+
+/// Names lose their wrappers, since FSDP cleans them out of the model's keys and not always the optimizer's.
+Positions positions_of(const Names& names) {
+  const Unwrapping bare = Unwrapping::of(names);
+  Positions positions;
+  for (const std::string& name : names) positions.emplace(bare(name), positions.size());
+  for (std::size_t index = 0; index < names.size(); ++index) positions[names[index]] = index;
+  return positions;
+}
+
+class Arranger {
+ public:
+  Arranger(Checkpoint& checkpoint, const ArrangeOptions& options, const std::vector<Part>& parts,
+           const Part& optimizer)
+      : checkpoint_(checkpoint),
+        options_(options),
+        optimizer_(optimizer),
+        groups_(read_groups(optimizer.value)) {
+    for (const Part& part : parts) {
+      if (part.role == Role::weights) models_.push_back(part.value);
+    }
+  }
+
+  void run() {
+    const OptimizerKeys saved_keys =
+        is_keyed_by_name(optimizer_.value) ? OptimizerKeys::name : OptimizerKeys::index;
+    const OptimizerKeys keys = options_.keys == OptimizerKeys::as_opened ? saved_keys : options_.keys;
+    take_names_from_shards();
+    if (!all_named(groups_) &&
+        (keys == OptimizerKeys::name || options_.order == ParameterOrder::model || options_.parameters)) {
+      const Value model = models_.size() == 1 ? models_.front() : Value();
+      if (name_slots(groups_, model, checkpoint_.origin.buffer_names, options_.parameters)) {
+        checkpoint_.note(std::string(kModelOrderAssumed));
+      }
+    }
+    const bool reordered = all_named(groups_) && settle_order();
+    if (reordered || keys != saved_keys) write_groups(checkpoint_.tree, optimizer_.value, groups_, keys);
+  }
+
+ private:
+  void take_names_from_shards() {
+    const Names& names = checkpoint_.origin.parameter_names;
+    std::vector<Slot*> slots;
+    for (Group& group : groups_) {
+      for (Slot& slot : group.slots) slots.push_back(&slot);
+    }
+    if (all_named(groups_) || slots.size() != names.size()) return;
+    for (std::size_t index = 0; index < names.size(); ++index) slots[index]->name = names[index];
+  }
+
+  /// Where each of the optimizer's parameters stands in the model; nullopt if no model has them all.
+  std::optional<Positions> model_order() const {
+    std::vector<Names> orders;
+    if (checkpoint_.origin.keeps_model_order) {
+      for (const Value model : models_) orders.push_back(keys_of(model));
+    } else if (options_.parameters) {
+      Names& given = orders.emplace_back();
+      for (const Names& group : *options_.parameters) given.insert(given.end(), group.begin(), group.end());
+    }
+    Names names;
+    for (const Group& group : groups_) {
+      for (const Slot& slot : group.slots) names.push_back(slot.name);
+    }
+    const Unwrapping bare = Unwrapping::of(names);
+    for (const Names& order : orders) {
+      const Positions known = positions_of(order);
+      Positions found;
+      for (const std::string& name : names) {
+        const auto entry = known.contains(name) ? known.find(name) : known.find(bare(name));
+        if (entry != known.end()) found[name] = entry->second;
+      }
+      if (found.size() == names.size()) return found;
+    }
+    return std::nullopt;
+  }
+
+  /// Returns whether a group was reordered.
+  bool settle_order() {
+    const std::optional<Positions> positions = model_order();
+    const std::string where = path_text(optimizer_.path);
+    if (!positions) {
+      if (options_.order == ParameterOrder::model) {
+        ambiguous(
+            "the files do not give the model's order for {}; pass --params params.json with the keys in that "
+            "order",
+            where);
+      }
+      if (!checkpoint_.origin.keeps_model_order) {
+        checkpoint_.warn(
+            fmt::format("{} lists its parameters by wrapped module, which need not be the model's order, and "
+                        "torch.optim pairs by position; pass --param-order model with --params",
+                        where));
+      }
+      return false;
+    }
+    const auto position = [&](const Slot& slot) { return positions->at(slot.name); };
+    bool reordered = false;
+    for (std::size_t index = 0; index < groups_.size(); ++index) {
+      std::vector<Slot>& slots = groups_[index].slots;
+      const auto early = std::ranges::is_sorted_until(slots, {}, position);
+      if (early == slots.end()) continue;
+      if (options_.order == ParameterOrder::model) {
+        std::ranges::sort(slots, {}, position);
+        reordered = true;
+      } else {
+        checkpoint_.warn(fmt::format(
+            "group {} of {} is not in the model's order (\"{}\" comes before \"{}\"), and torch.optim "
+            "pairs by position; to resume with model.parameters(), pass --param-order model",
+            index, where, std::prev(early)->name, early->name));
+      }
+    }
+    return reordered;
+  }
+
+  Checkpoint& checkpoint_;
+  const ArrangeOptions& options_;
+  const Part& optimizer_;
+  Groups groups_;
+  std::vector<Value> models_;
+};
+
+}  // namespace
+
+void arrange_optimizers(Checkpoint& checkpoint, const ArrangeOptions& options) {
+  const bool changes = options.keys != OptimizerKeys::as_opened || options.order != ParameterOrder::saved;
+  const std::vector<Part> parts = find_parts(checkpoint.root);
+  in_file(checkpoint.origin.name, [&] {
+    for (const Part& part : parts) {
+      if (part.role != Role::optimizer) continue;
+      if (is_optimizer_state(part.value)) {
+        Arranger(checkpoint, options, parts, part).run();
+      } else if (options.keys == OptimizerKeys::index || options.order == ParameterOrder::model) {
+        unsupported("{} is flattened, which has lost its groups; load it with set_optimizer_state_dict",
+                    path_text(part.path));
+      }
+    }
+  });
+  if (changes) checkpoint.origin.parameter_names.clear();
+}
+
+}  // namespace ckpt

@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <fmt/ranges.h>
+
+#include "ckpt/summary.hpp"
+#include "ckpt/walk.hpp"
+
+#include "io/bytes.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::size_t kDeepestRow = 32;
+// Two entries that differ only in their numbers are shown as two.
+constexpr std::size_t kFewestFolded = 3;
+
+/// A label with its whole-number segments taken out: "layers.3.weight" is {"layers.", ".weight"} and {3}.
+struct Pattern {
+  std::vector<std::string> texts = {""};
+  std::vector<std::int64_t> numbers;
+};
+
+Pattern pattern_of(std::string_view label) {
+  Pattern pattern;
+  while (true) {
+    const std::string_view segment = label.substr(0, label.find('.'));
+    const std::optional<std::int64_t> number = parse_number(segment);
+    if (number && *number >= 0 && std::to_string(*number) == segment) {
+      pattern.numbers.push_back(*number);
+      pattern.texts.emplace_back();
+    } else {
+      pattern.texts.back() += segment;
+    }
+    if (segment.size() == label.size()) return pattern;
+    pattern.texts.back() += '.';
+    label.remove_prefix(segment.size() + 1);
+  }
+}
+
+/// "7", "{0..11}" or "{0,2,4..6}".
+std::string numbers_text(const std::set<std::int64_t>& numbers) {
+  if (numbers.size() == 1) return std::to_string(*numbers.begin());
+  std::vector<std::string> runs;
+  for (auto first = numbers.begin(); first != numbers.end();) {
+    auto last = first;
+    while (std::next(last) != numbers.end() && *std::next(last) - 1 == *last) ++last;
+    runs.push_back(first == last ? std::to_string(*first) : fmt::format("{}..{}", *first, *last));
+    first = std::next(last);
+  }
+  if (runs.size() > 4) runs = {runs[0], runs[1], "...", runs.back()};
+  return fmt::format("{{{}}}", fmt::join(runs, ","));
+}
+
+/// A row shows a list of plain values whole, and opens anything else that has content.
+bool is_leaf(Value value) {
+  if (value.kind() < Kind::tuple || value.is(Kind::tensor)) return true;
+  if (value.kind() > Kind::frozenset) return false;
+  return std::ranges::all_of(value.items(), [](Value item) { return item.kind() < Kind::tuple; });
+}
+
+/// Equal for two values whose rows would read the same.
+std::string likeness(Value value, int depth = 0) {
+  if (is_leaf(value)) return repr(value, 200);
+  if (depth == 2) return fmt::format("{}", value.identity());
+  std::string text = value.is(Kind::object) ? repr(value) : std::string(kind_name(value.kind()));
+  for (const Child& child : children(value))
+    text += fmt::format("/{}={}", child.label, likeness(child.value, depth + 1));
+  return std::to_string(std::hash<std::string>()(text));
+}
+
+struct Fold {
+  std::vector<std::size_t> members;
+  std::vector<std::string> texts;
+  std::vector<std::set<std::int64_t>> numbers;
+
+  std::string label() const {
+    std::string text = texts.front();
+    for (std::size_t index = 0; index < numbers.size(); ++index)
+      text += numbers_text(numbers[index]) + texts[index + 1];
+    return text;
+  }
+};
+
+std::vector<OutlineRow> folded_rows(const std::vector<Child>& entries, std::size_t depth) {
+  std::unordered_map<std::string, Fold> folds;
+  std::vector<const Fold*> fold_of(entries.size());
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    Pattern pattern = pattern_of(entries[index].label);
+    if (pattern.numbers.empty()) continue;
+    Fold& fold = folds[fmt::format("{}\n{}", fmt::join(pattern.texts, "\t"), likeness(entries[index].value))];
+    fold.members.push_back(index);
+    fold.numbers.resize(pattern.numbers.size());
+    for (std::size_t at = 0; at < pattern.numbers.size(); ++at) fold.numbers[at].insert(pattern.numbers[at]);
+    fold.texts = std::move(pattern.texts);
+    fold_of[index] = &fold;
+  }
+  std::vector<OutlineRow> rows;
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    const Fold* fold = fold_of[index];
+    if (fold == nullptr || fold->members.size() < kFewestFolded) {
+      rows.push_back({depth, entries[index].label, entries[index].value});
+    } else if (fold->members.front() == index) {
+      rows.push_back({depth, fold->label(), entries[index].value, fold->members.size()});
+    }
+  }
+  return rows;
+}
+
+class Outliner {
+ public:
+  explicit Outliner(bool fold) : fold_(fold) {}
+
+  void add_below(Value parent, std::size_t depth) {
+    if (is_leaf(parent) || depth == kDeepestRow || !entered_.insert(parent.identity()).second) return;
+    std::vector<Child> entries = children(parent);
+    std::erase_if(entries, [](const Child& child) { return child.internal; });
+    std::vector<OutlineRow> level;
+    if (fold_) {
+      level = folded_rows(entries, depth);
+    } else {
+      for (Child& entry : entries) level.push_back({depth, std::move(entry.label), entry.value});
+    }
+    for (OutlineRow& row : level) add_below(rows.emplace_back(std::move(row)).value, depth + 1);
+  }
+
+  std::vector<OutlineRow> rows;
+
+ private:
+  bool fold_;
+  std::unordered_set<const void*> entered_;
+};
+
+}  // namespace
+
+std::vector<OutlineRow> outline(Value root, bool fold) {
+  Outliner outliner(fold);
+  outliner.add_below(root, 0);
+  if (outliner.rows.empty()) return {{0, "/", root}};
+  return std::move(outliner.rows);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,187 @@
+#include "ops/renaming.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+#include "model/optimizer_state.hpp"
+
+namespace ckpt {
+namespace {
+
+/// Builds new containers wherever the old ones may be shared with a part that is renamed differently.
+class Renamer {
+ public:
+  Renamer(Tree& tree, Rule rule) : tree_(tree), rule_(std::move(rule)) {}
+
+  void rename_state_dict(Dict& weights) {
+    rename_keys(weights, weights);
+    const Value metadata = weights.attributes.get("_metadata");
+    if (!metadata.is(Kind::dict)) return;
+    weights.attributes = shallow_copy(weights.attributes);
+    tree_.set(weights.attributes, "_metadata", renamed_metadata(metadata));
+  }
+
+  void rename_optimizer(Value optimizer) {
+    const Value state = shallow_copy(optimizer.at("state"));
+    rename_keys(optimizer.at("state").dict(), state.dict());
+    if (is_keyed_by_name(optimizer)) tree_.set(optimizer, "state", state);
+    const Value groups = optimizer.at("param_groups");
+    const Value new_groups = tree_.collection(groups.kind(), groups.items());
+    for (Value& group : new_groups.items()) {
+      group = shallow_copy(group);
+      for (const std::string_view key : {"params", "param_names"}) {
+        const Value names = group.get(key);
+        if (!names.is_sequence()) continue;
+        const Value new_names = tree_.collection(names.kind(), names.items());
+        for (Value& name : new_names.items()) name = renamed(name);
+        tree_.set(group, key, new_names);
+      }
+    }
+    tree_.set(optimizer, "param_groups", new_groups);
+  }
+
+ private:
+  Value renamed(Value name) {
+    if (!name.is(Kind::string)) return name;
+    std::string text = rule_(name.text());
+    if (text == name.text()) return name;
+    return name.is_python2_string() ? tree_.python2_string(std::move(text)) : tree_.string(text);
+  }
+
+  void rename_keys(const Dict& from, Dict& to) {
+    std::vector<Dict::Entry> entries;
+    for (const auto& [key, value] : from) entries.push_back({renamed(key), value});
+    to.assign(entries);
+  }
+
+  Value shallow_copy(Value original) {
+    if (!original.is(Kind::dict)) return original;  // an instance of a subclass is changed in place
+    const Value copy = original.dict().ordered ? tree_.ordered_dict() : tree_.dict();
+    copy.dict().assign({original.dict().begin(), original.dict().end()});
+    copy.dict().attributes = original.dict().attributes;
+    return copy;
+  }
+
+  std::string renamed_module(const std::string& path) const {
+    std::string name = rule_(path.empty() ? path : path + '.');
+    if (name.ends_with('.')) name.pop_back();
+    // A prefix without a dot renames the root's children, and not the root.
+    return path.empty() && !rule_(path).ends_with('.') ? path : name;
+  }
+
+  Value renamed_metadata(Value metadata) {
+    const Value result = shallow_copy(metadata);
+    result.dict().assign({});
+    // Where the root moves down, new plain modules stand above it.
+    const std::string new_root = renamed_module("");
+    for (std::size_t end = 0; !new_root.empty() && end != std::string::npos;
+         end = new_root.find('.', end + 1)) {
+      const Value plain = tree_.dict();
+      tree_.set(plain, "version", Value::integer(1));
+      tree_.set(result, new_root.substr(0, end), plain);
+    }
+    // A wrapper and the module inside it end up with one path: the module's value takes the wrapper's
+    // position.
+    std::unordered_map<std::string, std::size_t> innermost;
+    for (const auto& [key, value] : metadata.dict()) {
+      if (!key.is(Kind::string)) {
+        result.dict().set(key, value);
+        continue;
+      }
+      const std::string path = renamed_module(key.text());
+      std::size_t& depth = innermost[path];
+      if (key.text().size() < depth) continue;
+      depth = key.text().size();
+      tree_.set(result, path, value);
+    }
+    return result;
+  }
+
+  Tree& tree_;
+  Rule rule_;
+};
+
+Rule for_flat_keys(const Rule& rule) {
+  return [rule](std::string_view key) {
+    return fmt::format("{}{}{}", key.substr(0, key.find('.') + 1), rule(name_in_flat_key(key)),
+                       key.substr(key.rfind('.')));
+  };
+}
+
+Renamed describe(const Renaming& renaming) {
+  Renamed report{.path = renaming.part.path,
+                 .optimizer = !renaming.part.is_state_dict(),
+                 .names = renaming.names.size()};
+  for (const std::string& name : renaming.names) {
+    std::string result = renaming.rule(name);
+    if (result == name) {
+      report.unchanged.push_back(name);
+    } else if (report.changed++ == 0) {
+      report.example_before = name;
+      report.example_after = std::move(result);
+    }
+  }
+  return report;
+}
+
+}  // namespace
+
+std::vector<Renaming> renamable_parts(Value root, const std::string& at) {
+  const std::size_t start = std::min(at.find_first_not_of('/'), at.size());
+  const std::string base = at.substr(start, at.find_last_not_of('/') + 1 - start);
+  std::vector<Renaming> renamings;
+  for (Part& part : find_parts(value_at(root, at))) {
+    if (part.role == Role::module) continue;
+    part.path = part.path.empty() ? base : join_path(base, part.path);
+    Names names = part.is_state_dict() ? keys_of(part.value) : names_in_optimizer(part.value);
+    if (!names.empty()) renamings.push_back({std::move(part), std::move(names)});
+  }
+  return renamings;
+}
+
+const Renaming* model_with(const Names& names, const std::vector<Renaming>& renamings) {
+  for (const Role role : {Role::weights, Role::averaged_weights}) {
+    for (const Renaming& model : renamings) {
+      const auto has = [&](const std::string& name) { return model.part.value.dict().contains(name); };
+      if (model.part.role == role && std::ranges::all_of(names, has)) return &model;
+    }
+  }
+  return nullptr;
+}
+
+void require_no_collision(const Renaming& renaming) {
+  std::unordered_map<std::string, const std::string*> sources;
+  for (const std::string& name : renaming.names) {
+    const auto [entry, is_new] = sources.emplace(renaming.rule(name), &name);
+    if (!is_new) {
+      bad_request("in {}, \"{}\" and \"{}\" would both become \"{}\"", path_text(renaming.part.path),
+                  *entry->second, name, entry->first);
+    }
+    if (entry->first.empty() && !name.empty()) {
+      bad_request("in {}, nothing would be left of \"{}\"", path_text(renaming.part.path), name);
+    }
+  }
+}
+
+RenameReport carry_out(Tree& tree, const std::vector<Renaming>& renamings) {
+  RenameReport report;
+  for (const Renaming& renaming : renamings) {
+    require_no_collision(renaming);
+    report.push_back(describe(renaming));
+  }
+  for (const auto& [part, names, rule] : renamings) {
+    if (part.is_state_dict()) {
+      Renamer(tree, rule).rename_state_dict(part.value.dict());
+    } else if (is_optimizer_state(part.value)) {
+      Renamer(tree, rule).rename_optimizer(part.value);
+    } else {
+      Renamer(tree, for_flat_keys(rule)).rename_state_dict(part.value.dict());
+    }
+  }
+  return report;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/prefix.hpp"
+#include "ckpt/roles.hpp"
+
+#include "model/names.hpp"
+
+namespace ckpt {
+
+/// Maps a key to its new name. Module paths in `_metadata` are passed with a dot at the end, and the root as
+/// "".
+using Rule = std::function<std::string(std::string_view)>;
+
+struct Renaming {
+  Part part;
+  Names names;
+  Rule rule = [](std::string_view name) { return std::string(name); };
+};
+
+/// The state dicts and the optimizers with names at or below `at`, each with a rule that changes nothing.
+[[nodiscard]] std::vector<Renaming> renamable_parts(Value root, const std::string& at);
+
+/// The first state dict among `renamings` that has all of these names; null if there is none.
+[[nodiscard]] const Renaming* model_with(const Names& names, const std::vector<Renaming>& renamings);
+
+/// Throws if the rule gives two names the same result.
+void require_no_collision(const Renaming& renaming);
+
+/// Checks all of the renamings, and only then carries them out.
+RenameReport carry_out(Tree& tree, const std::vector<Renaming>& renamings);
+
+}  // namespace ckpt
