@@ -35,7 +35,7 @@ struct Note {
   std::string text;
 };
 
-struct InputFile {
+struct FileEntry {
   std::string name;
   std::uint64_t size = 0;
 };
@@ -45,7 +45,7 @@ struct Origin {
   std::string name;    ///< The file or folder.
   std::string layout;  ///< In words, such as "DeepSpeed ZeRO stage 3".
   std::optional<std::int64_t> world_size;
-  std::vector<InputFile> files;
+  std::vector<FileEntry> files;
   /// For optimizer state keyed by position: each parameter's name, where the shards settle it.
   std::vector<std::string> parameter_names;
   /// The model's entries that are not parameters, where the shards say so.

@@ -100,4 +100,36 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
   out.origin.layout = fmt::format("Hub folder ({})", counted(shards.size(), "shard"));
 }
 
+std::vector<PlannedFile> plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size) {
+  std::vector<Safetensors> shards = {{.metadata = content.metadata}};
+  std::uint64_t in_shard = 0;
+  std::uint64_t total = 0;
+  for (const NamedTensor& named : content.tensors) {
+    const std::uint64_t size = named.tensor.byte_size();
+    total = checked_add(total, size);
+    if (in_shard > 0 && in_shard + size > max_shard_size) {
+      shards.push_back({.metadata = content.metadata});
+      in_shard = 0;
+    }
+    shards.back().tensors.push_back(named);
+    in_shard += size;
+  }
+  if (shards.size() == 1) return {{"model.safetensors", plan_safetensors(shards.front())}};
+
+  std::vector<PlannedFile> files;
+  Tree tree;
+  const Value index = tree.dict();
+  tree.set(index, "metadata", tree.dict());
+  tree.set(index.at("metadata"), "total_size", Value::integer(static_cast<std::int64_t>(total)));
+  tree.set(index, "weight_map", tree.dict());
+  for (const Safetensors& shard : shards) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", files.size() + 1, shards.size());
+    for (const NamedTensor& named : shard.tensors) tree.set(index.at("weight_map"), named.name, tree.string(name));
+    files.push_back({name, plan_safetensors(shard)});
+  }
+  files.push_back({"model.safetensors.index.json", {}});
+  files.back().plan.add_bytes(to_json(index, true));
+  return files;
+}
+
 }  // namespace ckpt

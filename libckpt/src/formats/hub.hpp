@@ -5,6 +5,7 @@
 #include <string>
 
 #include "formats/folder.hpp"
+#include "formats/safetensors.hpp"
 
 namespace ckpt {
 
@@ -14,5 +15,13 @@ void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoin
 [[nodiscard]] bool is_hub_index(const ByteSource& file);
 void read_hub_index(const Folder& folder, const std::string& index_name, const OpenOptions& options,
                     Checkpoint& out);
+
+struct PlannedFile {
+  std::string name;
+  FilePlan plan;
+};
+
+/// `model.safetensors` if one shard takes all; otherwise numbered shards and their index.
+[[nodiscard]] std::vector<PlannedFile> plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size);
 
 }  // namespace ckpt

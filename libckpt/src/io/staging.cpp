@@ -1,5 +1,6 @@
 #include "io/staging.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <random>
@@ -118,6 +119,48 @@ void StagedFile::commit() {
   }
   committed_ = true;
   if (sync_ || replaces) sync_folder_of(target_);
+}
+
+StagedFolder::StagedFolder(const fs::path& target) : target_(target), temporary_(temporary_beside(target)) {
+  if (::mkdir(temporary_.c_str(), 0777) != 0) fail_errno(target_, "create");
+}
+
+StagedFolder::~StagedFolder() {
+  std::error_code ignored;
+  fs::remove_all(temporary_, ignored);
+}
+
+void StagedFolder::commit(bool sync) {
+  rename_to_new(temporary_, target_);
+  if (sync) sync_folder_of(target_);
+}
+
+void StagedFolder::replace(const std::vector<fs::path>& superseded) {
+  try {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(target_)) {
+      const fs::path name = entry.path().lexically_relative(target_);
+      if (std::ranges::count(superseded, name) > 0) continue;
+      if (entry.is_directory() && !entry.is_symlink()) {
+        fs::create_directory(temporary_ / name, entry.path());
+      } else if (::link(entry.path().c_str(), (temporary_ / name).c_str()) != 0) {
+        fs::copy(entry.path(), temporary_ / name, fs::copy_options::copy_symlinks);
+      }
+    }
+    fs::permissions(temporary_, fs::status(target_).permissions());
+  } catch (const fs::filesystem_error& error) {
+    fail(ErrorKind::io, error.path1(), "cannot keep it in the new folder: {}", error.code().message());
+  }
+  sync_folder_of(temporary_ / ".");
+  // Either way the old folder ends up under the temporary name, where the destructor removes it.
+  if (::renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
+    const fs::path aside = temporary_beside(target_);
+    if (::rename(target_.c_str(), aside.c_str()) != 0) fail_errno(target_, "replace");
+    if (::rename(temporary_.c_str(), target_.c_str()) != 0) {
+      fail_errno(target_, fmt::format("replace (the old folder is now {})", aside.string()));
+    }
+    temporary_ = aside;
+  }
+  sync_folder_of(target_);
 }
 
 }  // namespace ckpt

@@ -3,6 +3,7 @@
 // Output that appears whole or not at all: it is built under a hidden name beside the target, then renamed.
 
 #include <filesystem>
+#include <vector>
 #include <string>
 
 #include "ckpt/io.hpp"
@@ -41,6 +42,26 @@ class StagedFile final : public ByteSink {
   bool sync_;
   Descriptor descriptor_;
   bool committed_ = false;
+};
+
+/// A folder that is removed again, with all in it, unless it is committed.
+class StagedFolder {
+ public:
+  explicit StagedFolder(const std::filesystem::path& target);
+  StagedFolder(const StagedFolder&) = delete;
+  StagedFolder& operator=(const StagedFolder&) = delete;
+  ~StagedFolder();
+
+  [[nodiscard]] const std::filesystem::path& temporary_path() const { return temporary_; }
+
+  /// The target must not exist.
+  void commit(bool sync);
+  /// Takes the place of the existing target, and keeps all in it but the files named in `superseded`.
+  void replace(const std::vector<std::filesystem::path>& superseded);
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
 };
 
 }  // namespace ckpt

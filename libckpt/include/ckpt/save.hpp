@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ckpt/checkpoint.hpp"
+#include "ckpt/io.hpp"
+
+namespace ckpt {
+
+/// New formats are added at the end.
+enum class OutputFormat : std::uint8_t {
+  torch,        ///< A torch.save zip of the whole tree.
+  safetensors,  ///< One file of the model's weights.
+  hub,          ///< A folder of safetensors shards of the model's weights, with their index.
+};
+
+[[nodiscard]] std::string_view output_format_name(OutputFormat format);
+/// The format that save() picks when it is given none: safetensors for that extension, and else torch.
+[[nodiscard]] OutputFormat output_format_for(const std::filesystem::path& path);
+
+struct SaveOptions {
+  std::optional<OutputFormat> format;
+  /// Replaces an existing file, or the checkpoint in an existing folder. Replacing always syncs.
+  bool overwrite = false;
+  /// Waits until the output is on the disk.
+  bool sync = false;
+  /// Plans and checks everything, but writes nothing.
+  bool dry_run = false;
+  /// Leaves out the bytes of a storage that no tensor looks at. torch.save itself keeps them.
+  bool trim_storages = true;
+  /// For a Hub folder: the most bytes of tensors in one shard, unless one tensor alone is larger.
+  std::uint64_t max_shard_size = 5'000'000'000;
+  RunOptions run;
+};
+
+struct Saved {
+  OutputFormat format = OutputFormat::torch;
+  std::vector<FileEntry> files;
+  std::uint64_t tensors = 0;
+  /// What the format could not take.
+  std::vector<Note> notes;
+};
+
+/// Writes a checkpoint in small memory. The output appears whole, with every stored CRC of its data verified,
+/// or not at all. Its bytes depend on the checkpoint and the format alone.
+///
+/// Throws ErrorKind::bad_request if `path` is one of the checkpoint's own files, and ErrorKind::ambiguous if
+/// the format takes one model and there are several.
+Saved save(const Checkpoint& checkpoint, const std::filesystem::path& path, const SaveOptions& options = {});
+
+/// Writes one file, by default in the torch format. After a failure the sink's content means nothing.
+Saved save(const Checkpoint& checkpoint, ByteSink& sink, const SaveOptions& options = {});
+
+/// Replaces the file that the checkpoint was opened from.
+/// Throws where that would lose something: for a folder, a TorchScript archive or a change of format.
+Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options = {});
+
+}  // namespace ckpt

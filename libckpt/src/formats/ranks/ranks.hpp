@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "ckpt/open.hpp"
+#include "formats/folder.hpp"
+
+// Folders in which each rank called torch.save by itself.
+
+namespace ckpt {
+
+[[nodiscard]] bool has_checkpoint_extension(std::string_view name);
+
+[[nodiscard]] bool has_rank_files(const Folder& folder);
+/// Whether some of them are named for the optimizer, which a Hub model beside them must not hide.
+[[nodiscard]] bool has_optimizer_rank_files(const Folder& folder);
+
+void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+
+}  // namespace ckpt

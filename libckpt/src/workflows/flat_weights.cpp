@@ -1,0 +1,76 @@
+#include "workflows/flat_weights.hpp"
+
+#include <algorithm>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+#include "io/fail.hpp"
+#include "model/names.hpp"
+
+namespace ckpt {
+namespace {
+
+/// The entries that stand beside the way from the root to `path`.
+Names entries_beside(Value root, const std::string& path) {
+  Names beside;
+  walk(root, [&](const Visit& at) {
+    if (at.internal || at.path == path) return false;
+    const bool on_the_way = at.path.empty() || path.starts_with(at.path + '/');
+    if (!on_the_way) beside.push_back(at.path);
+    return on_the_way;
+  });
+  return beside;
+}
+
+const Tensor& plain_tensor(const std::string& name, Value value) {
+  const auto refuse = [&](std::string_view reason) {
+    unsupported("safetensors cannot hold tensor \"{}\", which is {}; write a .pt file, or --exclude it", name,
+                reason);
+  };
+  if (!value.is(Kind::tensor)) refuse("sparse, nested or of a subclass");
+  const Tensor& tensor = value.tensor();
+  if (!tensor.has_data()) refuse("on the meta device");
+  if (!safetensors_can_hold(tensor)) refuse(dtype_name(tensor.dtype()));
+  return tensor;
+}
+
+}  // namespace
+
+Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes) {
+  const Value root = checkpoint.root;
+  const bool is_empty = root.mapping() != nullptr && root.mapping()->empty();
+  const Part part = is_empty ? Part{.value = root} : choose_weights(root);
+  Names left_out = entries_beside(root, part.path);
+  Safetensors content{.metadata = checkpoint.metadata};
+  // transformers refuses a file without this entry. A rewritten safetensors file keeps what it had.
+  if (checkpoint.origin.format != Format::safetensors) content.metadata.emplace("format", "pt");
+
+  Tree scratch;
+  for (const auto& [key, value] : state_dict_of(scratch, part).dict()) {
+    const std::string& name = key.text();
+    if (is_tensor_like(value)) {
+      content.tensors.push_back({name, plain_tensor(name, value)});
+    } else if (name.find("_packed_params") != std::string::npos) {
+      unsupported("safetensors cannot hold the quantized weights in \"{}\"; write a .pt file", name);
+    } else {
+      left_out.push_back(join_path(part.path, name));
+    }
+  }
+
+  if (!left_out.empty()) {
+    notes.push_back({Note::Level::info, fmt::format("safetensors holds only the weights at {}; left out {}",
+                                                    path_text(part.path), list_some(left_out, 8))});
+  }
+  Names tied;
+  const std::vector<std::size_t> firsts = first_of_ties(content.tensors);
+  for (std::size_t index = 0; index < firsts.size(); ++index) {
+    if (firsts[index] != index) tied.push_back(content.tensors[index].name);
+  }
+  if (!tied.empty()) {
+    notes.push_back({Note::Level::info, fmt::format("tied weights are written under each name: {}", list_some(tied))});
+  }
+  return content;
+}
+
+}  // namespace ckpt

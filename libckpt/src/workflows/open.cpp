@@ -1,0 +1,163 @@
+#include "ckpt/open.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "ckpt/cast.hpp"
+#include "ckpt/text.hpp"
+#include "codecs/json.hpp"
+#include "formats/dcp/dcp.hpp"
+#include "formats/deepspeed/deepspeed.hpp"
+#include "formats/file.hpp"
+#include "formats/hub.hpp"
+#include "formats/ranks/ranks.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+/// Notes which files a reader asks for, so that no reader has to.
+class RecordingDirectory final : public Directory {
+ public:
+  struct Record {
+    std::mutex mutex;
+    std::map<std::string, std::uint64_t> sizes;
+  };
+
+  RecordingDirectory(DirectoryPtr inner, std::shared_ptr<Record> record)
+      : inner_(std::move(inner)), record_(std::move(record)) {}
+
+  [[nodiscard]] std::string name() const override { return inner_->name(); }
+  [[nodiscard]] Listing list() const override { return inner_->list(); }
+  [[nodiscard]] SourcePtr file(const std::string& name) const override {
+    SourcePtr source = inner_->file(name);
+    const std::scoped_lock lock(record_->mutex);
+    record_->sizes.emplace(source->name(), source->size());
+    return source;
+  }
+  [[nodiscard]] DirectoryPtr folder(const std::string& name) const override {
+    return std::make_shared<RecordingDirectory>(inner_->folder(name), record_);
+  }
+
+ private:
+  DirectoryPtr inner_;
+  std::shared_ptr<Record> record_;
+};
+
+using ReadFolder = std::function<void(const Folder&, const OpenOptions&, Checkpoint&)>;
+
+struct FolderReader {
+  bool (*recognises)(const Folder&);
+  void (*read)(const Folder&, const OpenOptions&, Checkpoint&);
+};
+
+// The most specific first: a trainer's folder often holds Hub files beside its shards.
+constexpr auto kFolderReaders = std::to_array<FolderReader>({
+    {is_deepspeed_folder, read_deepspeed_folder},
+    {is_dcp_folder, read_dcp_folder},
+    {is_dcp_hugging_face_folder, read_dcp_hugging_face_folder},
+    {has_optimizer_rank_files, read_rank_files},
+    {is_hub_folder, read_hub_folder},
+    {has_rank_files, read_rank_files},
+});
+
+const FolderReader* reader_for(const Folder& folder) {
+  const auto* reader =
+      std::ranges::find_if(kFolderReaders, [&](const FolderReader& one) { return one.recognises(folder); });
+  return reader == kFolderReaders.end() ? nullptr : reader;
+}
+
+[[noreturn]] void fail_unrecognised(const Folder& folder) {
+  std::vector<std::string> inside;
+  for (const std::string& name : folder.listing.folders) {
+    try {
+      if (reader_for(folder.folder(name)) != nullptr) inside.push_back(name);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a folder that we cannot list is no suggestion
+    }
+  }
+  for (const std::string& name : folder.listing.files) {
+    if (has_checkpoint_extension(name)) inside.push_back(name);
+  }
+  if (!inside.empty()) bad_request("the folder is not one checkpoint; name one inside it: {}", list_some(inside));
+  if (folder.listing.files.empty() && folder.listing.folders.empty()) corrupt("the folder is empty");
+  corrupt("not a checkpoint: the folder holds no DCP, DeepSpeed, Hub or rank files");
+}
+
+void read_any_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  const FolderReader* reader = reader_for(folder);
+  if (reader == nullptr) fail_unrecognised(folder);
+  reader->read(folder, options, out);
+}
+
+void require_options_met(Checkpoint& checkpoint, const OpenOptions& options) {
+  const Origin& origin = checkpoint.origin;
+  if (options.tag && origin.format != Format::deepspeed) {
+    fail(ErrorKind::bad_request, origin.name, "--tag is for DeepSpeed folders, and this is {}", origin.layout);
+  }
+  if (!options.world_size) return;
+  if (!origin.world_size) {
+    checkpoint.warn(fmt::format("--world-size was not checked: {} does not show how many ranks wrote it", origin.name));
+  } else if (origin.world_size != options.world_size) {
+    fail(ErrorKind::corrupt, origin.name, "it has the files of {}, but --world-size says {}",
+         counted(static_cast<std::uint64_t>(*origin.world_size), "rank"), *options.world_size);
+  }
+}
+
+Checkpoint open_folder(const DirectoryPtr& directory, const OpenOptions& options, const ReadFolder& read) {
+  const auto record = std::make_shared<RecordingDirectory::Record>();
+  Checkpoint out;
+  in_file(directory->name(),
+          [&] { read(Folder(std::make_shared<RecordingDirectory>(directory, record)), options, out); });
+  if (out.origin.format != Format::deepspeed) out.origin.name = directory->name();
+  out.origin.files.clear();
+  for (const auto& [name, size] : record->sizes) out.origin.files.push_back({name, size});
+  move_to_cpu(out);
+  require_options_met(out, options);
+  return out;
+}
+
+}  // namespace
+
+Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return open(disk_directory(path), options);
+  const SourcePtr file = file_source(path);
+  if (!is_hub_index(*file)) return open(file, options);
+  return open_folder(disk_directory(path.has_parent_path() ? path.parent_path() : "."), options,
+                     [&](const Folder& folder, const OpenOptions& /*options*/, Checkpoint& out) {
+                       read_hub_index(folder, path.filename(), options, out);
+                     });
+}
+
+Checkpoint open(const SourcePtr& file, const OpenOptions& options) {
+  Checkpoint out = read_file(file);
+  require_options_met(out, options);
+  return out;
+}
+
+Checkpoint open(const DirectoryPtr& folder, const OpenOptions& options) {
+  return open_folder(folder, options, read_any_folder);
+}
+
+ParameterGroups read_parameter_groups(const std::filesystem::path& path) {
+  const SourcePtr file = file_source(path);
+  return in_file(file->name(), [&] {
+    Tree tree;
+    const Value root = parse_json(file->read(0, file->size()), tree);
+    const auto is_names = [](Value group) {
+      return group.is(Kind::list) &&
+             std::ranges::all_of(group.items(), [](Value name) { return name.is(Kind::string); });
+    };
+    if (!root.is(Kind::list) || root.items().empty() || !std::ranges::all_of(root.items(), is_names)) {
+      bad_request(R"(expected a list of groups, each a list of keys, as in [["fc.weight"], ["fc.bias"]])");
+    }
+    ParameterGroups groups;
+    for (const Value group : root.items()) {
+      std::ranges::transform(group.items(), std::back_inserter(groups.emplace_back()), &Value::text);
+    }
+    return groups;
+  });
+}
+
+}  // namespace ckpt
