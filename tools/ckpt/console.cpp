@@ -1,0 +1,111 @@
+#include "console.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "ckpt/text.hpp"
+#include "signals.hpp"
+
+namespace ckpt::cli {
+namespace {
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets a variable
+  return value == nullptr ? "" : value;
+}
+
+bool is_terminal(int descriptor) {
+  return isatty(descriptor) == 1 && environment("TERM") != "dumb";
+}
+
+bool takes_colour(int descriptor) {
+  return is_terminal(descriptor) && environment("NO_COLOR").empty();
+}
+
+std::string coloured(std::string_view text, Style style) {
+  const auto with = [&](int code) { return fmt::format("\x1b[{}m{}\x1b[0m", code, text); };
+  switch (style) {
+    case Style::bold: return with(1);
+    case Style::dim: return with(2);
+    case Style::red: return with(31);
+    case Style::green: return with(32);
+    case Style::yellow: return with(33);
+    case Style::plain: break;
+  }
+  return std::string(text);
+}
+
+}  // namespace
+
+Console::Console(Settings settings) : settings_(settings), colour_(takes_colour(STDOUT_FILENO)) {}
+
+Console::~Console() {
+  progress_.erase();
+}
+
+RunOptions Console::run_options() {
+  RunOptions run{.threads = static_cast<unsigned>(settings_.threads.value_or(0)), .cancel = &interrupted()};
+  if (!settings_.quiet && is_terminal(STDERR_FILENO)) {
+    run.progress = [this](std::uint64_t done, std::uint64_t total) { progress_.update(done, total); };
+  }
+  return run;
+}
+
+void Console::line(std::string_view text, Style style) {
+  verbatim(styled(printable(text), style) + '\n');
+}
+
+void Console::verbatim(std::string_view text) {
+  progress_.erase();
+  std::fwrite(text.data(), 1, text.size(), stdout);
+}
+
+std::string Console::styled(std::string_view safe_text, Style style) const {
+  return colour_ && !safe_text.empty() ? coloured(safe_text, style) : std::string(safe_text);
+}
+
+void Console::result(Json json) {
+  Json& notes = json["notes"] = Json::array();
+  for (const Note& note : notes_) {
+    notes.push_back({{"level", note.level == Note::Level::warning ? "warning" : "info"}, {"text", note.text}});
+  }
+  verbatim(json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n');
+}
+
+void Console::flush() {
+  progress_.erase();
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw Error(ErrorKind::io, "standard output", "cannot write: " + std::generic_category().message(errno));
+  }
+}
+
+void Console::note(const Note& note) {
+  notes_.push_back(note);
+  if (note.level == Note::Level::warning) {
+    diagnostic("warning: ", Style::yellow, note.text);
+  } else if (!settings_.quiet) {
+    diagnostic("note: ", Style::dim, note.text);
+  }
+}
+
+void Console::notes(std::span<const Note> notes) {
+  for (const Note& one : notes) note(one);
+}
+
+void Console::error(std::string_view text) {
+  diagnostic("ckpt: ", Style::red, text);
+}
+
+void Console::diagnostic(std::string_view label, Style style, std::string_view text) {
+  progress_.erase();
+  std::fflush(stdout);  // keeps the order when both go to one file
+  const std::string start = takes_colour(STDERR_FILENO) ? coloured(label, style) : std::string(label);
+  std::fputs((start + printable(text) + '\n').c_str(), stderr);
+}
+
+}  // namespace ckpt::cli

@@ -1,0 +1,70 @@
+// All that the program prints. Results go to standard output, and the rest to standard error.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ckpt/checkpoint.hpp"
+#include "ckpt/error.hpp"
+#include "ckpt/io.hpp"
+#include "progress.hpp"
+
+namespace ckpt::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// The flags that every command takes.
+struct Settings {
+  bool json = false;
+  bool quiet = false;
+  std::optional<std::int64_t> threads;
+};
+
+enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow };
+
+/// Text from a file may stand in any argument: control characters are escaped here.
+class Console {
+ public:
+  explicit Console(Settings settings = {});
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console();
+
+  [[nodiscard]] bool json() const { return settings_.json; }
+  [[nodiscard]] bool quiet() const { return settings_.quiet; }
+  /// Threads, the progress bar and Ctrl-C, for a call into the library.
+  [[nodiscard]] RunOptions run_options();
+
+  void line(std::string_view text = {}, Style style = Style::plain);
+  template <typename... Args>
+  void print(fmt::format_string<Args...> format, Args&&... args) {
+    line(fmt::format(format, std::forward<Args>(args)...));
+  }
+  /// For text that is already safe, or that has to stay as it is.
+  void verbatim(std::string_view text);
+  [[nodiscard]] std::string styled(std::string_view safe_text, Style style) const;
+
+  /// Prints the JSON result, with every note that was given so far.
+  void result(Json json);
+  /// Throws if the output could not be written, as on a full disk.
+  void flush();
+
+  void note(const Note& note);
+  void notes(std::span<const Note> notes);
+  void error(std::string_view text);
+
+ private:
+  void diagnostic(std::string_view label, Style style, std::string_view text);
+
+  Settings settings_;
+  bool colour_;
+  ProgressBar progress_;
+  std::vector<Note> notes_;
+};
+
+}  // namespace ckpt::cli

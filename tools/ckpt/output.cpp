@@ -1,0 +1,80 @@
+#include "output.hpp"
+
+#include "ckpt/text.hpp"
+#include "json.hpp"
+#include "signals.hpp"
+#include "units.hpp"
+
+namespace ckpt::cli {
+
+void Output::declare(Arguments& arguments) {
+  offers_in_place_ = true;
+  arguments.optional("OUT", path_, "The file to write: safetensors if it ends so, and else torch.save");
+  arguments.flag("--in-place", in_place_, "Replace the input file instead");
+  declare_flags(arguments);
+}
+
+void Output::declare_as_option(Arguments& arguments) {
+  arguments.option({"-o,--output", "OUT", "The file to write: safetensors if it ends so, and else torch.save"}, path_);
+  declare_flags(arguments);
+}
+
+void Output::declare_flags(Arguments& arguments) {
+  arguments.choice<std::optional<OutputFormat>, OutputFormat>(
+      "--format", options_.format,
+      {{"torch", OutputFormat::torch}, {"safetensors", OutputFormat::safetensors}, {"hub", OutputFormat::hub}},
+      "Write this format, whatever the name; 'hub' is a folder of shards with an index");
+  arguments.option({"--max-shard-size", "SIZE", "The largest shard of a Hub folder (default: 5GB)"},
+                   [this](const std::string& text) {
+                     options_.max_shard_size = parse_size(text);
+                     has_shard_size_ = true;
+                   });
+  arguments.flag("-f,--force", options_.overwrite, "Replace an existing output");
+  arguments.flag("--sync", options_.sync, "Wait until the output is on the disk");
+  arguments.flag("-n,--dry-run", options_.dry_run, "Say what would be written, and write nothing");
+}
+
+void Output::validate() const {
+  if (in_place_ && !path_.empty()) usage_error("give an output or --in-place, not both");
+  if (!in_place_ && path_.empty()) usage_error("name an output{}", offers_in_place_ ? ", or pass --in-place" : " with -o");
+  if (path_ == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
+  if (has_shard_size_ && format() != OutputFormat::hub) usage_error("--max-shard-size needs --format hub");
+}
+
+OutputFormat Output::format() const {
+  return options_.format.value_or(output_format_for(path_));
+}
+
+Need Output::need() const {
+  return format() == OutputFormat::torch ? Need::everything : Need::weights;
+}
+
+Saved Output::write(const Checkpoint& checkpoint, Console& console) const {
+  SaveOptions options = options_;
+  options.run = console.run_options();
+  Saved saved;
+  {
+    const DeferredSignals deferred;
+    saved = in_place_ ? save_in_place(checkpoint, options) : save(checkpoint, path_, options);
+  }
+  console.notes(checkpoint.notes);
+  console.notes(saved.notes);
+  return saved;
+}
+
+std::string Output::text(const Saved& saved) const {
+  std::uint64_t bytes = 0;
+  for (const FileEntry& file : saved.files) bytes += file.size;
+  const std::string files = saved.format == OutputFormat::hub ? " in " + counted(saved.files.size(), "file") : "";
+  return fmt::format("{} {}: {}, {}{}", options_.dry_run ? "would write" : "wrote",
+                     in_place_ ? saved.files.front().name : path_, counted(saved.tensors, "tensor"), size_text(bytes), files);
+}
+
+Json Output::json(const Saved& saved) const {
+  return {{"format", output_format_name(saved.format)},
+          {"tensors", saved.tensors},
+          {"files", files_json(saved.files)},
+          {"dry_run", options_.dry_run}};
+}
+
+}  // namespace ckpt::cli

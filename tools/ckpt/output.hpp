@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+
+#include "arguments.hpp"
+#include "ckpt/save.hpp"
+#include "console.hpp"
+#include "input.hpp"
+
+namespace ckpt::cli {
+
+/// The arguments of every command that writes one checkpoint.
+class Output {
+ public:
+  /// The positional OUT, --in-place, and the flags.
+  void declare(Arguments& arguments);
+  /// -o OUT, and the flags: for a command with several inputs.
+  void declare_as_option(Arguments& arguments);
+
+  /// Throws if the arguments do not name exactly one output. Call it before any long work.
+  void validate() const;
+
+  /// What the output's format can hold of an input.
+  [[nodiscard]] Need need() const;
+  void keep_whole_storages() { options_.trim_storages = false; }
+
+  /// Saves, and passes on the notes of the checkpoint and of the writer.
+  Saved write(const Checkpoint& checkpoint, Console& console) const;
+
+  [[nodiscard]] std::string text(const Saved& saved) const;
+  [[nodiscard]] Json json(const Saved& saved) const;
+
+ private:
+  void declare_flags(Arguments& arguments);
+  [[nodiscard]] OutputFormat format() const;
+
+  std::string path_;
+  bool in_place_ = false;
+  bool offers_in_place_ = false;
+  bool has_shard_size_ = false;
+  SaveOptions options_;
+};
+
+}  // namespace ckpt::cli

@@ -1,0 +1,93 @@
+#include "units.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "arguments.hpp"
+
+namespace ckpt::cli {
+namespace {
+
+std::string lower_case(std::string_view text) {
+  std::string out(text);
+  std::ranges::transform(out, out.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return out;
+}
+
+/// Takes a number off the front of `text`.
+template <typename Number>
+std::optional<Number> take_number(std::string_view& text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc()) return std::nullopt;
+  text = {end, text.end()};
+  return number;
+}
+
+}  // namespace
+
+std::string size_text(std::uint64_t bytes) {
+  if (bytes < 1000) return fmt::format("{} B", bytes);
+  constexpr std::string_view kPrefixes = "kMGTPE";
+  double size = static_cast<double>(bytes) / 1000;
+  std::size_t prefix = 0;
+  for (; size >= 999.5; ++prefix) size /= 1000;
+  return fmt::format("{:.3g} {}B", size, kPrefixes[prefix]);
+}
+
+std::string count_text(std::uint64_t count) {
+  return fmt::format("{}", fmt::group_digits(count));
+}
+
+std::string duration_text(double seconds) {
+  const auto whole = static_cast<std::int64_t>(std::ceil(seconds));
+  if (whole < 60) return fmt::format("{} s", whole);
+  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
+  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
+}
+
+std::int64_t parse_count(std::string_view text, std::int64_t most) {
+  const auto count = take_number<std::int64_t>(text);
+  if (!count || !text.empty() || *count < 1 || *count > most) usage_error("expected a whole number from 1 to {}", most);
+  return *count;
+}
+
+double parse_real(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const auto number = take_number<double>(text);
+  if (!number || !text.empty() || !std::isfinite(*number)) usage_error("expected a number");
+  return *number;
+}
+
+std::uint64_t parse_size(std::string_view text) {
+  constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>(
+      {{"", 1}, {"b", 1}, {"kb", 1e3}, {"mb", 1e6}, {"gb", 1e9}, {"tb", 1e12},
+       {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}});
+  const double number = take_number<double>(text).value_or(0);
+  if (text.starts_with(' ')) text.remove_prefix(1);
+  for (const auto& [unit, factor] : kUnits) {
+    const double bytes = std::round(number * factor);
+    if (unit == lower_case(text) && bytes >= 1 && bytes < 0x1p63) return static_cast<std::uint64_t>(bytes);
+  }
+  usage_error("expected a size such as 5GB, 500MB or 2GiB");
+}
+
+DType parse_dtype(std::string_view text) {
+  constexpr auto kShortNames = std::to_array<std::pair<std::string_view, DType>>(
+      {{"half", DType::float16}, {"fp16", DType::float16}, {"f16", DType::float16}, {"bf16", DType::bfloat16},
+       {"float", DType::float32}, {"fp32", DType::float32}, {"f32", DType::float32},
+       {"double", DType::float64}, {"fp64", DType::float64}, {"f64", DType::float64}});
+  constexpr std::string_view kModule = "torch.";
+  std::string name = lower_case(text);
+  if (name.starts_with(kModule)) name.erase(0, kModule.size());
+  for (const auto& [short_name, dtype] : kShortNames) {
+    if (name == short_name) return dtype;
+  }
+  if (const std::optional<DType> dtype = dtype_from_name(name)) return *dtype;
+  usage_error("expected a dtype such as float32, float16, bfloat16 or float8_e4m3fn");
+}
+
+}  // namespace ckpt::cli
