@@ -1,0 +1,97 @@
+#include "formats/ranks/agreement.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/walk.hpp"
+#include "formats/folder.hpp"
+#include "io/bytes.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr auto kCounters = std::to_array<std::string_view>(
+    {"epoch", "step", "global_step", "global_steps", "iter", "iteration", "num_updates"});
+
+bool is_surely_a_parameter(std::string_view key) {
+  return key.ends_with("weight") || key.ends_with("bias");
+}
+
+bool is_batch_statistic(std::string_view key) {
+  return key.ends_with("running_mean") || key.ends_with("running_var") || key.ends_with("num_batches_tracked");
+}
+
+}  // namespace
+
+std::string sample_of(const Tensor& tensor) {
+  if (!tensor.has_data() || !is_floating_point(tensor.dtype()) || tensor.numel() == 0) return {};
+  const std::int64_t count = std::min<std::int64_t>(tensor.numel(), 8);
+  std::string sample;
+  for (const std::int64_t first : {std::int64_t{0}, (tensor.numel() - count) / 2, tensor.numel() - count}) {
+    std::string elements(static_cast<std::size_t>(count) * element_size(tensor.dtype()), '\0');
+    tensor.read(first, writable_bytes_of(elements));
+    sample += elements;
+  }
+  return sample;
+}
+
+Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origin.name) {
+  for (const std::string_view name : kCounters) {
+    if (const Value counter = file.root.get(name); counter.is(Kind::integer)) counters_.emplace(name, repr(counter));
+  }
+  for (const Part& part : find_parts(file.root)) {
+    if (!part.is_state_dict()) continue;
+    Entries& entries = state_dicts_[part.path];
+    for (const auto& [key, value] : part.value.dict()) {
+      Entry& entry = entries[key.text()];
+      if (!value.is(Kind::tensor)) continue;
+      const Tensor& tensor = value.tensor();
+      entry.layout = fmt::format("{} {}", dtype_name(tensor.dtype()), shape_text(tensor.shape()));
+      if (!sliced && !is_batch_statistic(key.text())) entry.sample = sample_of(tensor);
+    }
+  }
+}
+
+Names Fingerprint::require_like(const Fingerprint& first) const {
+  for (const auto& [name, count] : counters_) {
+    const auto other = first.counters_.find(name);
+    if (other != first.counters_.end() && other->second != count) {
+      fail_mixed(file_, fmt::format("its \"{}\" is {}, but {} has {}", name, count, first.file_, other->second));
+    }
+  }
+  // A rank may lack a model that rank 0 has: scripts often save it once.
+  Names differing;
+  for (const auto& [path, entries] : state_dicts_) {
+    const auto other = first.state_dicts_.find(path);
+    if (other == first.state_dicts_.end()) {
+      fail_mixed(file_, fmt::format("it has weights at {}, and {} has none", path_text(path), first.file_));
+    }
+    compare_entries(path, entries, other->second, first.file_, differing);
+  }
+  return differing;
+}
+
+void Fingerprint::compare_entries(const std::string& path, const Entries& own, const Entries& first,
+                                  const std::string& first_file, Names& differing) const {
+  const auto refuse = [&](const std::string& key, std::string_view difference) {
+    fail(ErrorKind::unsupported, file_,
+         "tensor \"{}\" {} {}; either the files are from different steps or runs, or the model was split "
+         "(tensor, pipeline or expert parallelism) and the files do not record along which axes",
+         join_path(path, key), difference, first_file);
+  };
+  for (const auto& [key, entry] : first) {
+    if (!own.contains(key)) refuse(key, "is not here, but in");
+  }
+  for (const auto& [key, entry] : own) {
+    const auto other = first.find(key);
+    if (other == first.end()) refuse(key, "is not in");
+    if (entry.layout != other->second.layout) refuse(key, fmt::format("is {} here, but {} in", entry.layout, other->second.layout));
+    if (entry.sample == other->second.sample) continue;
+    if (is_surely_a_parameter(key)) refuse(key, "has other values than in");
+    differing.push_back(join_path(path, key));
+  }
+}
+
+}  // namespace ckpt

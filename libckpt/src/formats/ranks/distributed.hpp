@@ -1,0 +1,31 @@
+// DTensor and ShardedTensor, as torch.save pickles one rank's part of them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ckpt/value.hpp"
+#include "model/pieces.hpp"
+
+namespace ckpt {
+
+enum class Distribution : std::uint8_t { dtensor, sharded_tensor };
+
+/// What one rank holds of a distributed tensor.
+struct LocalPart {
+  Distribution distribution = Distribution::dtensor;
+  DType dtype = DType::float32;
+  Shape shape;             ///< Of the whole.
+  std::int64_t ranks = 0;  ///< How many share it. A DTensor's mesh may be a part of the run.
+  std::vector<Piece> pieces;
+};
+
+[[nodiscard]] bool is_distributed(Value value);
+[[nodiscard]] LocalPart local_part(Value distributed);
+
+/// The whole tensor. `parts` and `files` go by rank; a piece that several ranks hold is taken once.
+[[nodiscard]] Tensor join_parts(std::span<const LocalPart* const> parts, std::span<const std::string> files);
+
+}  // namespace ckpt

@@ -1,0 +1,123 @@
+#include "formats/ranks/families.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <map>
+#include <ranges>
+
+#include "formats/file.hpp"
+#include "formats/ranks/ranks.hpp"
+#include "io/bytes.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+constexpr auto kExtensions = std::to_array<std::string_view>({".pt", ".pth", ".bin", ".ckpt", ".torch", ".tar", ".safetensors"});
+// A number after one of these counts saves, not ranks.
+constexpr auto kTimeWords = std::to_array<std::string_view>({"epoch", "ep", "step", "steps", "iter", "iteration", "v"});
+
+struct Number {
+  std::size_t position = 0;
+  std::size_t digits = 0;
+  std::int64_t value = 0;
+  std::string word;  ///< The letters before it, in lower case.
+};
+
+std::string word_before(std::string_view text) {
+  if (text.ends_with('_') || text.ends_with('-') || text.ends_with('.') || text.ends_with('=')) text.remove_suffix(1);
+  std::string word;
+  for (; !text.empty() && std::isalpha(static_cast<unsigned char>(text.back())) != 0; text.remove_suffix(1)) {
+    word.insert(word.begin(), static_cast<char>(std::tolower(static_cast<unsigned char>(text.back()))));
+  }
+  return word;
+}
+
+std::vector<Number> numbers_in(std::string_view name) {
+  std::vector<Number> numbers;
+  for (std::size_t start = name.find_first_of(kDigits); start != std::string_view::npos;) {
+    const std::size_t end = std::min(name.find_first_not_of(kDigits, start), name.size());
+    if (const auto value = parse_number<std::int32_t>(name.substr(start, end - start))) {
+      numbers.push_back({start, end - start, *value, word_before(name.substr(0, start))});
+    }
+    start = name.find_first_of(kDigits, end);
+  }
+  return numbers;
+}
+
+bool is_count(const Number& number) {
+  return number.word == "size" || number.word == "of";
+}
+
+/// The last number after "rank", or else the last one that is not a count.
+const Number* rank_among(const std::vector<Number>& numbers) {
+  const Number* rank = nullptr;
+  for (const Number& number : numbers) {
+    if (number.word == "rank" || (!is_count(number) && (rank == nullptr || rank->word != "rank"))) rank = &number;
+  }
+  return rank != nullptr && std::ranges::count(kTimeWords, rank->word) == 0 ? rank : nullptr;
+}
+
+/// resnet18.pt and resnet50.pt are no family, and neither are logs.
+bool is_plausible(const Family& family, const Folder& folder) {
+  const auto& [lowest, name] = *family.files.begin();
+  const std::string word = word_before(family.before_rank);
+  if (lowest > 1 && word != "rank" && word != "shard") return false;
+  return has_checkpoint_extension(name) || starts_like_checkpoint(head_of(*folder.directory->file(name)));
+}
+
+}  // namespace
+
+bool has_checkpoint_extension(std::string_view name) {
+  return std::ranges::any_of(kExtensions, [&](std::string_view extension) { return name.ends_with(extension); });
+}
+
+bool is_named_for_model(std::string_view name) {
+  return name.starts_with("model") || name.starts_with("pytorch_model");
+}
+
+bool is_named_for_optimizer(std::string_view name) {
+  return name.starts_with("optim");
+}
+
+std::int64_t Family::count() const {
+  return named_count.value_or(files.rbegin()->first + 1);
+}
+
+std::vector<std::string> Family::require_all(std::int64_t ranks) const {
+  if (after_rank.starts_with("-of-") && digits == 5 && !files.contains(0)) {
+    corrupt("{} are the shards of a Hub model, and their index.json is missing", pattern());
+  }
+  return require_all_ranks(files, ranks, [this](std::int64_t rank) {
+    return fmt::format("{}{:0{}}{}", before_rank, rank, digits, after_rank);
+  });
+}
+
+std::vector<Family> find_families(const Folder& folder) {
+  std::map<std::pair<std::string, std::string>, Family> by_pattern;
+  for (const std::string& name : folder.listing.files) {
+    const std::vector<Number> numbers = numbers_in(name);
+    const Number* rank = rank_among(numbers);
+    if (rank == nullptr || name.starts_with('.')) continue;
+    const std::string before = name.substr(0, rank->position);
+    const std::string after = name.substr(rank->position + rank->digits);
+    Family& family = by_pattern.try_emplace({before, after}, Family{before, after, rank->digits}).first->second;
+    family.digits = std::min(family.digits, rank->digits);
+    if (const auto [other, is_new] = family.files.emplace(rank->value, name); !is_new && has_checkpoint_extension(name)) {
+      corrupt("{} and {} both claim rank {}", other->second, name, rank->value);
+    }
+    for (const Number& number : numbers) {
+      const std::string_view start = std::string_view(name).substr(0, number.position);
+      if (number.word == "of" || start.ends_with("world_size_")) family.named_count = number.value;
+    }
+  }
+  std::vector<Family> families;
+  for (Family& family : by_pattern | std::views::values) {
+    if (family.named_count != 0 && is_plausible(family, folder)) families.push_back(std::move(family));
+  }
+  return families;
+}
+
+}  // namespace ckpt
