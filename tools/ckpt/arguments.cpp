@@ -1,10 +1,12 @@
 #include "arguments.hpp"
 
-#include <CLI/CLI.hpp>
 #include <sstream>
+
+#include <CLI/CLI.hpp>
 
 #include "ckpt/text.hpp"
 #include "ckpt/version.hpp"
+
 #include "parse.hpp"
 #include "units.hpp"
 
@@ -12,7 +14,8 @@ namespace ckpt::cli {
 namespace {
 
 /// Runs `take`, and puts the option and its value in front of a complaint.
-void take_value(const Option& option, const std::string& text, const std::function<void(const std::string&)>& take) {
+void take_value(const Option& option, const std::string& text,
+                const std::function<void(const std::string&)>& take) {
   try {
     take(text);
   } catch (const Error& error) {
@@ -60,7 +63,8 @@ void Arguments::flag(const std::string& name, bool& value, const std::string& he
 
 void Arguments::option(const Option& option, const std::function<void(const std::string&)>& take) {
   app_->add_option_function<std::string>(
-          option.name, [option, take](const std::string& text) { take_value(option, text, take); }, option.help)
+          option.name, [option, take](const std::string& text) { take_value(option, text, take); },
+          option.help)
       ->type_name(option.value_name);
 }
 
@@ -107,7 +111,8 @@ Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands) {
   for (const CommandPtr& command : commands) {
     const Help help = command->help();
     names.push_back(help.name);
-    CLI::App* sub = app.add_subcommand(help.name, help.purpose)->group("COMMANDS")->footer(examples_text(help));
+    CLI::App* sub =
+        app.add_subcommand(help.name, help.purpose)->group("COMMANDS")->footer(examples_text(help));
     sub->preparse_callback([&](std::size_t /*words_left*/) { invocation.command = command.get(); });
     Arguments arguments(*sub);
     command->declare(arguments);
@@ -126,7 +131,8 @@ Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands) {
     }
     usage_error("unknown command \"{}\"; the commands are {}", words[1], list_some(names, names.size()));
   }
-  if (invocation.command == nullptr) usage_error("name a command: {}; see 'ckpt --help'", list_some(names, names.size()));
+  if (invocation.command == nullptr)
+    usage_error("name a command: {}; see 'ckpt --help'", list_some(names, names.size()));
   return invocation;
 }
 

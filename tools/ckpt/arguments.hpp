@@ -1,14 +1,14 @@
 // How commands declare their arguments. Only arguments.cpp includes CLI11, which is slow to compile.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include <fmt/format.h>
 
 #include "ckpt/error.hpp"
 

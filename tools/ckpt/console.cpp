@@ -1,14 +1,15 @@
 #include "console.hpp"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 #include <system_error>
 
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
 #include "ckpt/text.hpp"
+
 #include "signals.hpp"
 
 namespace ckpt::cli {
@@ -72,7 +73,8 @@ std::string Console::styled(std::string_view safe_text, Style style) const {
 void Console::result(Json json) {
   Json& notes = json["notes"] = Json::array();
   for (const Note& note : notes_) {
-    notes.push_back({{"level", note.level == Note::Level::warning ? "warning" : "info"}, {"text", note.text}});
+    notes.push_back(
+        {{"level", note.level == Note::Level::warning ? "warning" : "info"}, {"text", note.text}});
   }
   verbatim(json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n');
 }

@@ -1,17 +1,18 @@
 // All that the program prints. Results go to standard output, and the rest to standard error.
 #pragma once
 
-#include <fmt/format.h>
-
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include <fmt/format.h>
+#include <nlohmann/json_fwd.hpp>
+
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/error.hpp"
 #include "ckpt/io.hpp"
+
 #include "progress.hpp"
 
 namespace ckpt::cli {

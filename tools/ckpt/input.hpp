@@ -3,8 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "arguments.hpp"
 #include "ckpt/open.hpp"
+
+#include "arguments.hpp"
 #include "console.hpp"
 
 namespace ckpt::cli {

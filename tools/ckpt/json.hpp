@@ -1,12 +1,14 @@
 // The parts of --json results that several commands share. docs/json.md lists the fields.
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
 
+#include <nlohmann/json.hpp>
+
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/summary.hpp"
+
 #include "console.hpp"
 
 namespace ckpt::cli {

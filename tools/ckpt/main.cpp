@@ -1,9 +1,9 @@
-#include <sys/resource.h>
-
 #include <array>
 #include <csignal>
 #include <exception>
 #include <new>
+
+#include <sys/resource.h>
 
 #include "parse.hpp"
 #include "signals.hpp"

@@ -1,6 +1,7 @@
 #include "output.hpp"
 
 #include "ckpt/text.hpp"
+
 #include "json.hpp"
 #include "signals.hpp"
 #include "units.hpp"
@@ -15,14 +16,17 @@ void Output::declare(Arguments& arguments) {
 }
 
 void Output::declare_as_option(Arguments& arguments) {
-  arguments.option({"-o,--output", "OUT", "The file to write: safetensors if it ends so, and else torch.save"}, path_);
+  arguments.option(
+      {"-o,--output", "OUT", "The file to write: safetensors if it ends so, and else torch.save"}, path_);
   declare_flags(arguments);
 }
 
 void Output::declare_flags(Arguments& arguments) {
   arguments.choice<std::optional<OutputFormat>, OutputFormat>(
       "--format", options_.format,
-      {{"torch", OutputFormat::torch}, {"safetensors", OutputFormat::safetensors}, {"hub", OutputFormat::hub}},
+      {{"torch", OutputFormat::torch},
+       {"safetensors", OutputFormat::safetensors},
+       {"hub", OutputFormat::hub}},
       "Write this format, whatever the name; 'hub' is a folder of shards with an index");
   arguments.option({"--max-shard-size", "SIZE", "The largest shard of a Hub folder (default: 5GB)"},
                    [this](const std::string& text) {
@@ -36,7 +40,8 @@ void Output::declare_flags(Arguments& arguments) {
 
 void Output::validate() const {
   if (in_place_ && !path_.empty()) usage_error("give an output or --in-place, not both");
-  if (!in_place_ && path_.empty()) usage_error("name an output{}", offers_in_place_ ? ", or pass --in-place" : " with -o");
+  if (!in_place_ && path_.empty())
+    usage_error("name an output{}", offers_in_place_ ? ", or pass --in-place" : " with -o");
   if (path_ == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
   if (has_shard_size_ && format() != OutputFormat::hub) usage_error("--max-shard-size needs --format hub");
 }
@@ -65,9 +70,11 @@ Saved Output::write(const Checkpoint& checkpoint, Console& console) const {
 std::string Output::text(const Saved& saved) const {
   std::uint64_t bytes = 0;
   for (const FileEntry& file : saved.files) bytes += file.size;
-  const std::string files = saved.format == OutputFormat::hub ? " in " + counted(saved.files.size(), "file") : "";
+  const std::string files =
+      saved.format == OutputFormat::hub ? " in " + counted(saved.files.size(), "file") : "";
   return fmt::format("{} {}: {}, {}{}", options_.dry_run ? "would write" : "wrote",
-                     in_place_ ? saved.files.front().name : path_, counted(saved.tensors, "tensor"), size_text(bytes), files);
+                     in_place_ ? saved.files.front().name : path_, counted(saved.tensors, "tensor"),
+                     size_text(bytes), files);
 }
 
 Json Output::json(const Saved& saved) const {

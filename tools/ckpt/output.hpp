@@ -2,8 +2,9 @@
 
 #include <string>
 
-#include "arguments.hpp"
 #include "ckpt/save.hpp"
+
+#include "arguments.hpp"
 #include "console.hpp"
 #include "input.hpp"
 

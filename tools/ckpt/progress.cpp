@@ -1,11 +1,11 @@
 #include "progress.hpp"
 
+#include <algorithm>
+#include <cstdio>
+
 #include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <cstdio>
 
 #include "units.hpp"
 
@@ -38,9 +38,10 @@ void ProgressBar::update(std::uint64_t done, std::uint64_t total) {
   std::string line = fmt::format("{}  {}/s", size_text(done), speed);
   if (total >= done) {
     const double share = static_cast<double>(done) / static_cast<double>(total);
-    line = fmt::format("[{:<{}}] {} of {}  {}/s  {} left", std::string(static_cast<std::size_t>(share * kBarWidth), '#'),
-                       kBarWidth, size_text(done), size_text(total), speed,
-                       duration_text(static_cast<double>(total - done) / rate));
+    line =
+        fmt::format("[{:<{}}] {} of {}  {}/s  {} left",
+                    std::string(static_cast<std::size_t>(share * kBarWidth), '#'), kBarWidth, size_text(done),
+                    size_text(total), speed, duration_text(static_cast<double>(total - done) / rate));
   }
   line.resize(std::min(line.size(), terminal_width() - 1));
   std::fputs(("\r" + line + "\x1b[K").c_str(), stderr);

@@ -3,6 +3,7 @@
 #include "ckpt/optimizer.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "json.hpp"
 
 namespace ckpt::cli {
@@ -26,7 +27,9 @@ Exit RenamingCommand::run(Console& console) {
   const Saved saved = output_.write(checkpoint, console);
 
   if (console.json()) {
-    console.result({{"input", origin_json(checkpoint)}, {"renamed", renamed_json(report)}, {"output", output_.json(saved)}});
+    console.result({{"input", origin_json(checkpoint)},
+                    {"renamed", renamed_json(report)},
+                    {"output", output_.json(saved)}});
   } else if (!console.quiet()) {
     if (!print_renamed(report, console)) console.line(nothing_to_do());
     console.line(output_.text(saved));
@@ -39,8 +42,9 @@ bool print_renamed(const RenameReport& report, Console& console) {
   for (const Renamed& part : report) {
     if (part.changed == 0) continue;
     any = true;
-    console.print("{}: renamed {} of {}, as in {} -> {}", part.path.empty() ? "state dict" : part.path, part.changed,
-                  counted(part.names, part.optimizer ? "parameter name" : "key"), part.example_before, part.example_after);
+    console.print("{}: renamed {} of {}, as in {} -> {}", part.path.empty() ? "state dict" : part.path,
+                  part.changed, counted(part.names, part.optimizer ? "parameter name" : "key"),
+                  part.example_before, part.example_after);
     if (!part.unchanged.empty()) console.print("  unchanged: {}", list_some(part.unchanged, 8));
   }
   return any;

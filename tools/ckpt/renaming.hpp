@@ -3,6 +3,7 @@
 #include <span>
 
 #include "ckpt/prefix.hpp"
+
 #include "command.hpp"
 #include "input.hpp"
 #include "output.hpp"
@@ -20,7 +21,8 @@ class RenamingCommand : public Command {
 
  private:
   virtual void declare_rule(Arguments& arguments) = 0;
-  [[nodiscard]] virtual RenameReport rename(Checkpoint& checkpoint, const std::string& at, Console& console) = 0;
+  [[nodiscard]] virtual RenameReport rename(Checkpoint& checkpoint, const std::string& at,
+                                            Console& console) = 0;
   /// What to say when no name has changed.
   [[nodiscard]] virtual std::string_view nothing_to_do() const = 0;
 

@@ -12,7 +12,8 @@ constexpr std::size_t kWidestColumn = 72;
 
 /// Counts UTF-8 characters.
 std::size_t width_of(std::string_view text) {
-  return static_cast<std::size_t>(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
+  return static_cast<std::size_t>(
+      std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ namespace ckpt::cli {
 class Table {
  public:
   struct Cell {
-    Cell(std::string_view content, Style look = Style::plain);  // NOLINT(*-explicit-*): rows are lists of text
+    Cell(std::string_view content,
+         Style look = Style::plain);  // NOLINT(*-explicit-*): rows are lists of text
     Cell(const std::string& content) : Cell(std::string_view(content)) {}  // NOLINT(*-explicit-*)
     Cell(const char* content) : Cell(std::string_view(content)) {}         // NOLINT(*-explicit-*)
 

@@ -51,7 +51,8 @@ std::string duration_text(double seconds) {
 
 std::int64_t parse_count(std::string_view text, std::int64_t most) {
   const auto count = take_number<std::int64_t>(text);
-  if (!count || !text.empty() || *count < 1 || *count > most) usage_error("expected a whole number from 1 to {}", most);
+  if (!count || !text.empty() || *count < 1 || *count > most)
+    usage_error("expected a whole number from 1 to {}", most);
   return *count;
 }
 
@@ -63,9 +64,16 @@ double parse_real(std::string_view text) {
 }
 
 std::uint64_t parse_size(std::string_view text) {
-  constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>(
-      {{"", 1}, {"b", 1}, {"kb", 1e3}, {"mb", 1e6}, {"gb", 1e9}, {"tb", 1e12},
-       {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}});
+  constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>({{"", 1},
+                                                                              {"b", 1},
+                                                                              {"kb", 1e3},
+                                                                              {"mb", 1e6},
+                                                                              {"gb", 1e9},
+                                                                              {"tb", 1e12},
+                                                                              {"kib", 0x1p10},
+                                                                              {"mib", 0x1p20},
+                                                                              {"gib", 0x1p30},
+                                                                              {"tib", 0x1p40}});
   const double number = take_number<double>(text).value_or(0);
   if (text.starts_with(' ')) text.remove_prefix(1);
   for (const auto& [unit, factor] : kUnits) {
@@ -76,10 +84,16 @@ std::uint64_t parse_size(std::string_view text) {
 }
 
 DType parse_dtype(std::string_view text) {
-  constexpr auto kShortNames = std::to_array<std::pair<std::string_view, DType>>(
-      {{"half", DType::float16}, {"fp16", DType::float16}, {"f16", DType::float16}, {"bf16", DType::bfloat16},
-       {"float", DType::float32}, {"fp32", DType::float32}, {"f32", DType::float32},
-       {"double", DType::float64}, {"fp64", DType::float64}, {"f64", DType::float64}});
+  constexpr auto kShortNames = std::to_array<std::pair<std::string_view, DType>>({{"half", DType::float16},
+                                                                                  {"fp16", DType::float16},
+                                                                                  {"f16", DType::float16},
+                                                                                  {"bf16", DType::bfloat16},
+                                                                                  {"float", DType::float32},
+                                                                                  {"fp32", DType::float32},
+                                                                                  {"f32", DType::float32},
+                                                                                  {"double", DType::float64},
+                                                                                  {"fp64", DType::float64},
+                                                                                  {"f64", DType::float64}});
   constexpr std::string_view kModule = "torch.";
   std::string name = lower_case(text);
   if (name.starts_with(kModule)) name.erase(0, kModule.size());

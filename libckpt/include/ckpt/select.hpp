@@ -29,8 +29,8 @@ void select_subtree(Checkpoint& checkpoint, std::string_view path);
 /// Makes the model's state dict the root, or that of its averaged copy. Throws as choose_weights() does.
 void select_weights(Checkpoint& checkpoint, bool averaged = false);
 
-/// Drops the dict entries that the filter does not keep. A list keeps its length, since positions have meaning.
-/// Warns of a glob that matches nothing, and throws ErrorKind::bad_request if nothing would be left.
+/// Drops the dict entries that the filter does not keep. A list keeps its length, since positions have
+/// meaning. Warns of a glob that matches nothing, and throws ErrorKind::bad_request if nothing would be left.
 void select_entries(Checkpoint& checkpoint, const Filter& filter);
 
 }  // namespace ckpt

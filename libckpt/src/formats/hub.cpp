@@ -124,7 +124,8 @@ std::vector<PlannedFile> plan_hub_folder(const Safetensors& content, std::uint64
   tree.set(index, "weight_map", tree.dict());
   for (const Safetensors& shard : shards) {
     const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", files.size() + 1, shards.size());
-    for (const NamedTensor& named : shard.tensors) tree.set(index.at("weight_map"), named.name, tree.string(name));
+    for (const NamedTensor& named : shard.tensors)
+      tree.set(index.at("weight_map"), named.name, tree.string(name));
     files.push_back({name, plan_safetensors(shard)});
   }
   files.push_back({"model.safetensors.index.json", {}});

@@ -22,6 +22,7 @@ struct PlannedFile {
 };
 
 /// `model.safetensors` if one shard takes all; otherwise numbered shards and their index.
-[[nodiscard]] std::vector<PlannedFile> plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size);
+[[nodiscard]] std::vector<PlannedFile> plan_hub_folder(const Safetensors& content,
+                                                       std::uint64_t max_shard_size);
 
 }  // namespace ckpt

@@ -3,8 +3,8 @@
 // Output that appears whole or not at all: it is built under a hidden name beside the target, then renamed.
 
 #include <filesystem>
-#include <vector>
 #include <string>
+#include <vector>
 
 #include "ckpt/io.hpp"
 

@@ -10,48 +10,159 @@ namespace ckpt {
 namespace {
 
 constexpr auto kAllowed = std::to_array<std::string_view>({
-    "_codecs.encode", "builtins.bytearray", "builtins.complex", "builtins.set", "collections.Counter",
-    "collections.OrderedDict", "torch.Size", "torch.Tensor", "torch._tensor._rebuild_from_type_v2",
-    "torch._utils._rebuild_device_tensor_from_cpu_tensor", "torch._utils._rebuild_device_tensor_from_numpy",
-    "torch._utils._rebuild_meta_tensor_no_storage", "torch._utils._rebuild_nested_tensor",
-    "torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state",
-    "torch._utils._rebuild_qtensor", "torch._utils._rebuild_sparse_tensor", "torch._utils._rebuild_tensor",
-    "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor_v3",
-    "torch._utils._rebuild_wrapper_subclass", "torch.device", "torch.nn.parameter.Parameter",
-    "torch.per_channel_affine", "torch.per_channel_affine_float_qparams", "torch.per_channel_symmetric",
-    "torch.per_tensor_affine", "torch.per_tensor_symmetric", "torch.serialization._get_layout",
-    "torch.storage.TypedStorage", "torch.storage.UntypedStorage",
+    "_codecs.encode",
+    "builtins.bytearray",
+    "builtins.complex",
+    "builtins.set",
+    "collections.Counter",
+    "collections.OrderedDict",
+    "torch.Size",
+    "torch.Tensor",
+    "torch._tensor._rebuild_from_type_v2",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+    "torch._utils._rebuild_device_tensor_from_numpy",
+    "torch._utils._rebuild_meta_tensor_no_storage",
+    "torch._utils._rebuild_nested_tensor",
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_parameter_with_state",
+    "torch._utils._rebuild_qtensor",
+    "torch._utils._rebuild_sparse_tensor",
+    "torch._utils._rebuild_tensor",
+    "torch._utils._rebuild_tensor_v2",
+    "torch._utils._rebuild_tensor_v3",
+    "torch._utils._rebuild_wrapper_subclass",
+    "torch.device",
+    "torch.nn.parameter.Parameter",
+    "torch.per_channel_affine",
+    "torch.per_channel_affine_float_qparams",
+    "torch.per_channel_symmetric",
+    "torch.per_tensor_affine",
+    "torch.per_tensor_symmetric",
+    "torch.serialization._get_layout",
+    "torch.storage.TypedStorage",
+    "torch.storage.UntypedStorage",
 });
 
 // torch.FloatStorage, torch.cuda.HalfTensor and their kind.
-constexpr auto kTypedClassModules = std::to_array<std::string_view>({"torch", "torch.cuda", "torch.sparse", "torch.cuda.sparse"});
+constexpr auto kTypedClassModules =
+    std::to_array<std::string_view>({"torch", "torch.cuda", "torch.sparse", "torch.cuda.sparse"});
 constexpr auto kElementWords = std::to_array<std::string_view>(
-    {"BFloat16", "Bool", "Byte", "Char", "ComplexDouble", "ComplexFloat", "Double", "Float", "Half", "Int", "Long",
-     "QInt32", "QInt8", "QUInt2x4", "QUInt4x2", "QUInt8", "Short"});
+    {"BFloat16", "Bool", "Byte", "Char", "ComplexDouble", "ComplexFloat", "Double", "Float", "Half", "Int",
+     "Long", "QInt32", "QInt8", "QUInt2x4", "QUInt4x2", "QUInt8", "Short"});
 
 // A name here also covers all that lies below it.
 constexpr auto kDangerous = std::to_array<std::string_view>({
     // Commands and processes
-    "os", "posix", "nt", "subprocess", "_posixsubprocess", "pty", "commands", "popen2", "multiprocessing", "asyncio",
-    "signal", "ctypes", "_ctypes", "platform.popen", "pip", "ensurepip", "venv", "webbrowser", "distutils", "setuptools",
+    "os",
+    "posix",
+    "nt",
+    "subprocess",
+    "_posixsubprocess",
+    "pty",
+    "commands",
+    "popen2",
+    "multiprocessing",
+    "asyncio",
+    "signal",
+    "ctypes",
+    "_ctypes",
+    "platform.popen",
+    "pip",
+    "ensurepip",
+    "venv",
+    "webbrowser",
+    "distutils",
+    "setuptools",
     // Source text and code objects
-    "builtins.eval", "builtins.exec", "builtins.execfile", "builtins.compile", "builtins.breakpoint", "builtins.apply",
-    "builtins.input", "code", "codeop", "runpy", "timeit", "trace", "profile", "cProfile", "pdb", "bdb", "doctest",
-    "pydoc", "idlelib", "marshal", "types.CodeType", "types.FunctionType", "numpy.testing", "numpy.f2py", "sympy.sympify",
-    "dill._dill._create_code", "dill._dill._create_function", "dill._dill._import_module",
-    "cloudpickle.cloudpickle._make_function", "cloudpickle.cloudpickle._builtin_type", "cloudpickle.cloudpickle.subimport",
+    "builtins.eval",
+    "builtins.exec",
+    "builtins.execfile",
+    "builtins.compile",
+    "builtins.breakpoint",
+    "builtins.apply",
+    "builtins.input",
+    "code",
+    "codeop",
+    "runpy",
+    "timeit",
+    "trace",
+    "profile",
+    "cProfile",
+    "pdb",
+    "bdb",
+    "doctest",
+    "pydoc",
+    "idlelib",
+    "marshal",
+    "types.CodeType",
+    "types.FunctionType",
+    "numpy.testing",
+    "numpy.f2py",
+    "sympy.sympify",
+    "dill._dill._create_code",
+    "dill._dill._create_function",
+    "dill._dill._import_module",
+    "cloudpickle.cloudpickle._make_function",
+    "cloudpickle.cloudpickle._builtin_type",
+    "cloudpickle.cloudpickle.subimport",
     // Ways to any other function
-    "builtins.__import__", "builtins.getattr", "builtins.setattr", "builtins.delattr", "builtins.globals", "builtins.locals",
-    "builtins.vars", "importlib", "imp", "pkgutil", "zipimport", "sys", "operator.attrgetter", "operator.methodcaller",
-    "_operator.attrgetter", "_operator.methodcaller",
+    "builtins.__import__",
+    "builtins.getattr",
+    "builtins.setattr",
+    "builtins.delattr",
+    "builtins.globals",
+    "builtins.locals",
+    "builtins.vars",
+    "importlib",
+    "imp",
+    "pkgutil",
+    "zipimport",
+    "sys",
+    "operator.attrgetter",
+    "operator.methodcaller",
+    "_operator.attrgetter",
+    "_operator.methodcaller",
     // Another pickle, which we do not see into
-    "pickle", "_pickle", "dill.load", "dill.loads", "dill._dill.load", "dill._dill.loads", "joblib.load", "shelve", "numpy.load",
-    "torch.load", "torch.serialization.load", "torch.storage._load_from_bytes", "torch.jit.load", "torch.hub",
-    "torch.utils.cpp_extension", "torch.utils.collect_env",
+    "pickle",
+    "_pickle",
+    "dill.load",
+    "dill.loads",
+    "dill._dill.load",
+    "dill._dill.loads",
+    "joblib.load",
+    "shelve",
+    "numpy.load",
+    "torch.load",
+    "torch.serialization.load",
+    "torch.storage._load_from_bytes",
+    "torch.jit.load",
+    "torch.hub",
+    "torch.utils.cpp_extension",
+    "torch.utils.collect_env",
     // Files and the network
-    "builtins.open", "builtins.file", "io.open", "_io.open", "io.FileIO", "_io.FileIO", "codecs.open", "shutil", "tempfile",
-    "socket", "_socket", "ssl", "http", "httplib", "urllib", "urllib2", "urllib3", "requests", "httpx", "aiohttp", "ftplib",
-    "smtplib", "telnetlib",
+    "builtins.open",
+    "builtins.file",
+    "io.open",
+    "_io.open",
+    "io.FileIO",
+    "_io.FileIO",
+    "codecs.open",
+    "shutil",
+    "tempfile",
+    "socket",
+    "_socket",
+    "ssl",
+    "http",
+    "httplib",
+    "urllib",
+    "urllib2",
+    "urllib3",
+    "requests",
+    "httpx",
+    "aiohttp",
+    "ftplib",
+    "smtplib",
+    "telnetlib",
 });
 
 bool is_at_or_below(std::string_view name, std::string_view scope) {
@@ -59,8 +170,10 @@ bool is_at_or_below(std::string_view name, std::string_view scope) {
 }
 
 bool is_typed_class(std::string_view module, std::string_view name) {
-  return std::ranges::count(kTypedClassModules, module) > 0 && std::ranges::any_of(kElementWords, [&](std::string_view word) {
-           return name.starts_with(word) && (name.substr(word.size()) == "Storage" || name.substr(word.size()) == "Tensor");
+  return std::ranges::count(kTypedClassModules, module) > 0 &&
+         std::ranges::any_of(kElementWords, [&](std::string_view word) {
+           return name.starts_with(word) &&
+                  (name.substr(word.size()) == "Storage" || name.substr(word.size()) == "Tensor");
          });
 }
 
@@ -82,10 +195,12 @@ bool is_allowed_global(std::string_view qualified_name) {
 
 bool is_dangerous_global(std::string_view qualified_name) {
   // Protocol 4 follows dots in a name, so "torch.serialization" with "os.system" reaches os.system.
-  for (const std::string_view module : {".os.", ".sys.", ".subprocess.", ".builtins.", ".pickle.", ".shutil.", ".__builtins__", ".__globals__"}) {
+  for (const std::string_view module : {".os.", ".sys.", ".subprocess.", ".builtins.", ".pickle.", ".shutil.",
+                                        ".__builtins__", ".__globals__"}) {
     if (qualified_name.find(module) != std::string_view::npos) return true;
   }
-  return std::ranges::any_of(kDangerous, [&](std::string_view scope) { return is_at_or_below(qualified_name, scope); });
+  return std::ranges::any_of(kDangerous,
+                             [&](std::string_view scope) { return is_at_or_below(qualified_name, scope); });
 }
 
 Names own_globals(Value value) {

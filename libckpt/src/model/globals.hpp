@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ckpt/value.hpp"
+
 #include "model/names.hpp"
 
 namespace ckpt {

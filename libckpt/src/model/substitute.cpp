@@ -8,7 +8,8 @@ Value substitute(Value root, const Substitutes& substitutes) {
   std::vector<Value> pending;
   std::unordered_set<const void*> seen;
   const auto update = [&](Value& value) {
-    if (const auto found = substitutes.find(value.identity()); found != substitutes.end()) value = found->second;
+    if (const auto found = substitutes.find(value.identity()); found != substitutes.end())
+      value = found->second;
     if (value.kind() >= Kind::tuple && seen.insert(value.identity()).second) pending.push_back(value);
   };
   const auto update_entries = [&](Dict& dict) {

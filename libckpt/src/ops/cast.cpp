@@ -7,6 +7,7 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "model/numbers.hpp"
@@ -17,7 +18,8 @@ namespace {
 
 class CastSource final : public Tensor::Source {
  public:
-  CastSource(Tensor original, DType dtype) : Source(dtype, original.shape()), original_(std::move(original)) {}
+  CastSource(Tensor original, DType dtype)
+      : Source(dtype, original.shape()), original_(std::move(original)) {}
 
   void read(std::int64_t first, std::span<std::byte> out) const override {
     const std::size_t from = element_size(original_.dtype());
@@ -33,7 +35,9 @@ class CastSource final : public Tensor::Source {
       out = out.subspan(count * to);
     }
   }
-  void list_storages(std::vector<const Storage*>& out) const override { original_.source().list_storages(out); }
+  void list_storages(std::vector<const Storage*>& out) const override {
+    original_.source().list_storages(out);
+  }
   [[nodiscard]] bool scattered() const override { return original_.source().scattered(); }
 
   [[nodiscard]] std::uint64_t overflows() const { return overflows_; }
@@ -104,7 +108,8 @@ CastReport cast(Checkpoint& checkpoint, DType dtype) {
     }
   }
   if (!found.opaque.empty()) {
-    checkpoint.warn(fmt::format("sparse, nested and subclassed tensors are not cast: {}", list_some(found.opaque)));
+    checkpoint.warn(
+        fmt::format("sparse, nested and subclassed tensors are not cast: {}", list_some(found.opaque)));
   }
   return {found.tensors.size(), [sources = std::move(sources)] {
             std::vector<Overflow> overflows;

@@ -1,13 +1,14 @@
 #include "ckpt/select.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <set>
 #include <unordered_set>
 
+#include <fnmatch.h>
+
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 
 namespace ckpt {

@@ -1,11 +1,11 @@
 #include "ckpt/sums.hpp"
 
+#include <algorithm>
+#include <cctype>
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <cctype>
 
 #include "codecs/sha256.hpp"
 #include "io/bytes.hpp"
@@ -40,7 +40,8 @@ std::optional<std::string> unescaped(std::string_view name) {
       plain += name[at];
       continue;
     }
-    const std::size_t which = ++at < name.size() ? std::string_view("\\nr").find(name[at]) : std::string::npos;
+    const std::size_t which =
+        ++at < name.size() ? std::string_view("\\nr").find(name[at]) : std::string::npos;
     if (which == std::string::npos) return std::nullopt;
     plain += "\\\n\r"[which];
   }

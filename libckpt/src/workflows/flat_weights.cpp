@@ -5,6 +5,7 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/names.hpp"
 
@@ -68,7 +69,8 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
     if (firsts[index] != index) tied.push_back(content.tensors[index].name);
   }
   if (!tied.empty()) {
-    notes.push_back({Note::Level::info, fmt::format("tied weights are written under each name: {}", list_some(tied))});
+    notes.push_back(
+        {Note::Level::info, fmt::format("tied weights are written under each name: {}", list_some(tied))});
   }
   return content;
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ckpt/checkpoint.hpp"
+
 #include "formats/safetensors.hpp"
 
 namespace ckpt {

@@ -6,6 +6,7 @@
 
 #include "ckpt/cast.hpp"
 #include "ckpt/text.hpp"
+
 #include "codecs/json.hpp"
 #include "formats/dcp/dcp.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
@@ -79,7 +80,8 @@ const FolderReader* reader_for(const Folder& folder) {
   for (const std::string& name : folder.listing.files) {
     if (has_checkpoint_extension(name)) inside.push_back(name);
   }
-  if (!inside.empty()) bad_request("the folder is not one checkpoint; name one inside it: {}", list_some(inside));
+  if (!inside.empty())
+    bad_request("the folder is not one checkpoint; name one inside it: {}", list_some(inside));
   if (folder.listing.files.empty() && folder.listing.folders.empty()) corrupt("the folder is empty");
   corrupt("not a checkpoint: the folder holds no DCP, DeepSpeed, Hub or rank files");
 }
@@ -93,11 +95,13 @@ void read_any_folder(const Folder& folder, const OpenOptions& options, Checkpoin
 void require_options_met(Checkpoint& checkpoint, const OpenOptions& options) {
   const Origin& origin = checkpoint.origin;
   if (options.tag && origin.format != Format::deepspeed) {
-    fail(ErrorKind::bad_request, origin.name, "--tag is for DeepSpeed folders, and this is {}", origin.layout);
+    fail(ErrorKind::bad_request, origin.name, "--tag is for DeepSpeed folders, and this is {}",
+         origin.layout);
   }
   if (!options.world_size) return;
   if (!origin.world_size) {
-    checkpoint.warn(fmt::format("--world-size was not checked: {} does not show how many ranks wrote it", origin.name));
+    checkpoint.warn(
+        fmt::format("--world-size was not checked: {} does not show how many ranks wrote it", origin.name));
   } else if (origin.world_size != options.world_size) {
     fail(ErrorKind::corrupt, origin.name, "it has the files of {}, but --world-size says {}",
          counted(static_cast<std::uint64_t>(*origin.world_size), "rank"), *options.world_size);

@@ -1,6 +1,7 @@
 #include "ckpt/save.hpp"
 
 #include "ckpt/walk.hpp"
+
 #include "formats/torch/writer.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -20,7 +21,8 @@ FilePlan plan_file(const Checkpoint& checkpoint, const SaveOptions& options, Sav
       return plan_safetensors(std::move(content));
     }
     if (checkpoint.metadata.size() > checkpoint.metadata.count("format")) {
-      saved.notes.push_back({Note::Level::info, "torch.save has no place for the safetensors metadata; left it out"});
+      saved.notes.push_back(
+          {Note::Level::info, "torch.save has no place for the safetensors metadata; left it out"});
     }
     saved.tensors = list_tensors(checkpoint.root).size();
     return plan_torch_zip(checkpoint.root, options.trim_storages);
@@ -48,7 +50,9 @@ OutputFormat format_in_place(const Origin& origin) {
     case Format::torchscript: bad_request("--in-place would lose the archive's code; name an output");
     case Format::torch_legacy:
     case Format::torch_tar:
-      bad_request("--in-place would change the format to a zip, which PyTorch before 1.6 cannot read; name an output");
+      bad_request(
+          "--in-place would change the format to a zip, which PyTorch before 1.6 cannot read; name an "
+          "output");
     default: bad_request("--in-place replaces one file, not a folder of them; name an output");
   }
 }
@@ -99,7 +103,8 @@ Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options) {
   const std::string& name = checkpoint.origin.name;
   return in_file(name, [&] {
     const OutputFormat format = format_in_place(checkpoint.origin);
-    if (options.format.value_or(format) != format) bad_request("--in-place cannot change the format; name an output");
+    if (options.format.value_or(format) != format)
+      bad_request("--in-place cannot change the format; name an output");
     // What a link points to may be a blob in a cache, which others trust to stay as it is.
     if (std::error_code ignored; fs::is_symlink(name, ignored)) {
       bad_request("it is a symbolic link; name the file that it points to, or an output");

@@ -1,6 +1,7 @@
 #include "workflows/save_hub.hpp"
 
 #include "ckpt/open.hpp"
+
 #include "formats/hub.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -59,7 +60,8 @@ Saved save_hub_folder(const Checkpoint& checkpoint, const fs::path& path, const 
   });
   for (const PlannedFile& file : files) saved.files.push_back({path / file.name, file.plan.size()});
   if (!path_exists(folder / "config.json")) {
-    saved.notes.push_back({Note::Level::info, "from_pretrained also needs the model's config.json in the folder"});
+    saved.notes.push_back(
+        {Note::Level::info, "from_pretrained also needs the model's config.json in the folder"});
   }
   if (options.dry_run) return saved;
 

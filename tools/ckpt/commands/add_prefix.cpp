@@ -8,7 +8,8 @@ class AddPrefix final : public RenamingCommand {
   [[nodiscard]] Help help() const override {
     return {"add-prefix",
             "Add 'module.' to a checkpoint's keys, as DDP would have saved them",
-            {"ckpt add-prefix plain.pt ddp.pt", "ckpt add-prefix --prefix backbone. --at model plain.pt nested.pt"}};
+            {"ckpt add-prefix plain.pt ddp.pt",
+             "ckpt add-prefix --prefix backbone. --at model plain.pt nested.pt"}};
   }
 
  private:

@@ -1,5 +1,6 @@
 // `consolidate` and `convert` are one operation: a folder of shards is just another input.
 #include "ckpt/ckpt.hpp"
+
 #include "json.hpp"
 #include "renaming.hpp"
 #include "units.hpp"
@@ -39,8 +40,8 @@ class Convert final : public Command {
     Checkpoint checkpoint = open_input(console);
     const Json origin = origin_json(checkpoint);
     const Totals found = summarize(checkpoint.root).totals;
-    const std::string found_text =
-        fmt::format("{}, {}, {}", origin_text(checkpoint), counted(found.tensors, "tensor"), size_text(found.bytes));
+    const std::string found_text = fmt::format("{}, {}, {}", origin_text(checkpoint),
+                                               counted(found.tensors, "tensor"), size_text(found.bytes));
 
     select(checkpoint);
     const RenameReport renamed = strip_ ? strip_prefix(checkpoint) : RenameReport();
@@ -100,7 +101,8 @@ class Convert final : public Command {
       paths.push_back(path_text(overflow.path));
     }
     if (elements == 0) return;
-    console.note({Note::Level::warning, fmt::format("overflow: {} too large for {} in {}", counted(elements, "value is", "values are"),
+    console.note({Note::Level::warning, fmt::format("overflow: {} too large for {} in {}",
+                                                    counted(elements, "value is", "values are"),
                                                     dtype_name(*dtype_), list_some(paths))});
   }
 
@@ -121,18 +123,19 @@ class Convert final : public Command {
 }  // namespace
 
 CommandPtr consolidate_command() {
-  return std::make_unique<Convert>(
-      Help{"consolidate",
-           "Join FSDP, DeepSpeed or ZeRO shards into one file, optimizer state included",
-           {"ckpt consolidate run/step-900 full.pt", "ckpt consolidate run/step-900 full.pt --param-order model",
-            "ckpt consolidate run model.safetensors --strip-prefix --dtype bfloat16"}});
+  return std::make_unique<Convert>(Help{
+      "consolidate",
+      "Join FSDP, DeepSpeed or ZeRO shards into one file, optimizer state included",
+      {"ckpt consolidate run/step-900 full.pt", "ckpt consolidate run/step-900 full.pt --param-order model",
+       "ckpt consolidate run model.safetensors --strip-prefix --dtype bfloat16"}});
 }
 
 CommandPtr convert_command() {
   return std::make_unique<Convert>(
       Help{"convert",
            "Write any checkpoint, or a part of it, as torch.save, safetensors or a Hub folder",
-           {"ckpt convert model.pt model.safetensors", "ckpt convert last.ckpt small.pt --weights-only --dtype float16",
+           {"ckpt convert model.pt model.safetensors",
+            "ckpt convert last.ckpt small.pt --weights-only --dtype float16",
             "ckpt convert model.pt hub-folder --format hub --max-shard-size 2GB"}});
 }
 

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "ckpt/ckpt.hpp"
+
 #include "command.hpp"
 #include "input.hpp"
 #include "json.hpp"
@@ -19,9 +20,11 @@ std::vector<std::string> files_at(const std::string& path) {
   if (std::error_code ignored; !fs::is_directory(path, ignored)) return {path};
   std::vector<std::string> files;
   std::error_code error;
-  for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
+  for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
     // A broken link is listed, so that hashing it reports the missing file.
-    if (std::error_code ignored; entry->is_regular_file(ignored) || !entry->exists(ignored)) files.push_back(entry->path());
+    if (std::error_code ignored; entry->is_regular_file(ignored) || !entry->exists(ignored))
+      files.push_back(entry->path());
   }
   if (error) throw Error(ErrorKind::io, path, "cannot list: " + error.message());
   if (files.empty()) throw Error(ErrorKind::bad_request, path, "the folder has no files");
@@ -32,7 +35,9 @@ std::vector<std::string> files_at(const std::string& path) {
 class Hash final : public Command {
  public:
   [[nodiscard]] Help help() const override {
-    return {"hash", "Print or check the SHA-256 of files, or a digest of the weights alone", {"ckpt hash model.pt"}};
+    return {"hash",
+            "Print or check the SHA-256 of files, or a digest of the weights alone",
+            {"ckpt hash model.pt"}};
   }
 
   void declare(Arguments& arguments) override {

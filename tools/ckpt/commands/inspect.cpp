@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ckpt/ckpt.hpp"
+
 #include "command.hpp"
 #include "input.hpp"
 #include "json.hpp"
@@ -27,7 +28,8 @@ Json summary_json(const Checkpoint& checkpoint, const Summary& summary) {
   Json json = origin_json(checkpoint);
   json["totals"] = totals_json(summary.totals);
   json["dtypes"] = Json::object();
-  for (const auto& [dtype, totals] : summary.by_dtype) json["dtypes"][dtype_name(dtype)] = totals_json(totals);
+  for (const auto& [dtype, totals] : summary.by_dtype)
+    json["dtypes"][dtype_name(dtype)] = totals_json(totals);
   json["parts"] = Json::array();
   for (const PartSummary& part : summary.parts) {
     json["parts"].push_back({{"path", part.part.path},
@@ -51,8 +53,8 @@ Json summary_json(const Checkpoint& checkpoint, const Summary& summary) {
 }
 
 std::string totals_text(const Totals& totals, std::string_view elements) {
-  return fmt::format("{}, {} {}, {}", counted(totals.tensors, "tensor"), count_text(totals.elements), elements,
-                     size_text(totals.bytes));
+  return fmt::format("{}, {} {}, {}", counted(totals.tensors, "tensor"), count_text(totals.elements),
+                     elements, size_text(totals.bytes));
 }
 
 /// Settings that are off say little, and optimizers have many.
@@ -76,24 +78,29 @@ void add_part(const PartSummary& summary, Table& facts) {
   more(optimizer.state_names.empty()
            ? "no state"
            : fmt::format("{} for {}, keyed by {}", list_some(optimizer.state_names, 6),
-                         counted(optimizer.parameters_with_state, "parameter"), optimizer.keyed_by_name ? "name" : "index"));
+                         counted(optimizer.parameters_with_state, "parameter"),
+                         optimizer.keyed_by_name ? "name" : "index"));
   constexpr std::size_t kMostGroups = 6;
   for (std::size_t group = 0; group < std::min(optimizer.groups.size(), kMostGroups); ++group) {
     more(fmt::format("group {}: {}", group, settings_text(optimizer.groups[group])));
   }
-  if (optimizer.groups.size() > kMostGroups) more("and " + counted(optimizer.groups.size() - kMostGroups, "more group"));
+  if (optimizer.groups.size() > kMostGroups)
+    more("and " + counted(optimizer.groups.size() - kMostGroups, "more group"));
 }
 
 void print_facts(const Checkpoint& checkpoint, const Summary& summary, bool all, Console& console) {
   Table facts("<<");
   const auto add_list = [&](std::string_view title, const std::vector<std::string>& lines, std::size_t most) {
     const std::size_t shown = all || lines.size() == most + 1 ? lines.size() : std::min(most, lines.size());
-    for (std::size_t index = 0; index < shown; ++index) facts.row({{index == 0 ? title : "", Style::bold}, lines[index]});
-    if (shown < lines.size()) facts.row({"", fmt::format("and {} more (--all lists them)", lines.size() - shown)});
+    for (std::size_t index = 0; index < shown; ++index)
+      facts.row({{index == 0 ? title : "", Style::bold}, lines[index]});
+    if (shown < lines.size())
+      facts.row({"", fmt::format("and {} more (--all lists them)", lines.size() - shown)});
   };
 
   std::vector<std::string> files;
-  for (const FileEntry& file : checkpoint.origin.files) files.push_back(fmt::format("{} ({})", file.name, size_text(file.size)));
+  for (const FileEntry& file : checkpoint.origin.files)
+    files.push_back(fmt::format("{} ({})", file.name, size_text(file.size)));
   add_list(files.size() == 1 ? "file" : "files", files, 4);
   add_list("total", {totals_text(summary.totals, "elements")}, 1);
   for (const PartSummary& part : summary.parts) add_part(part, facts);
@@ -110,7 +117,8 @@ void print_facts(const Checkpoint& checkpoint, const Summary& summary, bool all,
     if (entry.tied_to) ties.push_back(fmt::format("{} = {}", entry.path, *entry.tied_to));
     if (std::ranges::find(devices, entry.device) == devices.end()) devices.push_back(entry.device);
   }
-  if (devices.size() > 1 || (devices.size() == 1 && devices[0] != "cpu")) add_list("devices", {list_some(devices, 8)}, 1);
+  if (devices.size() > 1 || (devices.size() == 1 && devices[0] != "cpu"))
+    add_list("devices", {list_some(devices, 8)}, 1);
   add_list("tied", ties, 4);
 
   std::vector<std::string> metadata;
@@ -150,7 +158,8 @@ class Inspect final : public Command {
   [[nodiscard]] Help help() const override {
     return {"inspect",
             "Show what a checkpoint holds, without loading it or running its code",
-            {"ckpt inspect model.pt", "ckpt inspect run/step-900 --at model --all", "ckpt inspect --json model.safetensors"}};
+            {"ckpt inspect model.pt", "ckpt inspect run/step-900 --at model --all",
+             "ckpt inspect --json model.safetensors"}};
   }
 
   void declare(Arguments& arguments) override {

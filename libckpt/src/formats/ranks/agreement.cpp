@@ -5,6 +5,7 @@
 
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
+
 #include "formats/folder.hpp"
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
@@ -20,7 +21,8 @@ bool is_surely_a_parameter(std::string_view key) {
 }
 
 bool is_batch_statistic(std::string_view key) {
-  return key.ends_with("running_mean") || key.ends_with("running_var") || key.ends_with("num_batches_tracked");
+  return key.ends_with("running_mean") || key.ends_with("running_var") ||
+         key.ends_with("num_batches_tracked");
 }
 
 }  // namespace
@@ -39,7 +41,8 @@ std::string sample_of(const Tensor& tensor) {
 
 Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origin.name) {
   for (const std::string_view name : kCounters) {
-    if (const Value counter = file.root.get(name); counter.is(Kind::integer)) counters_.emplace(name, repr(counter));
+    if (const Value counter = file.root.get(name); counter.is(Kind::integer))
+      counters_.emplace(name, repr(counter));
   }
   for (const Part& part : find_parts(file.root)) {
     if (!part.is_state_dict()) continue;
@@ -58,7 +61,8 @@ Names Fingerprint::require_like(const Fingerprint& first) const {
   for (const auto& [name, count] : counters_) {
     const auto other = first.counters_.find(name);
     if (other != first.counters_.end() && other->second != count) {
-      fail_mixed(file_, fmt::format("its \"{}\" is {}, but {} has {}", name, count, first.file_, other->second));
+      fail_mixed(file_,
+                 fmt::format("its \"{}\" is {}, but {} has {}", name, count, first.file_, other->second));
     }
   }
   // A rank may lack a model that rank 0 has: scripts often save it once.
@@ -87,7 +91,8 @@ void Fingerprint::compare_entries(const std::string& path, const Entries& own, c
   for (const auto& [key, entry] : own) {
     const auto other = first.find(key);
     if (other == first.end()) refuse(key, "is not in");
-    if (entry.layout != other->second.layout) refuse(key, fmt::format("is {} here, but {} in", entry.layout, other->second.layout));
+    if (entry.layout != other->second.layout)
+      refuse(key, fmt::format("is {} here, but {} in", entry.layout, other->second.layout));
     if (entry.sample == other->second.sample) continue;
     if (is_surely_a_parameter(key)) refuse(key, "has other values than in");
     differing.push_back(join_path(path, key));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ckpt/checkpoint.hpp"
+
 #include "model/names.hpp"
 
 namespace ckpt {

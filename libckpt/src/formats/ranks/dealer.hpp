@@ -1,6 +1,7 @@
-// ZeroRedundancyOptimizer and FairScale's OSS deal whole parameters to ranks, and both give the next one to the
-// rank with the fewest elements so far. The first deals each group largest first; OSS deals it as given, and counts
-// a frozen parameter as one element. The files record none of this, so the deal has to be played again.
+// ZeroRedundancyOptimizer and FairScale's OSS deal whole parameters to ranks, and both give the next one to
+// the rank with the fewest elements so far. The first deals each group largest first; OSS deals it as given,
+// and counts a frozen parameter as one element. The files record none of this, so the deal has to be played
+// again.
 #pragma once
 
 #include <cstdint>

@@ -7,6 +7,7 @@
 
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "formats/folder.hpp"
 #include "formats/ranks/agreement.hpp"
 #include "formats/ranks/sorted_deal.hpp"
@@ -24,7 +25,8 @@ bool has_state(const Slot& slot) {
 
 template <typename Predicate>
 bool any_slot(const Hands& hands, const Predicate& predicate) {
-  return std::ranges::any_of(hands | std::views::join, [&](const Group& group) { return std::ranges::any_of(group.slots, predicate); });
+  return std::ranges::any_of(hands | std::views::join,
+                             [&](const Group& group) { return std::ranges::any_of(group.slots, predicate); });
 }
 
 Hands read_hands(const PerRank& optimizers, Checkpoint& out) {
@@ -32,22 +34,26 @@ Hands read_hands(const PerRank& optimizers, Checkpoint& out) {
   StepCounts steps;
   for (std::size_t rank = 0; rank < optimizers.values.size(); ++rank) {
     const std::string& file = optimizers.files[rank];
-    if (optimizers.values[rank].is_none()) fail_mixed(file, "it has no optimizer state, and other ranks have");
+    if (optimizers.values[rank].is_none())
+      fail_mixed(file, "it has no optimizer state, and other ranks have");
     Groups& groups = hands.emplace_back(in_file(file, [&] { return read_groups(optimizers.values[rank]); }));
     if (groups.size() != hands.front().size()) {
-      fail_mixed(file, fmt::format("its optimizer has {}, but {} has {}", counted(groups.size(), "group"), optimizers.files.front(), hands.front().size()));
+      fail_mixed(file, fmt::format("its optimizer has {}, but {} has {}", counted(groups.size(), "group"),
+                                   optimizers.files.front(), hands.front().size()));
     }
     std::size_t index = 0;
     for (Group& group : groups) {
       for (Slot& slot : group.slots) {
         slot.name.clear();  // a rank's `param_names` are those of the whole group
-        if (const auto step = step_of(slot.state)) steps.add(file, fmt::format("state/{}/step", index), static_cast<double>(*step));
+        if (const auto step = step_of(slot.state))
+          steps.add(file, fmt::format("state/{}/step", index), static_cast<double>(*step));
         ++index;
       }
     }
   }
   steps.require_one_save(out);
-  for (std::size_t group = 0; group < hands.front().size(); ++group) require_same_settings(optimizers.at("param_groups").at(group));
+  for (std::size_t group = 0; group < hands.front().size(); ++group)
+    require_same_settings(optimizers.at("param_groups").at(group));
   return hands;
 }
 
@@ -68,22 +74,28 @@ std::optional<ParameterGroups> saved_names(const Hands& hands, Value weights) {
 }
 
 /// Deals the named parameters by a rule; nullopt unless that gives every rank what it holds.
-std::optional<Reading> deal_named(const Hands& hands, const ParameterGroups& given, Value weights, Rule rule) {
+std::optional<Reading> deal_named(const Hands& hands, const ParameterGroups& given, Value weights,
+                                  Rule rule) {
   Dealer dealer(hands);
   Reading reading;
   for (std::size_t group = 0; group < given.size(); ++group) {
-    const auto shape_at = [&](std::size_t index) -> const Shape& { return shape_of_named(weights, given[group][index]); };
+    const auto shape_at = [&](std::size_t index) -> const Shape& {
+      return shape_of_named(weights, given[group][index]);
+    };
     std::vector<std::size_t> order(given[group].size());
     std::iota(order.begin(), order.end(), 0);
     if (rule == Rule::largest_first) {
-      std::ranges::stable_sort(order, std::greater(), [&](std::size_t index) { return element_count(shape_at(index)); });
+      std::ranges::stable_sort(order, std::greater(),
+                               [&](std::size_t index) { return element_count(shape_at(index)); });
     }
     std::vector<Slot>& slots = reading.emplace_back(order.size());
     for (const std::size_t index : order) {
       const Slot* slot = dealer.next(group);
       if (slot == nullptr || (slot->shape && *slot->shape != shape_at(index))) return std::nullopt;
       slots[index] = {given[group][index], slot->state, slot->shape};
-      dealer.deal(group, rule == Rule::as_given_frozen_as_one && !has_state(*slot) ? 1 : element_count(shape_at(index)));
+      dealer.deal(group, rule == Rule::as_given_frozen_as_one && !has_state(*slot)
+                             ? 1
+                             : element_count(shape_at(index)));
     }
   }
   return reading;
@@ -123,23 +135,31 @@ bool proves_oss(const Hands& hands, const Reading& replay) {
 class Verdict {
  public:
   Verdict(const Hands& hands, Value weights)
-      : hands_(hands), weights_(weights), candidates_(parameter_candidates(weights)), sizes_(group_sizes(hands)) {}
+      : hands_(hands),
+        weights_(weights),
+        candidates_(parameter_candidates(weights)),
+        sizes_(group_sizes(hands)) {}
 
   void consider_named(const ParameterGroups& given) {
     require_group_sizes(given, sizes_);
     if (!any_slot(hands_, has_state) || weights_.is_none()) {
       consider_unnamed();
       for (std::size_t group = 0; group < given.size(); ++group) {
-        for (std::size_t index = 0; index < given[group].size(); ++index) (*agreed_)[group][index].name = given[group][index];
+        for (std::size_t index = 0; index < given[group].size(); ++index)
+          (*agreed_)[group][index].name = given[group][index];
       }
       return;
     }
     for (const Rule rule : {Rule::largest_first, Rule::as_given_frozen_as_one, Rule::as_given}) {
-      if (std::optional<Reading> reading = deal_named(hands_, given, weights_, rule)) admit(std::move(*reading));
+      if (std::optional<Reading> reading = deal_named(hands_, given, weights_, rule))
+        admit(std::move(*reading));
     }
     if (!agreed_) {
-      bad_request("dealing the parameters of --params to {} does not give the state in the files; check their order, and that "
-                  "no rank is missing", counted(hands_.size(), "rank"));
+      bad_request(
+          "dealing the parameters of --params to {} does not give the state in the files; check their order, "
+          "and that "
+          "no rank is missing",
+          counted(hands_.size(), "rank"));
     }
   }
 
@@ -152,16 +172,21 @@ class Verdict {
     const std::optional<Reading> replay = replay_oss(hands_);
     if (replay && proves_oss(hands_, *replay)) {
       if (weights_.is_none() || has_room_for(chains_of(groups_of(*replay)), candidates_)) admit(*replay);
-      if (any_slot(hands_, std::not_fn(has_state))) assumption_ = "assumed that the parameters without optimizer state were frozen (if not, pass --params)";
+      if (any_slot(hands_, std::not_fn(has_state)))
+        assumption_ =
+            "assumed that the parameters without optimizer state were frozen (if not, pass --params)";
     } else {
-      if (weights_.is_none()) ask_for_parameters("no model was saved beside it to give the order", sizes_, candidates_);
+      if (weights_.is_none())
+        ask_for_parameters("no model was saved beside it to give the order", sizes_, candidates_);
       assumption_ = kModelOrderAssumed;
       if (replay) admit_if_in_model_order(*replay);
       for_each_sorted_deal(hands_, candidates_, [this](Reading reading) { admit(std::move(reading)); });
     }
     if (!agreed_) {
-      ask_for_parameters(fmt::format("no way of dealing the model's parameters to {} gives these files (is a rank missing?)",
-                                     counted(hands_.size(), "rank")), sizes_, candidates_);
+      ask_for_parameters(
+          fmt::format("no way of dealing the model's parameters to {} gives these files (is a rank missing?)",
+                      counted(hands_.size(), "rank")),
+          sizes_, candidates_);
     }
   }
 
@@ -178,7 +203,8 @@ class Verdict {
  private:
   [[nodiscard]] Groups groups_of(const Reading& reading) const {
     Groups groups;
-    for (const std::vector<Slot>& slots : reading) groups.push_back({hands_.front()[groups.size()].settings, slots});
+    for (const std::vector<Slot>& slots : reading)
+      groups.push_back({hands_.front()[groups.size()].settings, slots});
     return groups;
   }
 
@@ -200,7 +226,8 @@ class Verdict {
       for (std::size_t index = 0; index < reading[group].size(); ++index) {
         Slot& known = (*agreed_)[group][index];
         const Slot& other = reading[group][index];
-        if (known.state.identity() != other.state.identity()) refuse(group, index, has_state(known) ? known : other);
+        if (known.state.identity() != other.state.identity())
+          refuse(group, index, has_state(known) ? known : other);
         if (known.name != other.name) known.name.clear();
       }
     }
@@ -211,8 +238,10 @@ class Verdict {
     for (const Candidate& candidate : candidates_) {
       if (candidate.shape == slot.shape) alike.push_back(candidate.name);
     }
-    ask_for_parameters(fmt::format("the files fit several deals, which differ at position {} of group {} (among {})", index, group, list_some(alike)),
-                       sizes_, candidates_);
+    ask_for_parameters(
+        fmt::format("the files fit several deals, which differ at position {} of group {} (among {})", index,
+                    group, list_some(alike)),
+        sizes_, candidates_);
   }
 
   /// A missing last rank looks like this, so the user should see it.
@@ -248,7 +277,8 @@ class Verdict {
 std::pair<std::string, std::string> outline_and_samples(Value optimizer) {
   std::string outline;
   std::string samples;
-  for (const Value group : optimizer.at("param_groups").items()) outline += fmt::format("{} ", group.at("params").items().size());
+  for (const Value group : optimizer.at("param_groups").items())
+    outline += fmt::format("{} ", group.at("params").items().size());
   for (const auto& [path, tensor] : list_tensors(optimizer.at("state"))) {
     outline += path + shape_text(tensor.shape());
     if (!tensor.shape().empty()) samples += sample_of(tensor);
@@ -262,7 +292,9 @@ bool is_replicated(const PerRank& optimizers, Value weights) {
   const auto others = optimizers.values | std::views::drop(1);
   if (std::ranges::all_of(others, &Value::is_none)) return true;
   const auto first = outline_and_samples(optimizers.values.front());
-  if (!std::ranges::all_of(others, [&](Value other) { return !other.is_none() && outline_and_samples(other) == first; })) return false;
+  if (!std::ranges::all_of(
+          others, [&](Value other) { return !other.is_none() && outline_and_samples(other) == first; }))
+    return false;
   if (first.second.find_first_not_of('\0') != std::string::npos) return true;
   // No values to go by: it is whole if the ranks together would have more parameters than the model.
   std::size_t slots = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ckpt/open.hpp"
+
 #include "formats/flat_state.hpp"
 
 namespace ckpt {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ckpt/walk.hpp"
+
 #include "formats/torch/rebuild.hpp"
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
@@ -42,7 +43,9 @@ Indices chunk(const Indices& indices, std::int64_t pieces, std::int64_t which) {
 }
 
 std::string_view class_name(Value object) {
-  return object.is(Kind::object) && object.object().callable.is(Kind::global) ? std::string_view(object.object().callable.global().name) : "";
+  return object.is(Kind::object) && object.object().callable.is(Kind::global)
+             ? std::string_view(object.object().callable.global().name)
+             : "";
 }
 
 std::int64_t size_of_layout(Value layout) {
@@ -73,12 +76,14 @@ void require_ascending_order(Value spec) {
   if (!order.is_sequence()) return;
   for (const Value entry : order.items()) {
     if (!std::ranges::is_sorted(shape_from(entry.object().arguments.at(1)))) {
-      unsupported("its mesh dimensions shard it in an unusual order; save it with torch.distributed.checkpoint");
+      unsupported(
+          "its mesh dimensions shard it in an unusual order; save it with torch.distributed.checkpoint");
     }
   }
 }
 
-void apply_placement(Value placement, std::int64_t ranks, std::int64_t coordinate, std::vector<Indices>& held) {
+void apply_placement(Value placement, std::int64_t ranks, std::int64_t coordinate,
+                     std::vector<Indices>& held) {
   const std::string_view kind = class_name(placement);
   if (kind == "Replicate") return;
   if (kind != "Shard" && kind != "_StridedShard") {
@@ -90,7 +95,8 @@ void apply_placement(Value placement, std::int64_t ranks, std::int64_t coordinat
   Indices& indices = held[static_cast<std::size_t>(dim)];
   const std::int64_t splits = kind == "Shard" ? 1 : placement.at("split_factor").as_integer();
   constexpr std::int64_t kMostSplits = 1 << 16;
-  if (splits < 1 || splits > kMostSplits / std::max<std::int64_t>(std::ssize(indices), 1)) corrupt("its split factor is {}", splits);
+  if (splits < 1 || splits > kMostSplits / std::max<std::int64_t>(std::ssize(indices), 1))
+    corrupt("its split factor is {}", splits);
   Indices taken;
   for (std::int64_t split = 0; split < splits; ++split) {
     const Indices own = chunk(chunk(indices, splits, split), ranks, coordinate);
@@ -107,7 +113,8 @@ std::vector<Piece> boxes_of(const Tensor& local, const std::vector<Indices>& hel
     for (const Piece& box : boxes) {
       std::int64_t position = 0;
       for (const Interval& interval : held[dim]) {
-        Piece& piece = cut.emplace_back(Piece{narrow(box.source, dim, position, interval.length), box.origin});
+        Piece& piece =
+            cut.emplace_back(Piece{narrow(box.source, dim, position, interval.length), box.origin});
         piece.origin[dim] = interval.start;
         position += interval.length;
       }
@@ -118,7 +125,9 @@ std::vector<Piece> boxes_of(const Tensor& local, const std::vector<Indices>& hel
 }
 
 void read_dtensor(Value state, LocalPart& part) {
-  const auto slot = [&](std::string_view name) { return (state.is(Kind::tuple) ? state.at(1) : state).at(name); };
+  const auto slot = [&](std::string_view name) {
+    return (state.is(Kind::tuple) ? state.at(1) : state).at(name);
+  };
   const Value spec = slot("_spec");
   const Shape mesh = mesh_shape(spec.at("mesh"));
   part.ranks = element_count(mesh);
@@ -128,7 +137,8 @@ void read_dtensor(Value state, LocalPart& part) {
 
   const Shape coordinates = shape_from(position);
   const std::vector<Value>& placements = spec.at("placements").items();
-  if (coordinates.size() != mesh.size() || placements.size() != mesh.size()) corrupt("its placements do not fit its mesh");
+  if (coordinates.size() != mesh.size() || placements.size() != mesh.size())
+    corrupt("its placements do not fit its mesh");
   std::vector<Indices> held;
   for (const std::int64_t size : part.shape) held.push_back({{0, size}});
   for (std::size_t axis = 0; axis < mesh.size(); ++axis) {
@@ -137,7 +147,8 @@ void read_dtensor(Value state, LocalPart& part) {
   }
 
   const Value stored = slot("_local_tensor");
-  if (!stored.is(Kind::tensor) || !stored.tensor().has_data()) unsupported("its local part is not a plain tensor with data");
+  if (!stored.is(Kind::tensor) || !stored.tensor().has_data())
+    unsupported("its local part is not a plain tensor with data");
   Shape due;
   std::ranges::transform(held, std::back_inserter(due), count_of);
   if (element_count(due) == 0 && stored.tensor().numel() == 0) return;
@@ -159,7 +170,8 @@ void read_sharded_tensor(Value state, LocalPart& part) {
 }  // namespace
 
 bool is_distributed(Value value) {
-  if (!value.is(Kind::object) || !value.object().callable.is_global("torch._tensor._rebuild_from_type_v2")) return false;
+  if (!value.is(Kind::object) || !value.object().callable.is_global("torch._tensor._rebuild_from_type_v2"))
+    return false;
   const Value type = value.object().arguments.at(1);
   return type.is(Kind::global) && type.global().module.starts_with("torch.distributed.") &&
          (type.global().name == "DTensor" || type.global().name == "ShardedTensor");

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ckpt/value.hpp"
+
 #include "model/pieces.hpp"
 
 namespace ckpt {

@@ -27,7 +27,9 @@ struct Flat {
   std::int64_t numel = 0;
   std::int64_t padding = 0;  ///< Of the rank whose metadata this is.
 
-  [[nodiscard]] std::int64_t slice(std::size_t world_size) const { return divide_up(numel, static_cast<std::int64_t>(world_size)); }
+  [[nodiscard]] std::int64_t slice(std::size_t world_size) const {
+    return divide_up(numel, static_cast<std::int64_t>(world_size));
+  }
 };
 
 std::string name_in(Value unit, const std::string& name) {
@@ -39,14 +41,18 @@ std::vector<Flat> flats_of(Value metadata) {
   std::vector<Flat> flats;
   for (const Value unit : metadata.at("param_metadata").items()) {
     if (is_true(unit.get("no_broadcast_optim_state"))) {
-      unsupported("module \"{}\" differs from rank to rank, as experts do, and cannot be joined", unit.at("fsdp_path").text());
+      unsupported("module \"{}\" differs from rank to rank, as experts do, and cannot be joined",
+                  unit.at("fsdp_path").text());
     }
     for (const auto& [key, info] : unit.at("params").dict()) {
-      Flat& flat = flats.emplace_back(Flat{.key = name_in(unit, key.text()), .module = unit.at("fsdp_path").text(), .padding = info.at("padding").as_integer()});
+      Flat& flat = flats.emplace_back(Flat{.key = name_in(unit, key.text()),
+                                           .module = unit.at("fsdp_path").text(),
+                                           .padding = info.at("padding").as_integer()});
       for (std::size_t index = 0; index < info.at("names").items().size(); ++index) {
         Shape shape = shape_from(info.at("shapes").at(index));
         const std::int64_t numel = element_count(shape);
-        flat.members.push_back({name_in(unit, info.at("names").at(index).text()), std::move(shape), flat.numel});
+        flat.members.push_back(
+            {name_in(unit, info.at("names").at(index).text()), std::move(shape), flat.numel});
         flat.numel = checked_add(flat.numel, numel);
       }
     }
@@ -58,7 +64,8 @@ std::vector<Flat> flats_of(Value metadata) {
 bool loses_model_order(const std::vector<Flat>& flats) {
   return std::ranges::any_of(flats, [&](const Flat& outer) {
     return outer.members.size() > 1 && std::ranges::any_of(flats, [&](const Flat& inner) {
-             return inner.module != outer.module && (outer.module.empty() || inner.module.starts_with(outer.module + '.'));
+             return inner.module != outer.module &&
+                    (outer.module.empty() || inner.module.starts_with(outer.module + '.'));
            });
   });
 }
@@ -69,14 +76,16 @@ ParameterGroups stored_groups(const ParameterGroups& given, const std::vector<Fl
   for (const Names& names : given) {
     Names& keys = groups.emplace_back();
     for (const Flat& flat : flats) {
-      if (!flat.members.empty() && std::ranges::count(names, flat.members.front().name) > 0) keys.push_back(flat.key);
+      if (!flat.members.empty() && std::ranges::count(names, flat.members.front().name) > 0)
+        keys.push_back(flat.key);
     }
   }
   return groups;
 }
 
 /// Rank 0's groups, with each slot named for the stored parameter that it belongs to.
-Groups stored_slots(Value optimizer, Value slices, const std::vector<Flat>& flats, const OpenOptions& options, Checkpoint& out) {
+Groups stored_slots(Value optimizer, Value slices, const std::vector<Flat>& flats, const OpenOptions& options,
+                    Checkpoint& out) {
   const Value stored = out.tree.dict();
   for (const Flat& flat : flats) out.tree.set(stored, flat.key, slices.at(flat.key));
   Groups groups = read_groups(optimizer);
@@ -84,7 +93,9 @@ Groups stored_slots(Value optimizer, Value slices, const std::vector<Flat>& flat
     for (Slot& slot : group.slots) slot.name.clear();
   }
   const bool is_plain = groups.size() == 1 && groups.front().slots.size() == flats.size();
-  const auto given = options.parameters && !is_plain ? std::optional(stored_groups(*options.parameters, flats)) : std::nullopt;
+  const auto given = options.parameters && !is_plain
+                         ? std::optional(stored_groups(*options.parameters, flats))
+                         : std::nullopt;
   if (name_slots(groups, stored, {}, given) && !is_plain) out.note(std::string(kModelOrderAssumed));
   return groups;
 }
@@ -111,11 +122,15 @@ void require_fairscale_rank(Value root, std::size_t rank, std::size_t world_size
   const Value weights = fairscale_weights(root);
   for (const Flat& flat : flats_of(fairscale_metadata(root))) {
     const std::int64_t slice = flat.slice(world_size);
-    const std::int64_t padding = std::clamp<std::int64_t>(slice * static_cast<std::int64_t>(rank + 1) - flat.numel, 0, slice);
+    const std::int64_t padding =
+        std::clamp<std::int64_t>(slice * static_cast<std::int64_t>(rank + 1) - flat.numel, 0, slice);
     const std::int64_t stored = weights.at(flat.key).tensor().numel();
     if (stored == slice && flat.padding == padding) continue;
-    corrupt("tensor \"{}\" has {} elements with {} of padding, but rank {} of {} would hold {} with {}; a rank is missing, or "
-            "the files are from different runs", flat.key, stored, flat.padding, rank, world_size, slice, padding);
+    corrupt(
+        "tensor \"{}\" has {} elements with {} of padding, but rank {} of {} would hold {} with {}; a rank "
+        "is missing, or "
+        "the files are from different runs",
+        flat.key, stored, flat.padding, rank, world_size, slice, padding);
   }
 }
 
@@ -138,7 +153,9 @@ void join_fairscale_weights(Value root, const PerRank& weights, Checkpoint& out)
     const FlatParts parts = parts_of(weights.at(flat.key));
     for (const Member& member : flat.members) {
       const Stripes stripes{.length = flat.slice(parts->size()), .skip = member.offset};
-      out.tree.set(whole, member.name, out.tree.tensor(in_tensor(member.name, [&] { return striped(parts, stripes, member.shape); })));
+      out.tree.set(
+          whole, member.name,
+          out.tree.tensor(in_tensor(member.name, [&] { return striped(parts, stripes, member.shape); })));
     }
   }
   for (const Value unit : metadata.at("param_metadata").items()) {
@@ -165,12 +182,16 @@ void join_fairscale_optimizer(Value metadata, Value slices, const PerRank& optim
       const Flat& flat = *std::ranges::find(flats, stored[index].slots[position].name, &Flat::key);
       const std::int64_t slice = flat.slice(optimizers.values.size());
       const PerRank states = optimizers.map([&](Value optimizer) {
-        const Value* state = optimizer.at("state").dict().find(optimizer.at("param_groups").at(index).at("params").at(position));
+        const Value* state = optimizer.at("state").dict().find(
+            optimizer.at("param_groups").at(index).at("params").at(position));
         return state == nullptr ? Value() : *state;
       });
-      const FlatState state(states, [&](const PerRank& parts) { require_sizes(parts, [&](std::int64_t /*rank*/) { return std::pair(slice, slice); }); });
+      const FlatState state(states, [&](const PerRank& parts) {
+        require_sizes(parts, [&](std::int64_t /*rank*/) { return std::pair(slice, slice); });
+      });
       for (const Member& member : flat.members) {
-        group.slots.push_back({member.name, state.share(out.tree, {.length = slice, .skip = member.offset}, member.shape)});
+        group.slots.push_back(
+            {member.name, state.share(out.tree, {.length = slice, .skip = member.offset}, member.shape)});
         out.origin.parameter_names.push_back(member.name);
       }
     }

@@ -1,7 +1,9 @@
-// FairScale's FSDP: each rank saves a padded slice of every flat parameter, and metadata that names the parts.
+// FairScale's FSDP: each rank saves a padded slice of every flat parameter, and metadata that names the
+// parts.
 #pragma once
 
 #include "ckpt/open.hpp"
+
 #include "formats/flat_state.hpp"
 
 namespace ckpt {

@@ -15,9 +15,11 @@ namespace ckpt {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
-constexpr auto kExtensions = std::to_array<std::string_view>({".pt", ".pth", ".bin", ".ckpt", ".torch", ".tar", ".safetensors"});
+constexpr auto kExtensions =
+    std::to_array<std::string_view>({".pt", ".pth", ".bin", ".ckpt", ".torch", ".tar", ".safetensors"});
 // A number after one of these counts saves, not ranks.
-constexpr auto kTimeWords = std::to_array<std::string_view>({"epoch", "ep", "step", "steps", "iter", "iteration", "v"});
+constexpr auto kTimeWords =
+    std::to_array<std::string_view>({"epoch", "ep", "step", "steps", "iter", "iteration", "v"});
 
 struct Number {
   std::size_t position = 0;
@@ -27,7 +29,8 @@ struct Number {
 };
 
 std::string word_before(std::string_view text) {
-  if (text.ends_with('_') || text.ends_with('-') || text.ends_with('.') || text.ends_with('=')) text.remove_suffix(1);
+  if (text.ends_with('_') || text.ends_with('-') || text.ends_with('.') || text.ends_with('='))
+    text.remove_suffix(1);
   std::string word;
   for (; !text.empty() && std::isalpha(static_cast<unsigned char>(text.back())) != 0; text.remove_suffix(1)) {
     word.insert(word.begin(), static_cast<char>(std::tolower(static_cast<unsigned char>(text.back()))));
@@ -55,7 +58,8 @@ bool is_count(const Number& number) {
 const Number* rank_among(const std::vector<Number>& numbers) {
   const Number* rank = nullptr;
   for (const Number& number : numbers) {
-    if (number.word == "rank" || (!is_count(number) && (rank == nullptr || rank->word != "rank"))) rank = &number;
+    if (number.word == "rank" || (!is_count(number) && (rank == nullptr || rank->word != "rank")))
+      rank = &number;
   }
   return rank != nullptr && std::ranges::count(kTimeWords, rank->word) == 0 ? rank : nullptr;
 }
@@ -71,7 +75,8 @@ bool is_plausible(const Family& family, const Folder& folder) {
 }  // namespace
 
 bool has_checkpoint_extension(std::string_view name) {
-  return std::ranges::any_of(kExtensions, [&](std::string_view extension) { return name.ends_with(extension); });
+  return std::ranges::any_of(kExtensions,
+                             [&](std::string_view extension) { return name.ends_with(extension); });
 }
 
 bool is_named_for_model(std::string_view name) {
@@ -103,9 +108,11 @@ std::vector<Family> find_families(const Folder& folder) {
     if (rank == nullptr || name.starts_with('.')) continue;
     const std::string before = name.substr(0, rank->position);
     const std::string after = name.substr(rank->position + rank->digits);
-    Family& family = by_pattern.try_emplace({before, after}, Family{before, after, rank->digits}).first->second;
+    Family& family =
+        by_pattern.try_emplace({before, after}, Family{before, after, rank->digits}).first->second;
     family.digits = std::min(family.digits, rank->digits);
-    if (const auto [other, is_new] = family.files.emplace(rank->value, name); !is_new && has_checkpoint_extension(name)) {
+    if (const auto [other, is_new] = family.files.emplace(rank->value, name);
+        !is_new && has_checkpoint_extension(name)) {
       corrupt("{} and {} both claim rank {}", other->second, name, rank->value);
     }
     for (const Number& number : numbers) {

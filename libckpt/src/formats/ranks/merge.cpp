@@ -8,6 +8,7 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "formats/ranks/agreement.hpp"
 #include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
@@ -45,7 +46,8 @@ std::map<std::string, double> numbers_in_global_optimizers(Value root) {
     if (part.role != Role::optimizer || distributed_in(part.value).empty()) continue;
     walk(part.value, [&](const Visit& at) {
       if (at.label == "step" || at.label == "lr") {
-        if (const std::optional<double> number = scalar_of(at.value)) numbers[join_path(part.path, at.path)] = *number;
+        if (const std::optional<double> number = scalar_of(at.value))
+          numbers[join_path(part.path, at.path)] = *number;
       }
       return !is_tensor_like(at.value);
     });
@@ -58,7 +60,8 @@ std::string layout_text(const LocalPart& part) {
 }
 
 bool is_tied(const LocalPart& one, const LocalPart& other) {
-  return one.shape == other.shape && std::ranges::equal(one.pieces, other.pieces, [](const Piece& left, const Piece& right) {
+  return one.shape == other.shape &&
+         std::ranges::equal(one.pieces, other.pieces, [](const Piece& left, const Piece& right) {
            return left.origin == right.origin && left.source.is_tied_to(right.source);
          });
 }
@@ -100,7 +103,8 @@ class Merger {
     for (const Part& part : parts) {
       const auto known = std::ranges::find(optimizer_paths_, part.path);
       if (known == optimizer_paths_.end() || !is_optimizer_state(part.value)) continue;
-      merged_.optimizers[static_cast<std::size_t>(known - optimizer_paths_.begin())].by_rank[rank] = out_.tree.copy(part.value);
+      merged_.optimizers[static_cast<std::size_t>(known - optimizer_paths_.begin())].by_rank[rank] =
+          out_.tree.copy(part.value);
     }
   }
 
@@ -125,7 +129,8 @@ class Merger {
     for (const auto& [path, number] : numbers_in_global_optimizers(file.root)) {
       const auto known = numbers_.find(path);
       if (known == numbers_.end() || known->second == number) continue;
-      fail_mixed(file.origin.name, fmt::format("\"{}\" is {}, but {} has {}", path, number, first_.origin.name, known->second));
+      fail_mixed(file.origin.name,
+                 fmt::format("\"{}\" is {}, but {} has {}", path, number, first_.origin.name, known->second));
     }
   }
 
@@ -133,7 +138,8 @@ class Merger {
     const LocalParts& first = parts_.front();
     for (std::size_t rank = 1; rank < parts_.size(); ++rank) {
       const auto refuse = [&](const std::string& path, std::string_view here, std::string_view there) {
-        fail_mixed(merged_.files[rank], fmt::format("tensor \"{}\" is {} here, but {} in {}", path, here, there, merged_.files.front()));
+        fail_mixed(merged_.files[rank], fmt::format("tensor \"{}\" is {} here, but {} in {}", path, here,
+                                                    there, merged_.files.front()));
       };
       for (const auto& [path, part] : first) {
         if (!parts_[rank].contains(path)) refuse(path, "missing", "sharded");
@@ -151,7 +157,8 @@ class Merger {
 
   void require_enough_ranks(const Family& family) {
     for (const auto& [path, part] : parts_.front()) {
-      const bool is_exact = part.distribution == Distribution::sharded_tensor || part.ranks >= std::ssize(parts_);
+      const bool is_exact =
+          part.distribution == Distribution::sharded_tensor || part.ranks >= std::ssize(parts_);
       if (is_exact && part.ranks != std::ssize(parts_)) std::ignore = family.require_all(part.ranks);
       merged_.world_size_recorded = merged_.world_size_recorded || is_exact;
       merged_.distribution = part.distribution == Distribution::dtensor ? "DTensor" : "ShardedTensor";
@@ -167,11 +174,14 @@ class Merger {
       const Storage* storage = nullptr;
       for (const LocalParts& of_rank : parts_) {
         const LocalPart* part = parts.emplace_back(&of_rank.at(path));
-        if (storage == nullptr && !part->pieces.empty()) storage = part->pieces.front().source.view()->storage.get();
+        if (storage == nullptr && !part->pieces.empty())
+          storage = part->pieces.front().source.view()->storage.get();
       }
       const auto [begin, end] = by_storage.equal_range(storage);
       const auto twin = std::find_if(begin, end, [&](const auto& other) {
-        return std::ranges::all_of(parts_, [&](const LocalParts& of_rank) { return is_tied(of_rank.at(path), of_rank.at(other.second)); });
+        return std::ranges::all_of(parts_, [&](const LocalParts& of_rank) {
+          return is_tied(of_rank.at(path), of_rank.at(other.second));
+        });
       });
       const Tensor whole = twin != end ? wholes.at(distributed_.at(twin->second).identity()).tensor()
                                        : in_tensor(path, [&] { return join_parts(parts, merged_.files); });
@@ -198,8 +208,8 @@ class Merger {
 
 }  // namespace
 
-Merged merge_family(const Folder& folder, const Family& family, std::int64_t ranks, const OpenOptions& options,
-                    Checkpoint& out) {
+Merged merge_family(const Folder& folder, const Family& family, std::int64_t ranks,
+                    const OpenOptions& options, Checkpoint& out) {
   const std::vector<std::string> names = family.require_all(ranks);
   Merger merger(folder.read(names.front()), names.size(), options, out);
   read_each(folder, names, options.run, [&](std::size_t rank, Checkpoint& file) { merger.add(rank, file); });

@@ -10,7 +10,7 @@ namespace ckpt {
 
 /// An optimizer state with no distributed tensor in it: each rank's own, or the same on all.
 struct LocalOptimizer {
-  Value place;                  ///< The dict in the merged tree that the joined state goes into.
+  Value place;                 ///< The dict in the merged tree that the joined state goes into.
   std::vector<Value> by_rank;  ///< None where a rank saved none.
 };
 

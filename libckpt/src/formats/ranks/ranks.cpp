@@ -6,6 +6,7 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "formats/ranks/dealt_optimizer.hpp"
 #include "formats/ranks/fairscale.hpp"
 #include "formats/ranks/merge.hpp"
@@ -40,11 +41,17 @@ void require_no_flat_parameter(Value root) {
   for (const Part& part : parts_where(root, [](const Part& one) { return one.is_state_dict(); })) {
     for (const std::string& key : keys_of(part.value)) {
       if (key.ends_with("_flat_param")) {
-        unsupported("\"{}\" is from FSDP's LOCAL_STATE_DICT, which records no parameter names or shapes; load it into the "
-                    "same FSDP model and save a SHARDED_STATE_DICT", key);
+        unsupported(
+            "\"{}\" is from FSDP's LOCAL_STATE_DICT, which records no parameter names or shapes; load it "
+            "into the "
+            "same FSDP model and save a SHARDED_STATE_DICT",
+            key);
       }
       if (key.find("flat_param_") != std::string::npos) {
-        unsupported("\"{}\" is a slice from FairScale's FSDP, and no local_metadata_dict() stands beside it to name its parts", key);
+        unsupported(
+            "\"{}\" is a slice from FairScale's FSDP, and no local_metadata_dict() stands beside it to name "
+            "its parts",
+            key);
       }
     }
   }
@@ -53,7 +60,9 @@ void require_no_flat_parameter(Value root) {
 /// Builds `{model, optimizer, ...}` from what the files hold.
 class Result {
  public:
-  Result(const OpenOptions& options, Checkpoint& out) : options_(options), out_(out) { out.root = out.tree.dict(); }
+  Result(const OpenOptions& options, Checkpoint& out) : options_(options), out_(out) {
+    out.root = out.tree.dict();
+  }
 
   [[nodiscard]] bool has_model() const { return !model_source_.empty(); }
   [[nodiscard]] bool has_optimizer() const { return !optimizer_source_.empty(); }
@@ -102,13 +111,16 @@ class Result {
   void leave_out(const std::string& name) { left_out_.push_back(name); }
 
   void finish() {
-    if (!has_model() && !has_optimizer()) corrupt("not a checkpoint: its numbered files hold neither a model nor an optimizer");
+    if (!has_model() && !has_optimizer())
+      corrupt("not a checkpoint: its numbered files hold neither a model nor an optimizer");
     if (!left_out_.empty()) out_.note("left out " + list_some(left_out_, 8));
   }
 
  private:
   static void claim(std::string& owner, const std::string& source, std::string_view what) {
-    if (!owner.empty()) bad_request("both {} and {} hold {}; keep one checkpoint's files in a folder of their own", owner, source, what);
+    if (!owner.empty())
+      bad_request("both {} and {} hold {}; keep one checkpoint's files in a folder of their own", owner,
+                  source, what);
     owner = source;
   }
 
@@ -116,10 +128,13 @@ class Result {
     const Value* known = out_.root.dict().find(key);
     if (known == nullptr) {
       out_.root.dict().set(key, value);
-    } else if (known->is(Kind::integer) && value.is(Kind::integer) && known->as_integer() != value.as_integer()) {
-      fail_mixed(source, fmt::format("its \"{}\" is {}, but the other files have {}", key_text(key), repr(value), repr(*known)));
+    } else if (known->is(Kind::integer) && value.is(Kind::integer) &&
+               known->as_integer() != value.as_integer()) {
+      fail_mixed(source, fmt::format("its \"{}\" is {}, but the other files have {}", key_text(key),
+                                     repr(value), repr(*known)));
     } else if (!find_parts(value).empty()) {
-      unsupported("{} and another file both keep weights or optimizer state under \"{}\"", source, key_text(key));
+      unsupported("{} and another file both keep weights or optimizer state under \"{}\"", source,
+                  key_text(key));
     } else if (repr(*known) != repr(value)) {
       left_out_.push_back(fmt::format("\"{}\" of {}", key_text(key), source));
     }
@@ -132,8 +147,8 @@ class Result {
   Names left_out_;
 };
 
-void add_unnumbered_files(const Folder& folder, const std::vector<Family>& families, const OpenOptions& options,
-                          Result& result, Checkpoint& out) {
+void add_unnumbered_files(const Folder& folder, const std::vector<Family>& families,
+                          const OpenOptions& options, Result& result, Checkpoint& out) {
   std::set<std::string_view> numbered;
   for (const Family& family : families) {
     for (const auto& [rank, name] : family.files) numbered.insert(name);
@@ -142,15 +157,18 @@ void add_unnumbered_files(const Folder& folder, const std::vector<Family>& famil
   const bool needs_optimizer = !result.has_optimizer() && !options.skip_optimizer;
   for (const std::string& name : folder.listing.files) {
     if (numbered.contains(name) || !has_checkpoint_extension(name)) continue;
-    const bool wanted = (needs_model && is_named_for_model(name)) || (needs_optimizer && is_named_for_optimizer(name));
+    const bool wanted =
+        (needs_model && is_named_for_model(name)) || (needs_optimizer && is_named_for_optimizer(name));
     if (!wanted || !result.add_main(name, out.tree.copy(folder.read(name).root))) result.leave_out(name);
   }
 }
 
 /// Returns the layout's name.
 std::string join_optimizers(const std::vector<Merged>& merged, const OpenOptions& options, Checkpoint& out) {
-  const auto sliced = std::ranges::find_if(merged, [](const Merged& one) { return !one.fairscale_weights.empty(); });
-  const auto distributed = std::ranges::find_if(merged, [](const Merged& one) { return !one.distribution.empty(); });
+  const auto sliced =
+      std::ranges::find_if(merged, [](const Merged& one) { return !one.fairscale_weights.empty(); });
+  const auto distributed =
+      std::ranges::find_if(merged, [](const Merged& one) { return !one.distribution.empty(); });
   const std::vector<Part> models = parts_where(out.root, is_model);
   const Value weights = models.size() == 1 ? state_dict_of(out.tree, models.front()) : Value();
   std::string layout = sliced != merged.end()        ? "FairScale FSDP"
@@ -161,12 +179,16 @@ std::string join_optimizers(const std::vector<Merged>& merged, const OpenOptions
     for (const LocalOptimizer& optimizer : family.optimizers) {
       const PerRank by_rank{optimizer.by_rank, family.files};
       if (sliced != merged.end()) {
-        join_fairscale_optimizer(fairscale_metadata(sliced->root), sliced->fairscale_weights.front(), by_rank, optimizer.place, options, out);
+        join_fairscale_optimizer(fairscale_metadata(sliced->root), sliced->fairscale_weights.front(), by_rank,
+                                 optimizer.place, options, out);
       } else if (is_replicated(by_rank, weights)) {
         continue;
       } else if (distributed != merged.end()) {
-        ambiguous("each of {} has optimizer state of its own that does not say which elements it covers; save it with "
-                  "get_optimizer_state_dict, or take --weights-only", family.name);
+        ambiguous(
+            "each of {} has optimizer state of its own that does not say which elements it covers; save it "
+            "with "
+            "get_optimizer_state_dict, or take --weights-only",
+            family.name);
       } else {
         join_dealt_optimizer(by_rank, weights, optimizer.place, options, out);
         layout = "ZeroRedundancyOptimizer or OSS";
@@ -198,8 +220,10 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   std::vector<std::size_t> sides;
   for (const Family& family : families) {
     if (options.skip_optimizer && is_named_for_optimizer(family.before_rank)) continue;
-    const Merged& one = merged.emplace_back(merge_family(folder, family, family.named_count.value_or(ranks), options, out));
-    if (!one.fairscale_weights.empty()) join_fairscale_weights(one.root, {one.fairscale_weights, one.files}, out);
+    const Merged& one =
+        merged.emplace_back(merge_family(folder, family, family.named_count.value_or(ranks), options, out));
+    if (!one.fairscale_weights.empty())
+      join_fairscale_weights(one.root, {one.fairscale_weights, one.files}, out);
     require_no_flat_parameter(one.root);
     if (!result.add_main(one.name, one.root)) sides.push_back(merged.size() - 1);
   }
@@ -210,7 +234,8 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   out.origin.format = Format::rank_files;
   out.origin.layout = fmt::format("one file per rank ({})", join_optimizers(merged, options, out));
   out.origin.world_size = ranks;
-  if (std::ranges::none_of(merged, &Merged::world_size_recorded)) note_counted_ranks(out, options, static_cast<std::size_t>(ranks));
+  if (std::ranges::none_of(merged, &Merged::world_size_recorded))
+    note_counted_ranks(out, options, static_cast<std::size_t>(ranks));
 }
 
 }  // namespace ckpt

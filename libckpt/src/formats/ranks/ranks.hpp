@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "ckpt/open.hpp"
+
 #include "formats/folder.hpp"
 
 // Folders in which each rank called torch.save by itself.

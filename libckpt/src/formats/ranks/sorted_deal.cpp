@@ -27,7 +27,11 @@ struct Run {
 class Search {
  public:
   Search(const Hands& hands, const Candidates& candidates, const std::function<void(Reading)>& found)
-      : candidates_(candidates), found_(found), sizes_(group_sizes(hands)), dealer_(hands), blanks_(sizes_.size()) {
+      : candidates_(candidates),
+        found_(found),
+        sizes_(group_sizes(hands)),
+        dealer_(hands),
+        blanks_(sizes_.size()) {
     for (const Candidate& candidate : candidates) ++spare_[candidate.numel];
     for (const Groups& groups : hands) {
       for (std::size_t group = 0; group < groups.size(); ++group) {
@@ -40,7 +44,8 @@ class Search {
         }
       }
     }
-    for (std::size_t group = 0; group < sizes_.size(); ++group) group_at_.insert(group_at_.end(), sizes_[group], group);
+    for (std::size_t group = 0; group < sizes_.size(); ++group)
+      group_at_.insert(group_at_.end(), sizes_[group], group);
   }
 
   void run() {
@@ -62,7 +67,8 @@ class Search {
  private:
   void spend(std::int64_t steps) {
     steps_ += steps;
-    if (steps_ > kMostSteps) ask_for_parameters("too many parameters have no state to go by", sizes_, candidates_);
+    if (steps_ > kMostSteps)
+      ask_for_parameters("too many parameters have no state to go by", sizes_, candidates_);
   }
 
   /// Deals the next slot the largest possible size up to `most`. Returns false if there is none.
@@ -71,7 +77,8 @@ class Search {
     const Slot* slot = dealer_.next(group);
     if (slot == nullptr) return false;
     if (!dealt_.empty() && dealt_.back().group == group) most = std::min(most, dealt_.back().numel);
-    const std::optional<std::int64_t> numel = slot->shape ? element_count(*slot->shape) : spare_size(most, blanks_[group]);
+    const std::optional<std::int64_t> numel =
+        slot->shape ? element_count(*slot->shape) : spare_size(most, blanks_[group]);
     if (!numel || *numel > most) return false;
     if (!slot->shape) {
       --spare_[*numel];
@@ -119,26 +126,31 @@ class Search {
     spend(std::ssize(chains) * std::ssize(candidates_));
     auto reaches = fit_chains(chains, candidates_);
     if (!reaches) return;
-    for (std::size_t index = 0; index < runs.size(); ++index) runs[index].reaches = std::move((*reaches)[index]);
+    for (std::size_t index = 0; index < runs.size(); ++index)
+      runs[index].reaches = std::move((*reaches)[index]);
 
     Reading reading;
     for (const std::size_t size : sizes_) reading.emplace_back(size);
     for (const Run& run : runs) {
-      for (std::size_t index = 0; index < run.slots.size(); ++index) place(run, index, runs, reading[run.group]);
+      for (std::size_t index = 0; index < run.slots.size(); ++index)
+        place(run, index, runs, reading[run.group]);
     }
     found_(std::move(reading));
   }
 
   /// A slot's position in its group is the number of the group's slots that stand before it in the model.
-  void place(const Run& run, std::size_t index, const std::vector<Run>& runs, std::vector<Slot>& group) const {
+  void place(const Run& run, std::size_t index, const std::vector<Run>& runs,
+             std::vector<Slot>& group) const {
     const Reach& reach = run.reaches[index];
     std::size_t position = index;
     for (const Run& other : runs) {
       if (other.group != run.group || &other == &run) continue;
-      const auto next = std::ranges::partition_point(other.reaches, [&](const Reach& one) { return one.latest <= reach.earliest; });
+      const auto next = std::ranges::partition_point(
+          other.reaches, [&](const Reach& one) { return one.latest <= reach.earliest; });
       if (next != other.reaches.end() && next->earliest < reach.latest) {
         if (run.slots[index]->state.is_none()) return;  // slots without state are all alike
-        ask_for_parameters(describe_choice(reach.settled() ? *next : reach, candidates_), sizes_, candidates_);
+        ask_for_parameters(describe_choice(reach.settled() ? *next : reach, candidates_), sizes_,
+                           candidates_);
       }
       position += static_cast<std::size_t>(next - other.reaches.begin());
     }
@@ -150,16 +162,17 @@ class Search {
   const std::function<void(Reading)>& found_;
   std::vector<std::size_t> sizes_;
   Dealer dealer_;
-  std::vector<std::size_t> group_at_;            // by position in the deal
+  std::vector<std::size_t> group_at_;           // by position in the deal
   std::map<std::int64_t, std::int64_t> spare_;  // by size: the candidates that no slot accounts for yet
-  std::vector<std::int64_t> blanks_;             // by group: the slots of unknown size that are still to deal
+  std::vector<std::int64_t> blanks_;            // by group: the slots of unknown size that are still to deal
   std::vector<Dealt> dealt_;
   std::int64_t steps_ = 0;
 };
 
 }  // namespace
 
-void for_each_sorted_deal(const Hands& hands, const Candidates& candidates, const std::function<void(Reading)>& found) {
+void for_each_sorted_deal(const Hands& hands, const Candidates& candidates,
+                          const std::function<void(Reading)>& found) {
   Search(hands, candidates, found).run();
 }
 

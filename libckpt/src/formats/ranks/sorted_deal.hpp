@@ -11,6 +11,7 @@ namespace ckpt {
 
 /// Calls `found` with each reading that the files and the model allow. Slots that the reading does not tie to
 /// one entry of the model have no name. Throws ErrorKind::ambiguous if some state's position is left open.
-void for_each_sorted_deal(const Hands& hands, const Candidates& candidates, const std::function<void(Reading)>& found);
+void for_each_sorted_deal(const Hands& hands, const Candidates& candidates,
+                          const std::function<void(Reading)>& found);
 
 }  // namespace ckpt
