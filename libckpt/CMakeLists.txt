@@ -6,6 +6,8 @@ add_library(ckpt::ckpt ALIAS libckpt)
 set_target_properties(libckpt PROPERTIES OUTPUT_NAME ckpt EXPORT_NAME ckpt POSITION_INDEPENDENT_CODE ON)
 target_compile_features(libckpt PUBLIC cxx_std_20)
 target_compile_definitions(libckpt PRIVATE CKPT_VERSION="${PROJECT_VERSION}")
+# Without fused multiply-adds, averages and statistics have the same bits on every machine.
+target_compile_options(libckpt PRIVATE -ffp-contract=off -fno-trapping-math)
 target_include_directories(
   libckpt
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>

@@ -2,6 +2,14 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "ckpt/average.hpp"
+#include "ckpt/check.hpp"
+#include "ckpt/diff.hpp"
+#include "ckpt/digest.hpp"
+#include "ckpt/publish.hpp"
+#include "ckpt/rename.hpp"
+#include "ckpt/safe.hpp"
+#include "ckpt/statistics.hpp"
 #include "ckpt/cast.hpp"
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/dtype.hpp"

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cmath>
+#include <span>
+
+#include "ckpt/statistics.hpp"
+
+namespace ckpt {
+
+/// Statistics in a form that adds up over tiles without losing precision.
+class Moments {
+ public:
+  /// The dtype must be numeric.
+  [[nodiscard]] static Moments of(DType dtype, std::span<const std::byte> elements);
+
+  void add(const Moments& other);
+  [[nodiscard]] Statistics statistics() const;
+
+ private:
+  [[nodiscard]] static Moments of_numbers(std::span<double> numbers);
+  [[nodiscard]] static Moments of_finite(std::span<const double> numbers);
+
+  Statistics counts_{.minimum = HUGE_VAL, .maximum = -HUGE_VAL};
+  double finite_ = 0;
+  double squares_ = 0;  // around the mean
+};
+
+}  // namespace ckpt

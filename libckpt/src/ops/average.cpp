@@ -1,0 +1,167 @@
+#include "ckpt/average.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+#include "io/fail.hpp"
+#include "model/names.hpp"
+#include "model/numbers.hpp"
+#include "model/tiles.hpp"
+
+namespace ckpt {
+namespace {
+
+/// The type of each half of a complex number, or else the dtype itself.
+DType real_type(DType dtype) {
+  switch (dtype) {
+    case DType::complex32: return DType::float16;
+    case DType::complex64: return DType::float32;
+    case DType::complex128: return DType::float64;
+    default: return dtype;
+  }
+}
+
+class MeanSource final : public Tensor::Source {
+ public:
+  MeanSource(DType dtype, std::vector<Tensor> tensors, std::vector<double> coefficients)
+      : Source(dtype, tensors.front().shape()), tensors_(std::move(tensors)), coefficients_(std::move(coefficients)) {}
+
+  void read(std::int64_t first, std::span<std::byte> out) const override {
+    const std::size_t width = element_size(dtype());
+    const std::size_t most = scattered() ? kBlockSize : kBlockSize / sizeof(double) / 4;
+    const double total = std::accumulate(coefficients_.begin(), coefficients_.end(), 0.0);
+    Buffer buffer;
+    std::vector<double> numbers;
+    std::vector<double> sums;
+    while (!out.empty()) {
+      const std::size_t count = std::min(most, out.size() / width);
+      numbers.resize(count * numbers_per_element(dtype()));
+      sums.assign(numbers.size(), -0.0);  // 0.0 would take the sign off a -0.0
+      for (std::size_t input = 0; input < tensors_.size(); ++input) {
+        const double coefficient = coefficients_[input];
+        if (coefficient == 0) continue;  // even against infinity
+        const std::span<std::byte> elements = buffer.take(count * element_size(tensors_[input].dtype()));
+        tensors_[input].read(first, elements);
+        decode(tensors_[input].dtype(), elements, numbers);
+        for (std::size_t index = 0; index < sums.size(); ++index) sums[index] += coefficient * numbers[index];
+      }
+      for (double& sum : sums) sum /= total;
+      convert(DType::float64, std::as_bytes(std::span(sums)), real_type(dtype()), out.first(count * width));
+      first += static_cast<std::int64_t>(count);
+      out = out.subspan(count * width);
+    }
+  }
+
+  void list_storages(std::vector<const Storage*>& out) const override {
+    for (const Tensor& tensor : tensors_) tensor.source().list_storages(out);
+  }
+
+  [[nodiscard]] bool scattered() const override {
+    return std::ranges::any_of(tensors_, [](const Tensor& tensor) { return tensor.source().scattered(); });
+  }
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::vector<double> coefficients_;
+};
+
+std::vector<double> coefficients_for(std::size_t inputs, const AverageOptions& options, Checkpoint& out) {
+  if (options.coefficients.empty()) return std::vector(inputs, 1.0);
+  if (options.coefficients.size() != inputs) {
+    bad_request("{} for {}", counted(options.coefficients.size(), "coefficient"), counted(inputs, "checkpoint"));
+  }
+  const double total = std::accumulate(options.coefficients.begin(), options.coefficients.end(), 0.0);
+  constexpr double kRounding = 1e-9;
+  if (!std::isfinite(total) || !(total > kRounding * std::ranges::max(options.coefficients))) bad_request("the coefficients must add up to more than 0");
+  if (std::abs(total - 1) > kRounding) out.note(fmt::format("divided the coefficients by their sum, {:.6g}", total));
+  return options.coefficients;
+}
+
+void require_same_keys(Value weights, Value last, const std::string& last_name) {
+  for (const bool extra : {true, false}) {
+    Names odd = keys_of(extra ? weights : last);
+    std::erase_if(odd, [&](const std::string& key) { return (extra ? last : weights).dict().contains(key); });
+    if (odd.empty()) continue;
+    bad_request("it {} {}, which {} {}; `ckpt diff --weights` shows how they differ", extra ? "has" : "lacks", list_some(odd, 3), last_name, extra ? "lacks" : "has");
+  }
+}
+
+bool is_averaged(DType dtype) {
+  return is_cast_target(real_type(dtype));
+}
+
+/// Throws unless an entry can be averaged with the last checkpoint's, or replaced by it.
+void require_compatible(Value value, Value last, const std::string& last_name) {
+  if (!is_tensor_like(value) && !is_tensor_like(last)) {
+    const auto is_quantized = [](const NamedTensor& inner) { return dtype_name(inner.tensor.dtype()).starts_with('q'); };
+    if (std::ranges::any_of(list_tensors(value), is_quantized)) unsupported("quantized weights cannot be averaged");
+    return;
+  }
+  if (!value.is(Kind::tensor) || !value.tensor().has_data() || !value.tensor_object().quantizer.is_none() || !is_numeric(value.tensor().dtype())) {
+    unsupported("only plain tensors with data can be averaged");
+  }
+  const Tensor& tensor = value.tensor();
+  if (!last.is(Kind::tensor) || tensor.shape() != last.tensor().shape() || is_averaged(tensor.dtype()) != is_averaged(last.tensor().dtype()) ||
+      is_complex(tensor.dtype()) != is_complex(last.tensor().dtype())) {
+    bad_request("it is {} here, but {} in {}", repr(value), repr(last), last_name);
+  }
+}
+
+DType widest_dtype(std::span<const Tensor> tensors) {
+  const DType widest = std::ranges::max(tensors, {}, [](const Tensor& tensor) { return element_size(tensor.dtype()); }).dtype();
+  // Neither of float16 and bfloat16 holds the other.
+  const bool has_rival = std::ranges::any_of(tensors, [&](const Tensor& tensor) {
+    return tensor.dtype() != widest && element_size(tensor.dtype()) == element_size(widest);
+  });
+  return has_rival ? DType::float32 : widest;
+}
+
+}  // namespace
+
+Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions& options) {
+  if (checkpoints.size() < 2) bad_request("an average takes at least two checkpoints");
+  Checkpoint out;
+  const std::vector<double> coefficients = coefficients_for(checkpoints.size(), options, out);
+  Tree scratch;
+  std::vector<Value> inputs;
+  for (const Checkpoint& input : checkpoints) {
+    inputs.push_back(in_file(input.origin.name, [&] { return state_dict_of(scratch, choose_weights(input.root)); }));
+    out.origin.files.insert(out.origin.files.end(), input.origin.files.begin(), input.origin.files.end());
+  }
+  const std::string& last_name = checkpoints.back().origin.name;
+  for (std::size_t input = 0; input < inputs.size(); ++input) {
+    in_file(checkpoints[input].origin.name, [&] {
+      require_same_keys(inputs[input], inputs.back(), last_name);
+      for (const auto& [key, value] : inputs[input].dict()) {
+        in_tensor(key.text(), [&] { require_compatible(value, inputs.back().at(key.text()), last_name); });
+      }
+    });
+  }
+
+  out.root = out.tree.copy(inputs.back());
+  std::vector<NamedTensor> averaged;
+  for (const auto& [key, value] : out.root.dict()) {
+    if (value.is(Kind::tensor) && is_averaged(value.tensor().dtype())) averaged.push_back({key.text(), value.tensor()});
+  }
+  const std::vector<std::size_t> firsts = first_of_ties(averaged);
+  for (std::size_t index = 0; index < averaged.size(); ++index) {
+    const std::string& key = averaged[index].name;
+    const std::string& twin = averaged[firsts[index]].name;
+    std::vector<Tensor> tensors;
+    bool tied_in_all = firsts[index] != index;
+    for (const Value input : inputs) {
+      tensors.push_back(input.at(key).tensor());
+      tied_in_all = tied_in_all && tensors.back().is_tied_to(input.at(twin).tensor());
+    }
+    const DType dtype = widest_dtype(tensors);
+    out.tree.set(out.root, key, out.tree.tensor(tied_in_all ? out.root.at(twin).tensor()
+                                                             : Tensor(std::make_shared<MeanSource>(dtype, std::move(tensors), coefficients))));
+  }
+  return out;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,188 @@
+#include "ops/compare_tensors.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <numeric>
+
+#include "model/numbers.hpp"
+#include "model/tiles.hpp"
+#include "model/vectorised.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::size_t kChunk = 1024;
+using Numbers = std::array<double, kChunk>;
+
+/// The sizes of the differences between finite numbers. `count` is a multiple of kLanes.
+CKPT_VECTORISED TensorChange measure_sizes(const Numbers& first, const Numbers& second, std::size_t count) {
+  Lanes max_absolute{};
+  Lanes max_relative{};
+  Lanes squared_difference{};
+  Lanes squared_first{};
+  for (std::size_t start = 0; start < count; start += kLanes) {
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      const double raw = std::abs(first[start + lane] - second[start + lane]);
+      const double distance = std::isfinite(raw) ? raw : 0;
+      const double size = std::isfinite(raw) ? std::abs(first[start + lane]) : 0;
+      max_absolute[lane] = std::max(max_absolute[lane], distance);
+      max_relative[lane] = std::max(max_relative[lane], distance / size);  // 0 / 0 is never the larger
+      squared_difference[lane] += distance * distance;
+      squared_first[lane] += size * size;
+    }
+  }
+  return {.max_absolute = std::ranges::max(max_absolute),
+          .max_relative = std::ranges::max(max_relative),
+          .squared_difference = sum_of(squared_difference),
+          .squared_first = sum_of(squared_first)};
+}
+
+CKPT_VECTORISED std::uint64_t count_new_nans(const Numbers& first, const Numbers& second, std::size_t count) {
+  std::uint64_t nans = 0;
+  for (std::size_t index = 0; index < count; ++index) nans += std::isnan(second[index]) && !std::isnan(first[index]) ? 1U : 0U;
+  return nans;
+}
+
+std::uint64_t count_far(const Numbers& first, const Numbers& second, std::size_t count, std::size_t per_element, const DiffOptions& options) {
+  std::uint64_t far = 0;
+  for (std::size_t start = 0; start < count; start += per_element) {
+    const std::size_t last = start + per_element - 1;
+    const bool close = is_close(first[start], second[start], options.rtol, options.atol) && is_close(first[last], second[last], options.rtol, options.atol);
+    far += close ? 0U : 1U;
+  }
+  return far;
+}
+
+template <std::size_t Width>
+std::uint64_t count_unequal(std::span<const std::byte> first, std::span<const std::byte> second) {
+  std::uint64_t unequal = 0;
+  for (std::size_t at = 0; at < first.size(); at += Width) unequal += std::memcmp(&first[at], &second[at], Width) != 0 ? 1U : 0U;
+  return unequal;
+}
+
+CKPT_VECTORISED std::uint64_t count_unequal(std::span<const std::byte> first, std::span<const std::byte> second, std::size_t width) {
+  switch (width) {
+    case 1: return count_unequal<1>(first, second);
+    case 2: return count_unequal<2>(first, second);
+    case 4: return count_unequal<4>(first, second);
+    case 8: return count_unequal<8>(first, second);
+    default: return count_unequal<16>(first, second);
+  }
+}
+
+struct Elements {
+  DType dtype;
+  std::span<const std::byte> bytes;
+};
+
+/// Decodes `count` elements from `start` on, and pads them with zeros to whole lanes.
+std::size_t decode_chunk(const Elements& elements, std::size_t start, std::size_t count, Numbers& out) {
+  const std::size_t width = element_size(elements.dtype);
+  const std::size_t numbers = count * numbers_per_element(elements.dtype);
+  decode(elements.dtype, elements.bytes.subspan(start * width, count * width), std::span(out).first(numbers));
+  const std::size_t padded = divide_up(numbers, kLanes) * kLanes;
+  std::ranges::fill(std::span(out).subspan(numbers, padded - numbers), 0.0);
+  return padded;
+}
+
+TensorChange measure(const Elements& first, const Elements& second, const DiffOptions& options) {
+  const std::size_t count = first.bytes.size() / element_size(first.dtype);
+  const std::size_t per_element = numbers_per_element(first.dtype);
+  const bool has_numbers = is_numeric(first.dtype) && is_numeric(second.dtype) && per_element == numbers_per_element(second.dtype);
+  const bool by_bits = first.dtype == second.dtype && (!has_numbers || (options.rtol == 0 && options.atol == 0));
+  TensorChange change;
+  if (by_bits) change.changed = count_unequal(first.bytes, second.bytes, element_size(first.dtype));
+  if (!has_numbers) return by_bits ? change : TensorChange{.changed = count};
+
+  Numbers one;    // NOLINT(*-member-init): filled before each use
+  Numbers other;  // NOLINT(*-member-init)
+  for (std::size_t start = 0; start < count; start += kChunk / per_element) {
+    const std::size_t length = std::min(kChunk / per_element, count - start);
+    const std::size_t padded = decode_chunk(first, start, length, one);
+    decode_chunk(second, start, length, other);
+    change.add(measure_sizes(one, other, padded));
+    change.new_nans += count_new_nans(one, other, padded);
+    if (!by_bits) change.changed += count_far(one, other, padded, per_element, options);
+  }
+  return change;
+}
+
+class Comparison {
+ public:
+  Comparison(std::span<const TensorPair> pairs, const DiffOptions& options)
+      : pairs_(pairs), options_(options), executor_(options.run), changes_(pairs.size()) {
+    for (const auto& [first, second] : pairs) {
+      const std::size_t widest = std::max(element_size(first.tensor.dtype()), element_size(second.tensor.dtype()));
+      tiling_.add(first.tensor.numel(), static_cast<std::int64_t>(std::max(tile_size(first.tensor), tile_size(second.tensor)) / widest));
+      executor_.expect(first.tensor.byte_size() + second.tensor.byte_size());
+    }
+  }
+
+  std::vector<TensorChange> run() {
+    compare_tiles();
+    for (std::size_t index = 0; index < pairs_.size(); ++index) changes_[index].elements = static_cast<std::uint64_t>(pairs_[index].first.tensor.numel());
+    if (stopped_) return changes_;
+    complete_norms();
+    std::vector<NamedTensor> all;
+    for (const auto& [first, second] : pairs_) all.insert(all.end(), {first, second});
+    verify_checksums(executor_, all);
+    return changes_;
+  }
+
+ private:
+  /// Equal bytes are the usual case, and cost no arithmetic.
+  void compare_tiles() {
+    executor_.run_and_fold(
+        tiling_.size(),
+        [&](std::size_t index, Workspace& workspace) -> std::optional<TensorChange> {
+          if (stopped_) return std::nullopt;
+          const Tile tile = tiling_[index];
+          const auto& [one, other] = pairs_[tile.tensor];
+          const Elements first{one.tensor.dtype(), read_tile(one, tile, workspace.first)};
+          const Elements second{other.tensor.dtype(), read_tile(other, tile, workspace.second)};
+          executor_.advance(first.bytes.size() + second.bytes.size());
+          if (first.dtype == second.dtype && std::memcmp(first.bytes.data(), second.bytes.data(), first.bytes.size()) == 0) return std::nullopt;
+          const TensorChange change = measure(first, second, options_);
+          if (change.changed > 0 && options_.stop_at_first) stopped_ = true;
+          return change;
+        },
+        [&](std::size_t index, const std::optional<TensorChange>& change) {
+          measured_.push_back(change.has_value());
+          if (change) changes_[tiling_[index].tensor].add(*change);
+        });
+  }
+
+  /// A changed tensor's norm has to cover its equal tiles too.
+  void complete_norms() {
+    std::vector<Tile> tiles;
+    for (std::size_t index = 0; index < tiling_.size(); ++index) {
+      if (!measured_[index] && changes_[tiling_[index].tensor].changed > 0) tiles.push_back(tiling_[index]);
+    }
+    executor_.run_and_fold(
+        tiles.size(),
+        [&](std::size_t index, Workspace& workspace) {
+          const NamedTensor& tensor = pairs_[tiles[index].tensor].first;
+          const Elements elements{tensor.tensor.dtype(), read_tile(tensor, tiles[index], workspace.first)};
+          return measure(elements, elements, {});
+        },
+        [&](std::size_t index, const TensorChange& change) { changes_[tiles[index].tensor].add(change); });
+  }
+
+  std::span<const TensorPair> pairs_;
+  const DiffOptions& options_;
+  Executor executor_;
+  Tiling tiling_;
+  std::vector<TensorChange> changes_;
+  std::vector<bool> measured_;  // by tile
+  std::atomic<bool> stopped_ = false;
+};
+
+}  // namespace
+
+std::vector<TensorChange> compare_tensors(std::span<const TensorPair> pairs, const DiffOptions& options) {
+  return Comparison(pairs, options).run();
+}
+
+}  // namespace ckpt

@@ -1,0 +1,125 @@
+#include "ckpt/diff.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/walk.hpp"
+#include "io/fail.hpp"
+#include "model/names.hpp"
+#include "ops/compare_tensors.hpp"
+
+namespace ckpt {
+namespace {
+
+/// The one model's state dict; or, where there are several, a dict of them by path.
+Value weights_of(const Checkpoint& checkpoint, Tree& scratch) {
+  return in_file(checkpoint.origin.name, [&] {
+    try {
+      return state_dict_of(scratch, choose_weights(checkpoint.root));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::ambiguous) throw;
+    }
+    const Value all = scratch.dict();
+    for (const Part& part : find_parts(checkpoint.root)) {
+      if (part.role != Role::optimizer) scratch.set(all, part.path, state_dict_of(scratch, part));
+    }
+    return all;
+  });
+}
+
+/// A key up to its first number, as in "encoder.layers.3", or else without its last segment.
+std::string module_of(const std::string& path, const Names& optimizers) {
+  for (const std::string& optimizer : optimizers) {
+    if (optimizer.empty() || path.starts_with(optimizer + '/')) return optimizer;
+  }
+  const std::size_t key_start = path.rfind('/') + 1;
+  std::size_t end = key_start;
+  bool numbered = false;
+  for_each_module_segment(std::string_view(path).substr(key_start), [&](std::string_view segment) {
+    if (!numbered) end += segment.size() + 1;
+    numbered = numbered || segment.find_first_not_of("0123456789") == std::string_view::npos;
+  });
+  return end == key_start ? path : path.substr(0, end - 1);
+}
+
+std::vector<ModuleChange> by_module(Value root, std::span<const TensorPair> pairs, std::span<const TensorChange> changes) {
+  Names optimizers;
+  for (const Part& part : find_parts(root)) {
+    if (part.role == Role::optimizer) optimizers.push_back(part.path);
+  }
+  std::vector<ModuleChange> modules;
+  std::unordered_map<std::string, std::size_t> positions;
+  for (std::size_t index = 0; index < pairs.size(); ++index) {
+    const auto [position, is_new] = positions.emplace(module_of(pairs[index].first.name, optimizers), modules.size());
+    if (is_new) modules.push_back({.path = position->first});
+    ModuleChange& module = modules[position->second];
+    ++module.tensors;
+    if (changes[index].changed == 0) continue;
+    ++module.changed_tensors;
+    module.change.add(changes[index]);
+  }
+  return modules;
+}
+
+}  // namespace
+
+double TensorChange::relative_l2() const {
+  return squared_difference == 0 ? 0 : std::sqrt(squared_difference / squared_first);
+}
+
+void TensorChange::add(const TensorChange& other) {
+  elements += other.elements;
+  changed += other.changed;
+  new_nans += other.new_nans;
+  max_absolute = std::max(max_absolute, other.max_absolute);
+  max_relative = std::max(max_relative, other.max_relative);
+  squared_difference += other.squared_difference;
+  squared_first += other.squared_first;
+}
+
+std::string_view difference_name(Difference::Kind kind) {
+  switch (kind) {
+    case Difference::Kind::only_in_first: return "only-in-first";
+    case Difference::Kind::only_in_second: return "only-in-second";
+    case Difference::Kind::prefix: return "prefix";
+    case Difference::Kind::type: return "type";
+    case Difference::Kind::dtype: return "dtype";
+    case Difference::Kind::shape: return "shape";
+    case Difference::Kind::value: return "value";
+    case Difference::Kind::elements: return "elements";
+  }
+  return "unknown";
+}
+
+DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOptions& options) {
+  if (!(options.rtol >= 0) || !(options.atol >= 0)) bad_request("a tolerance cannot be negative");
+  Tree scratch;
+  const Value first_root = options.weights_only ? weights_of(first, scratch) : first.root;
+  const Value second_root = options.weights_only ? weights_of(second, scratch) : second.root;
+  TreeComparison trees = compare_trees(first_root, second_root, options);
+  if (!options.filter.empty() && trees.values_compared == 0 && trees.differences.empty()) {
+    bad_request("--include and --exclude leave nothing to compare; `ckpt inspect` shows the paths");
+  }
+  DiffReport report{.differences = std::move(trees.differences)};
+  if (options.stop_at_first && !report.same()) return report;
+
+  const std::vector<TensorChange> changes = compare_tensors(trees.tensors, options);
+  std::vector<std::size_t> changed;
+  for (std::size_t index = 0; index < changes.size(); ++index) {
+    if (changes[index].changed > 0) changed.push_back(index);
+  }
+  std::ranges::stable_sort(changed, std::greater(), [&](std::size_t index) {
+    const double size = changes[index].relative_l2();
+    return std::pair(changes[index].new_nans > 0, std::isnan(size) ? HUGE_VAL : size);
+  });
+  for (const std::size_t index : changed) {
+    report.differences.push_back({.kind = Difference::Kind::elements, .path = trees.tensors[index].first.name, .change = changes[index]});
+  }
+  report.modules = by_module(first_root, trees.tensors, changes);
+  report.tensors_compared = changes.size();
+  return report;
+}
+
+}  // namespace ckpt

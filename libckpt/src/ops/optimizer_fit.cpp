@@ -1,0 +1,120 @@
+#include "ops/optimizer_fit.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+#include "io/fail.hpp"
+#include "model/optimizer_state.hpp"
+#include "model/slot_matching.hpp"
+
+namespace ckpt {
+namespace {
+
+class FitChecker {
+ public:
+  explicit FitChecker(const std::vector<Part>& parts) {
+    for (const Part& part : parts) {
+      if (part.role != Role::weights && part.role != Role::module) continue;
+      const Value weights = state_dict_of(scratch_, part);
+      const Unwrapping bare = Unwrapping::of(keys_of(weights));
+      for (const auto& [key, value] : weights.dict()) {
+        if (!value.is(Kind::tensor)) continue;
+        shapes_by_name_[key.text()].insert(value.tensor().shape());
+        shapes_by_name_[bare(key.text())].insert(value.tensor().shape());
+      }
+      const Candidates own = parameter_candidates(weights);
+      candidates_.insert(candidates_.end(), own.begin(), own.end());
+    }
+  }
+
+  void check(const Part& optimizer) {
+    path_ = optimizer.path;
+    Groups groups;
+    try {
+      groups = read_groups(optimizer.value);
+    } catch (const Error& error) {
+      report(true, error.message());
+      return;
+    }
+    check_moments(optimizer.value);
+    if (candidates_.empty()) return;
+    if (all_named(groups)) {
+      check_named(groups, Unwrapping::of(names_in_optimizer(optimizer.value)));
+    } else {
+      check_numbered(groups);
+    }
+  }
+
+  std::vector<Finding> findings;
+
+ private:
+  void report(bool fails, std::string text) { findings.push_back({Finding::Kind::optimizer, fails, path_, std::move(text)}); }
+
+  void check_moments(Value optimizer) {
+    for (const auto& [key, state] : optimizer.at("state").dict()) {
+      const Value first = state.get("exp_avg");
+      const Value second = state.get("exp_avg_sq");
+      // Some optimizers keep one second moment for a whole tensor or a row.
+      if (first.is(Kind::tensor) && second.is(Kind::tensor) && first.tensor().shape() != second.tensor().shape()) {
+        report(second.tensor().numel() >= first.tensor().numel(),
+               fmt::format("state {} has exp_avg of shape {} and exp_avg_sq of {}", repr(key), shape_text(first.tensor().shape()), shape_text(second.tensor().shape())));
+      }
+    }
+  }
+
+  void check_named(const Groups& groups, const Unwrapping& bare) {
+    Names strangers;
+    for (const Group& group : groups) {
+      for (const Slot& slot : group.slots) {
+        const auto known = shapes_by_name_.find(shapes_by_name_.contains(slot.name) ? slot.name : bare(slot.name));
+        if (known == shapes_by_name_.end()) {
+          strangers.push_back(slot.name);
+        } else if (slot.shape && !known->second.contains(*slot.shape)) {
+          report(true, fmt::format("the state of \"{}\" has shape {}, but the parameter has {}", slot.name, shape_text(*slot.shape), shape_text(*known->second.begin())));
+        }
+      }
+    }
+    if (!strangers.empty()) report(false, fmt::format("it lists parameters that no model here has: {}", list_some(strangers)));
+  }
+
+  void check_numbered(const Groups& groups) {
+    std::map<Shape, std::int64_t> spare;
+    for (const Candidate& candidate : candidates_) ++spare[candidate.shape];
+    Names misfits;
+    std::size_t index = 0;
+    for (const Group& group : groups) {
+      for (const Slot& slot : group.slots) {
+        if (slot.shape && --spare[*slot.shape] < 0) misfits.push_back(fmt::format("{} {}", index, shape_text(*slot.shape)));
+        ++index;
+      }
+    }
+    if (!misfits.empty()) {
+      report(true, fmt::format("the weights have no parameter left of the shape of state {}", list_some(misfits)));
+    } else if (index > candidates_.size()) {
+      report(false, fmt::format("it lists {}, but the weights have only {}", counted(index, "parameter"), candidates_.size()));
+    } else if (!fit_chains(chains_of(groups), candidates_)) {
+      report(false, "its state is not in the order of the model's parameters, and torch.optim pairs by position");
+    }
+  }
+
+  Tree scratch_;
+  std::map<std::string, std::set<Shape>> shapes_by_name_;
+  Candidates candidates_;
+  std::string path_;
+};
+
+}  // namespace
+
+std::vector<Finding> check_optimizer_fit(const std::vector<Part>& parts) {
+  if (std::ranges::none_of(parts, is_optimizer_state, &Part::value)) return {};
+  FitChecker checker(parts);
+  for (const Part& part : parts) {
+    if (is_optimizer_state(part.value)) checker.check(part);
+  }
+  return std::move(checker.findings);
+}
+
+}  // namespace ckpt

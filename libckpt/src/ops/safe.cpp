@@ -1,0 +1,142 @@
+#include "ckpt/safe.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/walk.hpp"
+#include "io/fail.hpp"
+#include "model/globals.hpp"
+#include "ops/numpy.hpp"
+
+namespace ckpt {
+namespace {
+
+std::string class_of(Value value) {
+  if (value.is(Kind::object) && value.object().callable.is(Kind::global)) {
+    const Object& object = value.object();
+    // Protocols 0 and 1 build every instance through this function.
+    const bool is_indirect = object.callable.is_global("copyreg._reconstructor") && !object.arguments.items().empty();
+    const Value type = is_indirect ? object.arguments.items().front() : object.callable;
+    if (type.is(Kind::global) && !is_allowed_global(type.global().qualified_name)) return type.global().qualified_name;
+  }
+  const Names refused = refused_globals(value);
+  return refused.empty() ? std::string(kind_name(value.kind())) : refused.front();
+}
+
+class Simplifier {
+ public:
+  explicit Simplifier(Tree& tree) : tree_(tree) {}
+
+  std::optional<Value> run(Value root) {
+    const std::optional<Value> result = safe("", root);
+    for (; !pending_.empty(); pending_.pop_front()) clean(pending_.front().first, pending_.front().second);
+    return result;
+  }
+
+  std::vector<Simplified> report;
+
+ private:
+  /// What is to stand in a value's place. Its children are cleaned later, so that depth costs no stack.
+  std::optional<Value> safe(const std::string& path, Value value) {
+    if (value.kind() < Kind::tuple) return value;
+    if (const auto known = done_.find(value.identity()); known != done_.end()) return known->second;
+    const std::optional<Value> result = simplify(path, value);
+    if (!result || result->identity() != value.identity()) {
+      report.push_back({path, class_of(value), result ? std::string(kind_name(result->kind())) : ""});
+    }
+    if (result && (result->is_sequence() || result->is(Kind::dict))) pending_.emplace_back(path, *result);
+    return done_[value.identity()] = result;
+  }
+
+  std::optional<Value> simplify(const std::string& path, Value value) {
+    if (value.is_sequence() || value.is(Kind::dict)) return value;
+    const bool is_reference = value.is(Kind::object) && (value.object().construction == Object::Construction::persistent_id || !value.object().callable.is(Kind::global));
+    if (is_reference) return std::nullopt;
+    if (refused_globals(value).empty()) return value;
+    if (value.is(Kind::tensor)) {
+      TensorObject plain = value.tensor_object();
+      plain.python_class = plain.attributes = Value();
+      return tree_.tensor(std::move(plain));
+    }
+    if (value.is(Kind::frozenset)) {
+      const Value set = tree_.collection(Kind::set, value.items());
+      return refused_globals(set).empty() ? std::optional(set) : std::nullopt;
+    }
+    if (!value.is(Kind::object)) return std::nullopt;
+    if (is_tensor_like(value)) {
+      unsupported("tensor \"{}\" is a {}, which cannot be made a plain one; --exclude it to go on without", path_text(path), class_of(value));
+    }
+    return simplify_object(value);
+  }
+
+  std::optional<Value> simplify_object(Value value) {
+    const Object& object = value.object();
+    const std::string type = class_of(value);
+    if (is_dangerous_global(type)) return std::nullopt;
+    if (type.starts_with("numpy.")) return from_numpy(tree_, value);
+    if (type.starts_with("pathlib.")) return path_string(object.arguments);
+    if (const Dict* entries = value.mapping()) return dict_of(*entries);
+    if (!object.items.empty() || type == "collections.deque") return tree_.list(object.items);
+    const Value attributes = object.state.value_or(Value());
+    if (!attributes.is(Kind::dict)) {
+      // A named tuple is allocated with its fields, and has nothing else.
+      const bool is_tuple = object.construction == Object::Construction::allocate && !object.state && !object.arguments.items().empty();
+      return is_tuple ? std::optional(tree_.tuple(object.arguments.items())) : std::nullopt;
+    }
+    const bool is_module = attributes.get("_parameters").is(Kind::dict) && attributes.get("_modules").is(Kind::dict);
+    return is_module ? state_dict_of(tree_, {.role = Role::module, .value = value}) : dict_of(attributes.dict());
+  }
+
+  Value dict_of(const Dict& entries) {
+    const Value dict = tree_.dict();
+    dict.dict().assign({entries.begin(), entries.end()});
+    return dict;
+  }
+
+  std::optional<Value> path_string(Value segments) {
+    std::string text;
+    for (const Value segment : segments.items()) {
+      if (!segment.is(Kind::string)) return std::nullopt;
+      if (!text.empty() && !text.ends_with('/') && !text.ends_with('\\')) text += '/';
+      text += segment.text();
+    }
+    return tree_.string(text.empty() ? "." : text);
+  }
+
+  void clean(const std::string& path, Value container) {
+    if (container.is_sequence()) {
+      for (std::size_t index = 0; Value& item : container.items()) item = safe(join_path(path, std::to_string(index++)), item).value_or(Value());
+      return;
+    }
+    Dict& dict = container.dict();
+    std::vector<Dict::Entry> kept;
+    for (const auto& [key, value] : dict) {
+      const std::string below = join_path(path, key_text(key));
+      const std::optional<Value> new_key = safe(below, key);
+      if (!new_key || new_key->is(Kind::dict) || new_key->is(Kind::list)) continue;
+      if (const std::optional<Value> new_value = safe(below, value)) kept.push_back({*new_key, *new_value});
+    }
+    dict.assign(kept);
+    dict.attributes = safe(join_path(path, "<attributes>"), dict.attributes).value_or(Value());
+  }
+
+  Tree& tree_;
+  std::unordered_map<const void*, std::optional<Value>> done_;
+  std::deque<std::pair<std::string, Value>> pending_;
+};
+
+}  // namespace
+
+std::vector<Simplified> make_safe(Checkpoint& checkpoint) {
+  return in_file(checkpoint.origin.name, [&] {
+    Simplifier simplifier(checkpoint.tree);
+    const std::optional<Value> root = simplifier.run(checkpoint.root);
+    if (!root) unsupported("it is one {}, of which nothing is safe to keep", class_of(checkpoint.root));
+    checkpoint.root = *root;
+    return std::move(simplifier.report);
+  });
+}
+
+}  // namespace ckpt

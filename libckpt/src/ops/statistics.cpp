@@ -1,0 +1,29 @@
+#include "ckpt/statistics.hpp"
+
+#include "model/moments.hpp"
+#include "model/numbers.hpp"
+#include "model/tiles.hpp"
+
+namespace ckpt {
+
+std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor> tensors, const RunOptions& run) {
+  const auto has_numbers = [](const NamedTensor& named) { return named.tensor.has_data() && is_numeric(named.tensor.dtype()); };
+  std::vector<NamedTensor> numeric;
+  std::ranges::copy_if(tensors, std::back_inserter(numeric), has_numbers);
+
+  Executor executor(run);
+  std::vector<Moments> moments(numeric.size());
+  scan(
+      executor, numeric,
+      [&](const Tile& tile, std::span<const std::byte> bytes) { return Moments::of(numeric[tile.tensor].tensor.dtype(), bytes); },
+      [&](const Tile& tile, const Moments& part) { moments[tile.tensor].add(part); });
+  verify_checksums(executor, numeric);
+
+  std::vector<std::optional<Statistics>> results;
+  for (auto next = moments.begin(); const NamedTensor& named : tensors) {
+    results.push_back(has_numbers(named) ? std::optional((next++)->statistics()) : std::nullopt);
+  }
+  return results;
+}
+
+}  // namespace ckpt

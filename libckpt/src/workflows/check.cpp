@@ -1,0 +1,139 @@
+#include "ckpt/check.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+#include "io/fail.hpp"
+#include "model/globals.hpp"
+#include "model/moments.hpp"
+#include "model/numbers.hpp"
+#include "model/tiles.hpp"
+#include "ops/optimizer_fit.hpp"
+
+namespace ckpt {
+namespace {
+
+struct Verdict {
+  Moments moments;
+  std::string damage;
+};
+
+/// Runs `read`, and returns what it found wrong with the file.
+template <typename Read>
+std::string damage_from(const Read& read, const Origin& origin) {
+  try {
+    read();
+    return {};
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::corrupt) throw;
+    return error.where() == origin.name ? error.message() : error.what();
+  }
+}
+
+std::vector<Verdict> read_tensors(std::span<const NamedTensor> tensors, const Origin& origin, const RunOptions& run) {
+  Executor executor(run);
+  Tiling tiling;
+  for (const auto& [name, tensor] : tensors) {
+    tiling.add(tensor);
+    executor.expect(tensor.byte_size());
+  }
+  std::vector<Verdict> verdicts(tensors.size());
+  executor.run_and_fold(
+      tiling.size(),
+      [&](std::size_t index, Workspace& workspace) {
+        const Tile tile = tiling[index];
+        const Tensor& tensor = tensors[tile.tensor].tensor;
+        const auto bytes = workspace.first.take(static_cast<std::size_t>(tile.count) * element_size(tensor.dtype()));
+        Verdict verdict{.damage = damage_from([&] { tensor.read(tile.first, bytes); }, origin)};
+        if (verdict.damage.empty() && (is_floating_point(tensor.dtype()) || is_complex(tensor.dtype()))) {
+          verdict.moments = Moments::of(tensor.dtype(), bytes);
+        }
+        executor.advance(bytes.size());
+        return verdict;
+      },
+      [&](std::size_t index, const Verdict& part) {
+        Verdict& whole = verdicts[tiling[index].tensor];
+        whole.moments.add(part.moments);
+        if (whole.damage.empty()) whole.damage = part.damage;
+      });
+  executor.run(tensors.size(), [&](std::size_t index, Workspace& /*workspace*/) {
+    if (verdicts[index].damage.empty()) verdicts[index].damage = damage_from([&] { tensors[index].tensor.verify(); }, origin);
+  });
+  return verdicts;
+}
+
+bool is_covered_by_checksums(const Tensor& tensor) {
+  std::vector<const Storage*> storages;
+  tensor.source().list_storages(storages);
+  return tensor.numel() == 0 || std::ranges::all_of(storages, &Storage::has_checksum);
+}
+
+void check_tensors(const Checkpoint& checkpoint, const std::vector<Part>& parts, const CheckOptions& options, CheckReport& report) {
+  std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
+  std::erase_if(tensors, [](const NamedTensor& named) { return !named.tensor.has_data(); });
+  const std::vector<Verdict> verdicts = read_tensors(tensors, checkpoint.origin, options.run);
+  report.tensors = tensors.size();
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const auto& [path, tensor] = tensors[index];
+    if (!verdicts[index].damage.empty()) {
+      report.findings.push_back({Finding::Kind::damage, true, path, verdicts[index].damage});
+      continue;
+    }
+    if (!is_covered_by_checksums(tensor)) ++report.tensors_without_checksum;
+    const Statistics numbers = verdicts[index].moments.statistics();
+    if (numbers.nans + numbers.infinities == 0) continue;
+    const bool in_part = std::ranges::any_of(parts, [&path](const Part& part) { return part.path.empty() || path.starts_with(part.path + '/'); });
+    report.findings.push_back({Finding::Kind::non_finite, in_part && !options.allow_non_finite, path,
+                               fmt::format("{} NaN and {} infinite among {}", numbers.nans, numbers.infinities, counted(numbers.numbers, "value"))});
+  }
+}
+
+void check_classes(const Checkpoint& checkpoint, const CheckOptions& options, CheckReport& report) {
+  // A call runs as it is read, whether or not its result ends up in the checkpoint.
+  for (const std::string& name : checkpoint.origin.classes) {
+    if (is_dangerous_global(name)) {
+      report.findings.push_back({Finding::Kind::runs_code, true, name, "can run code or reach files; do not load this with weights_only=False"});
+    }
+  }
+  // The classes of shards and of TorchScript are their loaders' business; what counts is what they give.
+  const Format format = checkpoint.origin.format;
+  const bool is_one_pickle = format == Format::torch_zip || format == Format::torch_legacy;
+  for (const std::string& name : is_one_pickle ? checkpoint.origin.classes : refused_globals(checkpoint.root)) {
+    if (is_allowed_global(name) || (is_dangerous_global(name) && std::ranges::binary_search(checkpoint.origin.classes, name))) continue;
+    const bool runs_code = is_dangerous_global(name);
+    report.findings.push_back({runs_code ? Finding::Kind::runs_code : Finding::Kind::unknown_class, runs_code || options.strict, name,
+                               "weights_only=True refuses it; `ckpt convert --safe` writes a file without it"});
+  }
+}
+
+}  // namespace
+
+std::string_view finding_name(Finding::Kind kind) {
+  switch (kind) {
+    case Finding::Kind::damage: return "damage";
+    case Finding::Kind::non_finite: return "non-finite";
+    case Finding::Kind::optimizer: return "optimizer";
+    case Finding::Kind::runs_code: return "runs-code";
+    case Finding::Kind::unknown_class: return "unknown-class";
+  }
+  return "unknown";
+}
+
+bool CheckReport::passed() const {
+  return std::ranges::none_of(findings, &Finding::fails);
+}
+
+CheckReport check(const Checkpoint& checkpoint, const CheckOptions& options) {
+  return in_file(checkpoint.origin.name, [&] {
+    CheckReport report;
+    const std::vector<Part> parts = find_parts(checkpoint.root);
+    check_tensors(checkpoint, parts, options, report);
+    std::ranges::move(check_optimizer_fit(parts), std::back_inserter(report.findings));
+    check_classes(checkpoint, options, report);
+    return report;
+  });
+}
+
+}  // namespace ckpt

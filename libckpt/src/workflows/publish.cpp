@@ -1,0 +1,211 @@
+#include "ckpt/publish.hpp"
+
+#include <algorithm>
+#include <list>
+
+#include "ckpt/ckpt.hpp"
+#include "codecs/json.hpp"
+#include "io/bytes.hpp"
+#include "io/fail.hpp"
+#include "io/staging.hpp"
+#include "model/names.hpp"
+
+namespace ckpt {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kSumsName = "SHA256SUMS";
+constexpr std::size_t kDigitsInName = 8;
+constexpr std::int64_t kManifestVersion = 1;
+
+std::string file_stem(std::string name) {
+  if (name.empty() || name.find_first_of("/\\") != std::string::npos || name != printable(name)) {
+    bad_request("\"{}\" cannot be the start of a file's name", name);
+  }
+  std::ranges::replace(name, '.', '_');
+  return name;
+}
+
+void require_sound(Checkpoint& checkpoint, const RunOptions& run) {
+  for (const Finding& finding : check(checkpoint, {.run = run}).findings) {
+    if (finding.kind == Finding::Kind::damage) corrupt("tensor \"{}\": {}", finding.subject, finding.text);
+    if (finding.kind == Finding::Kind::runs_code) {
+      unsupported("its pickle names {}, which can run code; if you trust the weights, `ckpt convert --safe` first", finding.subject);
+    }
+    if (finding.kind == Finding::Kind::optimizer && finding.fails) checkpoint.warn(fmt::format("{}: {}", finding.subject, finding.text));
+  }
+}
+
+/// An AveragedModel keeps the model under `module.`, beside a counter that the plain model lacks.
+void unwrap_average(Checkpoint& checkpoint) {
+  const std::string_view counter = average_counter(keys_of(checkpoint.root));
+  if (counter.empty()) return;
+  Dict& weights = checkpoint.root.dict();
+  std::vector<Dict::Entry> entries(weights.begin(), weights.end());
+  std::erase_if(entries, [&](const Dict::Entry& entry) { return entry.key.is_string(counter); });
+  weights.assign(entries);
+  checkpoint.note(fmt::format("left out the average's counter, \"{}\"", counter));
+}
+
+void require_finite(Checkpoint& checkpoint, const std::optional<CastReport>& casts, const PublishOptions& options) {
+  const std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
+  const std::vector<std::optional<Statistics>> statistics = statistics_of(tensors, options.run);
+  Names faulty;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const std::optional<Statistics>& numbers = statistics[index];
+    if (numbers && numbers->nans + numbers->infinities > 0) faulty.push_back(tensors[index].name);
+  }
+  Names overflowed;
+  for (const Overflow& overflow : casts ? casts->overflows() : std::vector<Overflow>()) overflowed.push_back(overflow.path);
+  const std::string overflow = overflowed.empty() ? "" : fmt::format("the cast overflows in {}", list_some(overflowed));
+  if (!faulty.empty() && !options.allow_non_finite) {
+    bad_request("NaN or infinity in {}{}; if that is meant, pass --allow-non-finite", list_some(faulty), overflow.empty() ? "" : " (" + overflow + ")");
+  }
+  if (!overflow.empty()) checkpoint.warn(overflow);
+  if (!faulty.empty()) checkpoint.warn(fmt::format("NaN or infinity in {}", list_some(faulty)));
+}
+
+void reduce_to_weights(Checkpoint& checkpoint, const PublishOptions& options) {
+  select_subtree(checkpoint, options.at);
+  select_weights(checkpoint, options.averaged);
+  for (const Simplified& value : make_safe(checkpoint)) {
+    checkpoint.warn(fmt::format("{} {} ({}), which weights_only=True refuses", value.became.empty() ? "dropped" : "simplified", path_text(value.path), value.was));
+  }
+  unwrap_average(checkpoint);
+  strip_prefix(checkpoint);
+  move_to_cpu(checkpoint);
+  checkpoint.metadata = {{"format", "pt"}};
+  require_finite(checkpoint, options.dtype ? std::optional(cast(checkpoint, *options.dtype)) : std::nullopt, options);
+}
+
+std::string manifest_text(const std::string& stem, const Published& published, const Summary& summary) {
+  Tree tree;
+  const auto number = [](std::uint64_t count) { return Value::integer(static_cast<std::int64_t>(count)); };
+  const auto object = [&](std::initializer_list<std::pair<std::string_view, Value>> fields) {
+    const Value dict = tree.dict();
+    for (const auto& [key, value] : fields) tree.set(dict, key, value);
+    return dict;
+  };
+  const Value files = tree.list();
+  for (const PublishedFile& file : published.files) {
+    files.items().push_back(object({{"name", tree.string(file.name)}, {"format", tree.string(output_format_name(file.format))},
+                                    {"bytes", number(file.size)}, {"sha256", tree.string(file.sha256)}}));
+  }
+  const Value dtypes = tree.dict();
+  for (const auto& [dtype, totals] : summary.by_dtype) tree.set(dtypes, dtype_name(dtype), number(totals.elements));
+  return to_json(object({{"manifest_version", Value::integer(kManifestVersion)},
+                         {"name", tree.string(stem)},
+                         {"files", files},
+                         {"weights_digest", tree.string(published.weights_digest)},
+                         {"weights_digest_scheme", tree.string(kWeightsDigestScheme)},
+                         {"tensors", number(summary.totals.tensors)},
+                         {"parameters", number(summary.totals.elements)},
+                         {"dtypes", dtypes}}),
+                 /*indent=*/true);
+}
+
+/// What the list holds already stays, since a folder may hold many releases.
+std::string sums_text(const fs::path& path, const std::vector<PublishedFile>& files) {
+  std::string text;
+  if (path_exists(path)) {
+    const SourcePtr earlier = file_source(path);
+    text = earlier->read(0, earlier->size());
+  }
+  if (!text.empty() && !text.ends_with('\n')) text += '\n';
+  const std::vector<FileSum> listed = parse_sums(text).sums;
+  for (const PublishedFile& file : files) {
+    const auto known = std::ranges::find(listed, file.name, &FileSum::name);
+    if (known == listed.end()) {
+      text += sum_line({file.sha256, file.name});
+    } else if (known->digest != file.sha256) {
+      fail(ErrorKind::bad_request, path, "it lists {} with another digest", file.name);
+    }
+  }
+  return text;
+}
+
+/// Files that appear together, once all are written and checked.
+class Release {
+ public:
+  Release(fs::path folder, const PublishOptions& options) : folder_(std::move(folder)), options_(options) {
+    std::error_code error;
+    made_folder_ = fs::create_directories(folder_, error);
+    if (error) fail(ErrorKind::io, folder_, "cannot create the folder: {}", error.message());
+  }
+  Release(const Release&) = delete;
+  Release& operator=(const Release&) = delete;
+
+  ~Release() {
+    staged_.clear();
+    if (std::error_code ignored; made_folder_) fs::remove(folder_, ignored);  // only if it is empty
+  }
+
+  PublishedFile add_weights(Checkpoint& weights, OutputFormat format, const std::string& stem, const std::string& digest) {
+    const std::string_view extension = format == OutputFormat::torch ? "pth" : "safetensors";
+    StagedFile& file = staged_.emplace_back(folder_ / fmt::format("{}-unnamed.{}", stem, extension), options_.overwrite, options_.sync);
+    const Saved saved = save(weights, file, {.format = format, .run = options_.run});
+    weights.notes.insert(weights.notes.end(), saved.notes.begin(), saved.notes.end());
+    if (digest_weights(open(file.temporary_path()), options_.run).front().digest != digest) {
+      unsupported("the {} file does not read back as the weights that went in", output_format_name(format));
+    }
+    PublishedFile result{.format = format, .size = saved.files.front().size, .sha256 = sha256_of_file(file.temporary_path(), options_.run)};
+    result.name = fmt::format("{}-{}.{}", stem, result.sha256.substr(0, kDigitsInName), extension);
+    const fs::path target = folder_ / result.name;
+    if (path_exists(target) && sha256_of_file(target, options_.run) == result.sha256) {
+      staged_.pop_back();
+    } else {
+      file.retarget(target);
+    }
+    return result;
+  }
+
+  /// Leaves a file alone that already has this text.
+  void add_text(const std::string& name, const std::string& text, bool overwrite) {
+    const fs::path target = folder_ / name;
+    if (path_exists(target)) {
+      const SourcePtr earlier = file_source(target);
+      if (earlier->size() == text.size() && earlier->read(0, text.size()) == text) return;
+    }
+    require_file_target(target, overwrite);
+    StagedFile& file = staged_.emplace_back(target, overwrite, options_.sync);
+    file.reserve(text.size());
+    file.write(0, bytes_of(text));
+  }
+
+  void commit() {
+    for (StagedFile& file : staged_) file.commit();
+  }
+
+ private:
+  fs::path folder_;
+  const PublishOptions& options_;
+  bool made_folder_ = false;
+  std::list<StagedFile> staged_;
+};
+
+}  // namespace
+
+Published publish(Checkpoint checkpoint, const fs::path& folder, const PublishOptions& options) {
+  const std::string stem = file_stem(options.name);
+  if (folder.empty()) bad_request("the folder's name is empty");
+  if (options.formats.empty() || std::ranges::count(options.formats, OutputFormat::hub) > 0) bad_request("weights are published as torch, safetensors or both");
+  return in_file(checkpoint.origin.name, [&] {
+    require_sound(checkpoint, options.run);
+    reduce_to_weights(checkpoint, options);
+    if (stem != options.name) checkpoint.note(fmt::format("named it {}, since torch.hub may take what stands before a dot for the hash", stem));
+    const Summary summary = summarize(checkpoint.root);
+    Published published{.manifest = stem + ".json", .weights_digest = digest_weights(checkpoint, options.run).front().digest, .totals = summary.totals};
+    if (!options.dry_run) {
+      Release release(folder, options);
+      for (const OutputFormat format : options.formats) published.files.push_back(release.add_weights(checkpoint, format, stem, published.weights_digest));
+      release.add_text(std::string(kSumsName), sums_text(folder / kSumsName, published.files), /*overwrite=*/true);
+      release.add_text(published.manifest, manifest_text(stem, published, summary), options.overwrite);
+      release.commit();
+    }
+    published.notes = std::move(checkpoint.notes);
+    return published;
+  });
+}
+
+}  // namespace ckpt
