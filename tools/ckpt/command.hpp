@@ -31,10 +31,15 @@ class Command {
 using CommandPtr = std::unique_ptr<Command>;
 
 CommandPtr add_prefix_command();
+CommandPtr average_command();
+CommandPtr check_command();
 CommandPtr consolidate_command();
 CommandPtr convert_command();
+CommandPtr diff_command();
 CommandPtr hash_command();
 CommandPtr inspect_command();
+CommandPtr publish_command();
+CommandPtr rename_command();
 CommandPtr strip_prefix_command();
 
 }  // namespace ckpt::cli

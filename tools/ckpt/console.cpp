@@ -66,6 +66,14 @@ void Console::verbatim(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stdout);
 }
 
+void Console::exact_line(std::string_view text) {
+  if (isatty(STDOUT_FILENO) == 1) {
+    line(text.substr(0, text.size() - 1));
+  } else {
+    verbatim(text);
+  }
+}
+
 std::string Console::styled(std::string_view safe_text, Style style) const {
   return colour_ && !safe_text.empty() ? coloured(safe_text, style) : std::string(safe_text);
 }

@@ -48,6 +48,8 @@ class Console {
   }
   /// For text that is already safe, or that has to stay as it is.
   void verbatim(std::string_view text);
+  /// A line with its newline that other programs will parse: it is escaped only for a terminal.
+  void exact_line(std::string_view text);
   [[nodiscard]] std::string styled(std::string_view safe_text, Style style) const;
 
   /// Prints the JSON result, with every note that was given so far.

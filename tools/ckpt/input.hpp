@@ -26,6 +26,8 @@ class Input {
   /// With several inputs, --tag and --world-size apply to those that they can apply to.
   void set_several() { several_ = true; }
 
+  [[nodiscard]] bool any_given() const { return tag_ || parameters_file_ || world_size_; }
+
   [[nodiscard]] Checkpoint open(const std::string& path, Need need, Console& console) const;
   [[nodiscard]] std::optional<ParameterGroups> parameters() const;
 

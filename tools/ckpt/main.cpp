@@ -22,8 +22,10 @@ void prepare_process() {
 }
 
 Exit run(std::span<char*> words) {
-  const std::array commands = {inspect_command(),     strip_prefix_command(), add_prefix_command(),
-                               consolidate_command(), convert_command(),      hash_command()};
+  const std::array commands = {inspect_command(), strip_prefix_command(), add_prefix_command(),
+                               rename_command(),  consolidate_command(),  convert_command(),
+                               average_command(), diff_command(),         hash_command(),
+                               check_command(),   publish_command()};
   const Invocation invocation = parse(words, commands);
   Console console(invocation.settings);
   console.verbatim(invocation.answer);

@@ -27,11 +27,14 @@ Exit RenamingCommand::run(Console& console) {
   const Saved saved = output_.write(checkpoint, console);
 
   if (console.json()) {
-    console.result({{"input", origin_json(checkpoint)},
-                    {"renamed", renamed_json(report)},
-                    {"output", output_.json(saved)}});
+    Json result = {{"input", origin_json(checkpoint)},
+                   {"renamed", renamed_json(report)},
+                   {"output", output_.json(saved)}};
+    add_to_result(result);
+    console.result(std::move(result));
   } else if (!console.quiet()) {
     if (!print_renamed(report, console)) console.line(nothing_to_do());
+    print_details(console);
     console.line(output_.text(saved));
   }
   return Exit::yes;

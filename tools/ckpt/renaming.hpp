@@ -16,13 +16,13 @@ class RenamingCommand : public Command {
   void declare(Arguments& arguments) final;
   [[nodiscard]] Exit run(Console& console) final;
 
- protected:
-  [[nodiscard]] const Input& input() const { return input_; }
-
  private:
   virtual void declare_rule(Arguments& arguments) = 0;
   [[nodiscard]] virtual RenameReport rename(Checkpoint& checkpoint, const std::string& at,
                                             Console& console) = 0;
+  /// Adds to the --json result, or prints, what only this command has to say.
+  virtual void add_to_result(Json& /*result*/) const {}
+  virtual void print_details(Console& /*console*/) const {}
   /// What to say when no name has changed.
   [[nodiscard]] virtual std::string_view nothing_to_do() const = 0;
 

@@ -13,7 +13,8 @@ namespace ckpt {
 struct CheckOptions {
   /// Also fails for a class that `weights_only=True` refuses.
   bool strict = false;
-  /// Makes NaN and infinity a warning. Outside weights and optimizer state they always are: `best_loss` starts so.
+  /// Makes NaN and infinity a warning. Outside weights and optimizer state they always are: `best_loss`
+  /// starts so.
   bool allow_non_finite = false;
   RunOptions run;
 };

@@ -46,6 +46,8 @@ struct Origin {
   std::string layout;  ///< In words, such as "DeepSpeed ZeRO stage 3".
   std::optional<std::int64_t> world_size;
   std::vector<FileEntry> files;
+  /// The classes and functions that the files' pickles name, sorted, whether or not the tree has kept them.
+  std::vector<std::string> classes;
   /// For optimizer state keyed by position: each parameter's name, where the shards settle it.
   std::vector<std::string> parameter_names;
   /// The model's entries that are not parameters, where the shards say so.

@@ -14,7 +14,8 @@
 namespace ckpt {
 
 struct DiffOptions {
-  /// As in torch.allclose: |first - second| <= atol + rtol * |second|. With both 0, the bits have to be equal.
+  /// As in torch.allclose: |first - second| <= atol + rtol * |second|. With both 0, the bits have to be
+  /// equal.
   double rtol = 0;
   double atol = 0;
   /// Compares tensors of different dtypes by their values alone.
@@ -29,8 +30,8 @@ struct DiffOptions {
   RunOptions run;
 };
 
-/// How the elements of a tensor differ. Sizes are taken over the elements that are finite on both sides, and are
-/// relative to the first.
+/// How the elements of a tensor differ. Sizes are taken over the elements that are finite on both sides, and
+/// are relative to the first.
 struct TensorChange {
   std::uint64_t elements = 0;
   std::uint64_t changed = 0;
@@ -90,6 +91,7 @@ struct DiffReport {
 
 /// Key order, `_metadata`, devices and ties are no differences; nor is dict against OrderedDict, list against
 /// tuple, Parameter against Tensor, or 1 against 1.0. Throws if a stored CRC is wrong.
-[[nodiscard]] DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOptions& options = {});
+[[nodiscard]] DiffReport diff(const Checkpoint& first, const Checkpoint& second,
+                              const DiffOptions& options = {});
 
 }  // namespace ckpt

@@ -29,6 +29,7 @@ struct WeightsDigest {
 /// and the values, and on nothing else.
 ///
 /// Throws if there are no weights, if a stored CRC is wrong, or for a sparse or a meta tensor.
-[[nodiscard]] std::vector<WeightsDigest> digest_weights(const Checkpoint& checkpoint, const RunOptions& run = {});
+[[nodiscard]] std::vector<WeightsDigest> digest_weights(const Checkpoint& checkpoint,
+                                                        const RunOptions& run = {});
 
 }  // namespace ckpt

@@ -20,7 +20,8 @@ struct RenameOptions {
   std::string at;
 };
 
-/// Renames the keys of every state dict, and the names in optimizer state. Warns of a map that changes nothing.
+/// Renames the keys of every state dict, and the names in optimizer state. Warns of a map that changes
+/// nothing.
 RenameReport rename_keys(Checkpoint& checkpoint, const RenameOptions& options);
 
 struct RenameLikeOptions {
@@ -46,6 +47,7 @@ struct RenameLikeReport {
 /// names and by the shapes. A key that could be paired in two ways is left over.
 ///
 /// Throws ErrorKind::bad_request if no key fits.
-RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other, const RenameLikeOptions& options = {});
+RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
+                             const RenameLikeOptions& options = {});
 
 }  // namespace ckpt

@@ -87,6 +87,7 @@ Checkpoint read_file(const SourcePtr& file) {
     reader->read(file, out);
     out.origin.name = file->name();
     out.origin.files = {{file->name(), file->size()}};
+    out.origin.classes = out.tree.global_names();
     return out;
   });
 }

@@ -10,6 +10,12 @@
 
 namespace ckpt {
 
+void ClassLog::add(const Tree& tree) {
+  const std::vector<std::string> names = tree.global_names();
+  const std::scoped_lock lock(mutex_);
+  names_.insert(names.begin(), names.end());
+}
+
 bool Folder::has_file(std::string_view name) const {
   return std::ranges::binary_search(listing.files, name);
 }
@@ -19,7 +25,9 @@ bool Folder::has_folder(std::string_view name) const {
 }
 
 Checkpoint Folder::read(const std::string& name) const {
-  return read_file(directory->file(name));
+  Checkpoint file = read_file(directory->file(name));
+  classes->add(file.tree);
+  return file;
 }
 
 std::optional<std::vector<std::int64_t>> match_numbers(std::string_view name, std::string_view pattern) {

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,19 +16,35 @@
 
 namespace ckpt {
 
+/// The classes that a folder's pickles name. Most of those pickles are dropped once they are read.
+class ClassLog {
+ public:
+  /// May be called from several threads at once.
+  void add(const Tree& tree);
+  [[nodiscard]] std::vector<std::string> names() const { return {names_.begin(), names_.end()}; }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string> names_;
+};
+
 /// A directory that has been listed.
 struct Folder {
-  explicit Folder(DirectoryPtr opened) : directory(std::move(opened)), listing(directory->list()) {}
+  explicit Folder(DirectoryPtr opened, std::shared_ptr<ClassLog> log = std::make_shared<ClassLog>())
+      : directory(std::move(opened)), listing(directory->list()), classes(std::move(log)) {}
 
   [[nodiscard]] std::string name() const { return directory->name(); }
   [[nodiscard]] bool has_file(std::string_view name) const;
   [[nodiscard]] bool has_folder(std::string_view name) const;
-  [[nodiscard]] Folder folder(const std::string& name) const { return Folder(directory->folder(name)); }
+  [[nodiscard]] Folder folder(const std::string& name) const {
+    return Folder(directory->folder(name), classes);
+  }
   /// Opens one checkpoint file of the folder.
   [[nodiscard]] Checkpoint read(const std::string& name) const;
 
   DirectoryPtr directory;
   Directory::Listing listing;
+  std::shared_ptr<ClassLog> classes;
 };
 
 /// If a name fits a pattern in which each `#` stands for digits: those numbers.

@@ -40,7 +40,8 @@ CKPT_VECTORISED Sums sums_of(std::span<const double> numbers) {
   });
   const double mean = sum_of(sum) / static_cast<double>(numbers.size());
   Lanes squares{};
-  in_lanes(numbers, [&](double number, std::size_t lane) { squares[lane] += (number - mean) * (number - mean); });
+  in_lanes(numbers,
+           [&](double number, std::size_t lane) { squares[lane] += (number - mean) * (number - mean); });
   return {std::ranges::min(minimum), std::ranges::max(maximum), mean, sum_of(squares),
           static_cast<std::uint64_t>(std::count(numbers.begin(), numbers.end(), 0.0))};
 }
@@ -51,7 +52,11 @@ Moments Moments::of_finite(std::span<const double> numbers) {
   Moments moments;
   if (numbers.empty()) return moments;
   const Sums sums = sums_of(numbers);
-  moments.counts_ = {.numbers = numbers.size(), .zeros = sums.zeros, .minimum = sums.minimum, .maximum = sums.maximum, .mean = sums.mean};
+  moments.counts_ = {.numbers = numbers.size(),
+                     .zeros = sums.zeros,
+                     .minimum = sums.minimum,
+                     .maximum = sums.maximum,
+                     .mean = sums.mean};
   moments.finite_ = static_cast<double>(numbers.size());
   moments.squares_ = sums.squares;
   return moments;
@@ -60,8 +65,10 @@ Moments Moments::of_finite(std::span<const double> numbers) {
 Moments Moments::of_numbers(std::span<double> numbers) {
   // NaN and infinity are rare, and show in the mean.
   if (const Moments moments = of_finite(numbers); std::isfinite(moments.counts_.mean)) return moments;
-  const auto nans = static_cast<std::uint64_t>(std::ranges::count_if(numbers, [](double number) { return std::isnan(number); }));
-  const std::size_t others = std::ranges::remove_if(numbers, [](double number) { return !std::isfinite(number); }).size();
+  const auto nans = static_cast<std::uint64_t>(
+      std::ranges::count_if(numbers, [](double number) { return std::isnan(number); }));
+  const std::size_t others =
+      std::ranges::remove_if(numbers, [](double number) { return !std::isfinite(number); }).size();
   Moments moments = of_finite(numbers.first(numbers.size() - others));
   moments.counts_.numbers = numbers.size();
   moments.counts_.nans = nans;

@@ -32,13 +32,15 @@ struct Side {
 /// Where each segment starts.
 std::vector<std::size_t> segment_starts(std::string_view name) {
   std::vector<std::size_t> starts = {0};
-  for_each_module_segment(name, [&](std::string_view segment) { starts.push_back(starts.back() + segment.size() + 1); });
+  for_each_module_segment(
+      name, [&](std::string_view segment) { starts.push_back(starts.back() + segment.size() + 1); });
   return starts;
 }
 
 class Fitter {
  public:
-  Fitter(const Dict& ours, const Dict& theirs) : ours_(ours), theirs_(theirs), partners_(ours.size()), taken_(theirs.size()) {}
+  Fitter(const Dict& ours, const Dict& theirs)
+      : ours_(ours), theirs_(theirs), partners_(ours.size()), taken_(theirs.size()) {}
 
   std::vector<std::optional<std::size_t>> run(Fitting fitting) {
     pair_by({});
@@ -47,7 +49,8 @@ class Fitter {
     pair_by({});
     if (fitting == Fitting::cautious) {
       const std::size_t most = std::min(partners_.size(), taken_.size()) / 2 + 1;
-      if (const std::optional<Change> change = best_change(); change && pairs_by(*change).size() >= most) pair_by(*change);
+      if (const std::optional<Change> change = best_change(); change && pairs_by(*change).size() >= most)
+        pair_by(*change);
       return partners_;
     }
     for (std::size_t round = 0; round < kMostRounds; ++round) {
@@ -66,13 +69,15 @@ class Fitter {
     std::unordered_map<std::string_view, std::size_t> open;
     for (std::size_t index = 0; index < taken_.size(); ++index) {
       const std::string_view name = theirs_.names[index];
-      if (!taken_[index] && name.starts_with(change.second)) open.emplace(name.substr(change.second.size()), index);
+      if (!taken_[index] && name.starts_with(change.second))
+        open.emplace(name.substr(change.second.size()), index);
     }
     Pairs pairs;
     for (std::size_t index = 0; index < partners_.size(); ++index) {
       const std::string_view name = ours_.names[index];
       if (partners_[index] || !name.starts_with(change.first)) continue;
-      if (const auto found = open.extract(name.substr(change.first.size()))) pairs.emplace_back(index, found.mapped());
+      if (const auto found = open.extract(name.substr(change.first.size())))
+        pairs.emplace_back(index, found.mapped());
     }
     return pairs;
   }
@@ -84,13 +89,15 @@ class Fitter {
     }
   }
 
-  /// Each of our unpaired names votes for the changes that lead to theirs of its shape with the longest common end.
+  /// Each of our unpaired names votes for the changes that lead to theirs of its shape with the longest
+  /// common end.
   [[nodiscard]] std::map<Change, Pairs> votes() const {
     std::map<std::pair<std::string_view, std::string_view>, std::vector<std::size_t>> by_end;
     for (std::size_t index = 0; index < taken_.size(); ++index) {
       const std::string_view name = theirs_.names[index];
       if (taken_[index]) continue;
-      for (const std::size_t start : segment_starts(name)) by_end[{name.substr(start), theirs_.shapes[index]}].push_back(index);
+      for (const std::size_t start : segment_starts(name))
+        by_end[{name.substr(start), theirs_.shapes[index]}].push_back(index);
     }
     std::map<Change, Pairs> votes;
     for (std::size_t index = 0; index < partners_.size(); ++index) {
@@ -100,7 +107,8 @@ class Fitter {
         const auto alike = by_end.find({name.substr(start), ours_.shapes[index]});
         if (alike == by_end.end()) continue;
         if (alike->second.size() > kMostAlike) break;
-        for (const std::size_t other : alike->second) votes[differing_prefixes(name, theirs_.names[other])].emplace_back(index, other);
+        for (const std::size_t other : alike->second)
+          votes[differing_prefixes(name, theirs_.names[other])].emplace_back(index, other);
         break;
       }
     }
@@ -121,8 +129,12 @@ class Fitter {
     std::optional<Change> best;
     std::size_t most = 0;
     for (const auto& [change, pairs] : all) {
-      const auto wins = [count = pairs.size()](const std::multiset<std::size_t>& claims) { return *claims.rbegin() == count && claims.count(count) == 1; };
-      if (pairs.size() > most && std::ranges::all_of(pairs, [&](const auto& pair) { return wins(on_ours[pair.first]) && wins(on_theirs[pair.second]); })) {
+      const auto wins = [count = pairs.size()](const std::multiset<std::size_t>& claims) {
+        return *claims.rbegin() == count && claims.count(count) == 1;
+      };
+      if (pairs.size() > most && std::ranges::all_of(pairs, [&](const auto& pair) {
+            return wins(on_ours[pair.first]) && wins(on_theirs[pair.second]);
+          })) {
         best = change;
         most = pairs.size();
       }
@@ -142,7 +154,8 @@ std::vector<std::optional<std::size_t>> fit_names(const Dict& ours, const Dict& 
   return Fitter(ours, theirs).run(fitting);
 }
 
-std::pair<std::string_view, std::string_view> differing_prefixes(std::string_view one, std::string_view other) {
+std::pair<std::string_view, std::string_view> differing_prefixes(std::string_view one,
+                                                                 std::string_view other) {
   for (const std::size_t start : segment_starts(one)) {
     const std::string_view end = one.substr(start);
     if (!other.ends_with(end)) continue;

@@ -18,9 +18,12 @@ enum class Fitting : std::uint8_t {
 };
 
 /// For each entry of `ours`, the position of its partner in `theirs`. All keys must be strings.
-[[nodiscard]] std::vector<std::optional<std::size_t>> fit_names(const Dict& ours, const Dict& theirs, Fitting fitting);
+[[nodiscard]] std::vector<std::optional<std::size_t>> fit_names(const Dict& ours, const Dict& theirs,
+                                                                Fitting fitting);
 
-/// What is left of two names without the segments that both end in: ("a.x.w", "b.c.x.w") gives ("a.", "b.c.").
-[[nodiscard]] std::pair<std::string_view, std::string_view> differing_prefixes(std::string_view one, std::string_view other);
+/// What is left of two names without the segments that both end in: ("a.x.w", "b.c.x.w") gives ("a.",
+/// "b.c.").
+[[nodiscard]] std::pair<std::string_view, std::string_view> differing_prefixes(std::string_view one,
+                                                                               std::string_view other);
 
 }  // namespace ckpt

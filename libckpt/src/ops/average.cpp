@@ -7,6 +7,7 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/names.hpp"
 #include "model/numbers.hpp"
@@ -28,7 +29,9 @@ DType real_type(DType dtype) {
 class MeanSource final : public Tensor::Source {
  public:
   MeanSource(DType dtype, std::vector<Tensor> tensors, std::vector<double> coefficients)
-      : Source(dtype, tensors.front().shape()), tensors_(std::move(tensors)), coefficients_(std::move(coefficients)) {}
+      : Source(dtype, tensors.front().shape()),
+        tensors_(std::move(tensors)),
+        coefficients_(std::move(coefficients)) {}
 
   void read(std::int64_t first, std::span<std::byte> out) const override {
     const std::size_t width = element_size(dtype());
@@ -72,12 +75,15 @@ class MeanSource final : public Tensor::Source {
 std::vector<double> coefficients_for(std::size_t inputs, const AverageOptions& options, Checkpoint& out) {
   if (options.coefficients.empty()) return std::vector(inputs, 1.0);
   if (options.coefficients.size() != inputs) {
-    bad_request("{} for {}", counted(options.coefficients.size(), "coefficient"), counted(inputs, "checkpoint"));
+    bad_request("{} for {}", counted(options.coefficients.size(), "coefficient"),
+                counted(inputs, "checkpoint"));
   }
   const double total = std::accumulate(options.coefficients.begin(), options.coefficients.end(), 0.0);
   constexpr double kRounding = 1e-9;
-  if (!std::isfinite(total) || !(total > kRounding * std::ranges::max(options.coefficients))) bad_request("the coefficients must add up to more than 0");
-  if (std::abs(total - 1) > kRounding) out.note(fmt::format("divided the coefficients by their sum, {:.6g}", total));
+  if (!std::isfinite(total) || !(total > kRounding * std::ranges::max(options.coefficients)))
+    bad_request("the coefficients must add up to more than 0");
+  if (std::abs(total - 1) > kRounding)
+    out.note(fmt::format("divided the coefficients by their sum, {:.6g}", total));
   return options.coefficients;
 }
 
@@ -86,7 +92,8 @@ void require_same_keys(Value weights, Value last, const std::string& last_name) 
     Names odd = keys_of(extra ? weights : last);
     std::erase_if(odd, [&](const std::string& key) { return (extra ? last : weights).dict().contains(key); });
     if (odd.empty()) continue;
-    bad_request("it {} {}, which {} {}; `ckpt diff --weights` shows how they differ", extra ? "has" : "lacks", list_some(odd, 3), last_name, extra ? "lacks" : "has");
+    bad_request("it {} {}, which {} {}; `ckpt diff --weights` shows how they differ", extra ? "has" : "lacks",
+                list_some(odd, 3), last_name, extra ? "lacks" : "has");
   }
 }
 
@@ -97,22 +104,29 @@ bool is_averaged(DType dtype) {
 /// Throws unless an entry can be averaged with the last checkpoint's, or replaced by it.
 void require_compatible(Value value, Value last, const std::string& last_name) {
   if (!is_tensor_like(value) && !is_tensor_like(last)) {
-    const auto is_quantized = [](const NamedTensor& inner) { return dtype_name(inner.tensor.dtype()).starts_with('q'); };
-    if (std::ranges::any_of(list_tensors(value), is_quantized)) unsupported("quantized weights cannot be averaged");
+    const auto is_quantized = [](const NamedTensor& inner) {
+      return dtype_name(inner.tensor.dtype()).starts_with('q');
+    };
+    if (std::ranges::any_of(list_tensors(value), is_quantized))
+      unsupported("quantized weights cannot be averaged");
     return;
   }
-  if (!value.is(Kind::tensor) || !value.tensor().has_data() || !value.tensor_object().quantizer.is_none() || !is_numeric(value.tensor().dtype())) {
+  if (!value.is(Kind::tensor) || !value.tensor().has_data() || !value.tensor_object().quantizer.is_none() ||
+      !is_numeric(value.tensor().dtype())) {
     unsupported("only plain tensors with data can be averaged");
   }
   const Tensor& tensor = value.tensor();
-  if (!last.is(Kind::tensor) || tensor.shape() != last.tensor().shape() || is_averaged(tensor.dtype()) != is_averaged(last.tensor().dtype()) ||
+  if (!last.is(Kind::tensor) || tensor.shape() != last.tensor().shape() ||
+      is_averaged(tensor.dtype()) != is_averaged(last.tensor().dtype()) ||
       is_complex(tensor.dtype()) != is_complex(last.tensor().dtype())) {
     bad_request("it is {} here, but {} in {}", repr(value), repr(last), last_name);
   }
 }
 
 DType widest_dtype(std::span<const Tensor> tensors) {
-  const DType widest = std::ranges::max(tensors, {}, [](const Tensor& tensor) { return element_size(tensor.dtype()); }).dtype();
+  const DType widest = std::ranges::max(tensors, {}, [](const Tensor& tensor) {
+                         return element_size(tensor.dtype());
+                       }).dtype();
   // Neither of float16 and bfloat16 holds the other.
   const bool has_rival = std::ranges::any_of(tensors, [&](const Tensor& tensor) {
     return tensor.dtype() != widest && element_size(tensor.dtype()) == element_size(widest);
@@ -129,7 +143,8 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
   Tree scratch;
   std::vector<Value> inputs;
   for (const Checkpoint& input : checkpoints) {
-    inputs.push_back(in_file(input.origin.name, [&] { return state_dict_of(scratch, choose_weights(input.root)); }));
+    inputs.push_back(
+        in_file(input.origin.name, [&] { return state_dict_of(scratch, choose_weights(input.root)); }));
     out.origin.files.insert(out.origin.files.end(), input.origin.files.begin(), input.origin.files.end());
   }
   const std::string& last_name = checkpoints.back().origin.name;
@@ -145,7 +160,8 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
   out.root = out.tree.copy(inputs.back());
   std::vector<NamedTensor> averaged;
   for (const auto& [key, value] : out.root.dict()) {
-    if (value.is(Kind::tensor) && is_averaged(value.tensor().dtype())) averaged.push_back({key.text(), value.tensor()});
+    if (value.is(Kind::tensor) && is_averaged(value.tensor().dtype()))
+      averaged.push_back({key.text(), value.tensor()});
   }
   const std::vector<std::size_t> firsts = first_of_ties(averaged);
   for (std::size_t index = 0; index < averaged.size(); ++index) {
@@ -158,8 +174,10 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
       tied_in_all = tied_in_all && tensors.back().is_tied_to(input.at(twin).tensor());
     }
     const DType dtype = widest_dtype(tensors);
-    out.tree.set(out.root, key, out.tree.tensor(tied_in_all ? out.root.at(twin).tensor()
-                                                             : Tensor(std::make_shared<MeanSource>(dtype, std::move(tensors), coefficients))));
+    out.tree.set(out.root, key,
+                 out.tree.tensor(tied_in_all ? out.root.at(twin).tensor()
+                                             : Tensor(std::make_shared<MeanSource>(dtype, std::move(tensors),
+                                                                                   coefficients))));
   }
   return out;
 }

@@ -41,15 +41,18 @@ CKPT_VECTORISED TensorChange measure_sizes(const Numbers& first, const Numbers& 
 
 CKPT_VECTORISED std::uint64_t count_new_nans(const Numbers& first, const Numbers& second, std::size_t count) {
   std::uint64_t nans = 0;
-  for (std::size_t index = 0; index < count; ++index) nans += std::isnan(second[index]) && !std::isnan(first[index]) ? 1U : 0U;
+  for (std::size_t index = 0; index < count; ++index)
+    nans += std::isnan(second[index]) && !std::isnan(first[index]) ? 1U : 0U;
   return nans;
 }
 
-std::uint64_t count_far(const Numbers& first, const Numbers& second, std::size_t count, std::size_t per_element, const DiffOptions& options) {
+std::uint64_t count_far(const Numbers& first, const Numbers& second, std::size_t count,
+                        std::size_t per_element, const DiffOptions& options) {
   std::uint64_t far = 0;
   for (std::size_t start = 0; start < count; start += per_element) {
     const std::size_t last = start + per_element - 1;
-    const bool close = is_close(first[start], second[start], options.rtol, options.atol) && is_close(first[last], second[last], options.rtol, options.atol);
+    const bool close = is_close(first[start], second[start], options.rtol, options.atol) &&
+                       is_close(first[last], second[last], options.rtol, options.atol);
     far += close ? 0U : 1U;
   }
   return far;
@@ -58,11 +61,13 @@ std::uint64_t count_far(const Numbers& first, const Numbers& second, std::size_t
 template <std::size_t Width>
 std::uint64_t count_unequal(std::span<const std::byte> first, std::span<const std::byte> second) {
   std::uint64_t unequal = 0;
-  for (std::size_t at = 0; at < first.size(); at += Width) unequal += std::memcmp(&first[at], &second[at], Width) != 0 ? 1U : 0U;
+  for (std::size_t at = 0; at < first.size(); at += Width)
+    unequal += std::memcmp(&first[at], &second[at], Width) != 0 ? 1U : 0U;
   return unequal;
 }
 
-CKPT_VECTORISED std::uint64_t count_unequal(std::span<const std::byte> first, std::span<const std::byte> second, std::size_t width) {
+CKPT_VECTORISED std::uint64_t count_unequal(std::span<const std::byte> first,
+                                            std::span<const std::byte> second, std::size_t width) {
   switch (width) {
     case 1: return count_unequal<1>(first, second);
     case 2: return count_unequal<2>(first, second);
@@ -90,8 +95,10 @@ std::size_t decode_chunk(const Elements& elements, std::size_t start, std::size_
 TensorChange measure(const Elements& first, const Elements& second, const DiffOptions& options) {
   const std::size_t count = first.bytes.size() / element_size(first.dtype);
   const std::size_t per_element = numbers_per_element(first.dtype);
-  const bool has_numbers = is_numeric(first.dtype) && is_numeric(second.dtype) && per_element == numbers_per_element(second.dtype);
-  const bool by_bits = first.dtype == second.dtype && (!has_numbers || (options.rtol == 0 && options.atol == 0));
+  const bool has_numbers =
+      is_numeric(first.dtype) && is_numeric(second.dtype) && per_element == numbers_per_element(second.dtype);
+  const bool by_bits =
+      first.dtype == second.dtype && (!has_numbers || (options.rtol == 0 && options.atol == 0));
   TensorChange change;
   if (by_bits) change.changed = count_unequal(first.bytes, second.bytes, element_size(first.dtype));
   if (!has_numbers) return by_bits ? change : TensorChange{.changed = count};
@@ -114,15 +121,19 @@ class Comparison {
   Comparison(std::span<const TensorPair> pairs, const DiffOptions& options)
       : pairs_(pairs), options_(options), executor_(options.run), changes_(pairs.size()) {
     for (const auto& [first, second] : pairs) {
-      const std::size_t widest = std::max(element_size(first.tensor.dtype()), element_size(second.tensor.dtype()));
-      tiling_.add(first.tensor.numel(), static_cast<std::int64_t>(std::max(tile_size(first.tensor), tile_size(second.tensor)) / widest));
+      const std::size_t widest =
+          std::max(element_size(first.tensor.dtype()), element_size(second.tensor.dtype()));
+      tiling_.add(
+          first.tensor.numel(),
+          static_cast<std::int64_t>(std::max(tile_size(first.tensor), tile_size(second.tensor)) / widest));
       executor_.expect(first.tensor.byte_size() + second.tensor.byte_size());
     }
   }
 
   std::vector<TensorChange> run() {
     compare_tiles();
-    for (std::size_t index = 0; index < pairs_.size(); ++index) changes_[index].elements = static_cast<std::uint64_t>(pairs_[index].first.tensor.numel());
+    for (std::size_t index = 0; index < pairs_.size(); ++index)
+      changes_[index].elements = static_cast<std::uint64_t>(pairs_[index].first.tensor.numel());
     if (stopped_) return changes_;
     complete_norms();
     std::vector<NamedTensor> all;
@@ -143,7 +154,9 @@ class Comparison {
           const Elements first{one.tensor.dtype(), read_tile(one, tile, workspace.first)};
           const Elements second{other.tensor.dtype(), read_tile(other, tile, workspace.second)};
           executor_.advance(first.bytes.size() + second.bytes.size());
-          if (first.dtype == second.dtype && std::memcmp(first.bytes.data(), second.bytes.data(), first.bytes.size()) == 0) return std::nullopt;
+          if (first.dtype == second.dtype &&
+              std::memcmp(first.bytes.data(), second.bytes.data(), first.bytes.size()) == 0)
+            return std::nullopt;
           const TensorChange change = measure(first, second, options_);
           if (change.changed > 0 && options_.stop_at_first) stopped_ = true;
           return change;

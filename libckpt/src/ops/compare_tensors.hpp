@@ -9,6 +9,7 @@
 namespace ckpt {
 
 /// One result for each pair. Verifies the stored CRCs, unless it stops at the first difference.
-[[nodiscard]] std::vector<TensorChange> compare_tensors(std::span<const TensorPair> pairs, const DiffOptions& options);
+[[nodiscard]] std::vector<TensorChange> compare_tensors(std::span<const TensorPair> pairs,
+                                                        const DiffOptions& options);
 
 }  // namespace ckpt

@@ -6,6 +6,7 @@
 
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/name_fitting.hpp"
 
@@ -42,14 +43,16 @@ bool is_compared_by_identity(Value key) {
 
 bool has_dotted_names(const Dict& dict) {
   return std::ranges::any_of(dict, [](const Dict::Entry& entry) {
-    return entry.key.text().find('.') != std::string::npos && (is_tensor_like(entry.value) || entry.value.mapping() != nullptr);
+    return entry.key.text().find('.') != std::string::npos &&
+           (is_tensor_like(entry.value) || entry.value.mapping() != nullptr);
   });
 }
 
 bool may_differ_by_prefix(const Dict& first, const Dict& second) {
   const auto is_string = [](const Dict::Entry& entry) { return entry.key.is(Kind::string); };
   return std::ranges::all_of(first, is_string) && std::ranges::all_of(second, is_string) &&
-         !std::ranges::all_of(first, [&](const Dict::Entry& entry) { return second.find(entry.key) != nullptr; }) &&
+         !std::ranges::all_of(first,
+                              [&](const Dict::Entry& entry) { return second.find(entry.key) != nullptr; }) &&
          (has_dotted_names(first) || has_dotted_names(second));
 }
 
@@ -93,12 +96,14 @@ class Comparer {
       const Pair pair = std::move(pending.back());
       pending.pop_back();
       compare(pair);
-      pending.insert(pending.end(), std::make_move_iterator(below_.rbegin()), std::make_move_iterator(below_.rend()));
+      pending.insert(pending.end(), std::make_move_iterator(below_.rbegin()),
+                     std::make_move_iterator(below_.rend()));
       below_.clear();
     }
     // An optimizer's lists of names follow the keys, and the line about those covers them.
     for (auto position = changed_strings_.rbegin(); position != changed_strings_.rend(); ++position) {
-      if (renamed_.contains(position->second)) result_.differences.erase(result_.differences.begin() + position->first);
+      if (renamed_.contains(position->second))
+        result_.differences.erase(result_.differences.begin() + position->first);
     }
     return std::move(result_);
   }
@@ -138,8 +143,11 @@ class Comparer {
 
   void report_unlike(const Pair& pair) {
     if (!includes_any(pair.path, pair.first) && !includes_any(pair.path, pair.second)) return;
-    const Change kind = !pair.second ? Change::only_in_first : !pair.first ? Change::only_in_second : Change::type;
-    result_.differences.push_back({kind, pair.path, pair.first ? repr(*pair.first) : "", pair.second ? repr(*pair.second) : ""});
+    const Change kind = !pair.second  ? Change::only_in_first
+                        : !pair.first ? Change::only_in_second
+                                      : Change::type;
+    result_.differences.push_back(
+        {kind, pair.path, pair.first ? repr(*pair.first) : "", pair.second ? repr(*pair.second) : ""});
   }
 
   /// Whether the filter keeps anything of a subtree.
@@ -149,7 +157,8 @@ class Comparer {
     walk(*value, [&](const Visit& at) {
       const std::string whole = at.path.empty() ? path : join_path(path, at.path);
       if (any || at.internal || options_.filter.excludes(whole)) return false;
-      const bool is_leaf = is_tensor_like(at.value) || std::ranges::all_of(children(at.value), &Child::internal);
+      const bool is_leaf =
+          is_tensor_like(at.value) || std::ranges::all_of(children(at.value), &Child::internal);
       any = is_leaf && options_.filter.includes(whole);
       return !is_leaf;
     });
@@ -160,7 +169,8 @@ class Comparer {
     if (!options_.filter.includes(path)) return;
     ++result_.values_compared;
     if (are_equal(first, second)) return;
-    if (first.is(Kind::string)) changed_strings_.emplace(std::ssize(result_.differences), std::pair(first.text(), second.text()));
+    if (first.is(Kind::string))
+      changed_strings_.emplace(std::ssize(result_.differences), std::pair(first.text(), second.text()));
     result_.differences.push_back({Change::value, path, repr(first), repr(second)});
   }
 
@@ -177,26 +187,32 @@ class Comparer {
     const Tensor& one = first.tensor();
     const Tensor& other = second.tensor();
     if (one.dtype() != other.dtype() && !options_.ignore_dtype) {
-      result_.differences.push_back({Change::dtype, path, std::string(dtype_name(one.dtype())), std::string(dtype_name(other.dtype()))});
+      result_.differences.push_back({Change::dtype, path, std::string(dtype_name(one.dtype())),
+                                     std::string(dtype_name(other.dtype()))});
     }
     if (one.shape() != other.shape()) {
-      result_.differences.push_back({Change::shape, path, shape_text(one.shape()), shape_text(other.shape())});
+      result_.differences.push_back(
+          {Change::shape, path, shape_text(one.shape()), shape_text(other.shape())});
     } else if (one.has_data() != other.has_data()) {
-      const auto text = [](const Tensor& tensor) { return tensor.has_data() ? "a tensor with data" : "a meta tensor"; };
+      const auto text = [](const Tensor& tensor) {
+        return tensor.has_data() ? "a tensor with data" : "a meta tensor";
+      };
       result_.differences.push_back({Change::type, path, text(one), text(other)});
     } else if (one.has_data()) {
       result_.tensors.push_back({{path, one}, {path, other}});
     }
     if (!entered_.emplace(first.identity(), second.identity()).second) return;
     pair_unless_none(path, "<quantizer>", first.tensor_object().quantizer, second.tensor_object().quantizer);
-    pair_unless_none(path, "<attributes>", first.tensor_object().attributes, second.tensor_object().attributes);
+    pair_unless_none(path, "<attributes>", first.tensor_object().attributes,
+                     second.tensor_object().attributes);
   }
 
   void pair_unless_none(const std::string& path, std::string_view label, Value first, Value second) {
     if (!first.is_none() || !second.is_none()) below_.push_back({join_path(path, label), first, second});
   }
 
-  void pair_items(const std::string& path, const std::vector<Value>& first, const std::vector<Value>& second) {
+  void pair_items(const std::string& path, const std::vector<Value>& first,
+                  const std::vector<Value>& second) {
     for (std::size_t index = 0; index < std::max(first.size(), second.size()); ++index) {
       Pair& pair = below_.emplace_back(Pair{join_path(path, std::to_string(index))});
       if (index < first.size()) pair.first = first[index];
@@ -206,21 +222,25 @@ class Comparer {
 
   void pair_entries(const std::string& path, const Dict& first, const Dict& second) {
     const bool fitted = may_differ_by_prefix(first, second);
-    const auto partners = fitted ? fit_names(first, second, Fitting::cautious) : pair_equal_keys(first, second);
+    const auto partners =
+        fitted ? fit_names(first, second, Fitting::cautious) : pair_equal_keys(first, second);
     std::vector<bool> taken(second.size());
     Difference prefix{.kind = Change::prefix, .path = path};
     for (std::size_t position = 0; const auto& [key, value] : first) {
-      const std::string label = is_compared_by_identity(key) ? fmt::format("<value {}>", position) : key_text(key);
+      const std::string label =
+          is_compared_by_identity(key) ? fmt::format("<value {}>", position) : key_text(key);
       Pair pair{join_path(path, label), value};
       if (const std::optional<std::size_t> partner = partners[position++]) {
         const Dict::Entry& other = second.begin()[static_cast<std::ptrdiff_t>(*partner)];
         taken[*partner] = true;
         pair.second = other.value;
-        if (is_compared_by_identity(key)) below_.push_back({join_path(path, fmt::format("<key {}>", position - 1)), key, other.key});
+        if (is_compared_by_identity(key))
+          below_.push_back({join_path(path, fmt::format("<key {}>", position - 1)), key, other.key});
         if (fitted && key.text() != other.key.text()) {
           renamed_.emplace(key.text(), other.key.text());
           if (!options_.ignore_prefix) {
-            if (includes_any(pair.path, value) && prefix.keys++ == 0) std::tie(prefix.first, prefix.second) = std::pair(key.text(), other.key.text());
+            if (includes_any(pair.path, value) && prefix.keys++ == 0)
+              std::tie(prefix.first, prefix.second) = std::pair(key.text(), other.key.text());
             continue;
           }
         }
@@ -255,7 +275,8 @@ class Comparer {
   std::vector<Pair> below_;  // the children of the pair at hand
   std::set<std::pair<const void*, const void*>> entered_;
   std::set<std::pair<std::string, std::string>> renamed_;
-  std::map<std::ptrdiff_t, std::pair<std::string, std::string>> changed_strings_;  // by position in the result
+  std::map<std::ptrdiff_t, std::pair<std::string, std::string>>
+      changed_strings_;  // by position in the result
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/names.hpp"
 #include "ops/compare_tensors.hpp"
@@ -44,7 +45,8 @@ std::string module_of(const std::string& path, const Names& optimizers) {
   return end == key_start ? path : path.substr(0, end - 1);
 }
 
-std::vector<ModuleChange> by_module(Value root, std::span<const TensorPair> pairs, std::span<const TensorChange> changes) {
+std::vector<ModuleChange> by_module(Value root, std::span<const TensorPair> pairs,
+                                    std::span<const TensorChange> changes) {
   Names optimizers;
   for (const Part& part : find_parts(root)) {
     if (part.role == Role::optimizer) optimizers.push_back(part.path);
@@ -52,7 +54,8 @@ std::vector<ModuleChange> by_module(Value root, std::span<const TensorPair> pair
   std::vector<ModuleChange> modules;
   std::unordered_map<std::string, std::size_t> positions;
   for (std::size_t index = 0; index < pairs.size(); ++index) {
-    const auto [position, is_new] = positions.emplace(module_of(pairs[index].first.name, optimizers), modules.size());
+    const auto [position, is_new] =
+        positions.emplace(module_of(pairs[index].first.name, optimizers), modules.size());
     if (is_new) modules.push_back({.path = position->first});
     ModuleChange& module = modules[position->second];
     ++module.tensors;
@@ -115,7 +118,9 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
     return std::pair(changes[index].new_nans > 0, std::isnan(size) ? HUGE_VAL : size);
   });
   for (const std::size_t index : changed) {
-    report.differences.push_back({.kind = Difference::Kind::elements, .path = trees.tensors[index].first.name, .change = changes[index]});
+    report.differences.push_back({.kind = Difference::Kind::elements,
+                                  .path = trees.tensors[index].first.name,
+                                  .change = changes[index]});
   }
   report.modules = by_module(first_root, trees.tensors, changes);
   report.tensors_compared = changes.size();

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ckpt/walk.hpp"
+
 #include "codecs/sha256.hpp"
 #include "io/fail.hpp"
 #include "model/names.hpp"
@@ -40,9 +41,10 @@ void add_quantizer(const std::string& name, Value quantizer, std::vector<NamedTe
   constexpr auto kFields = std::to_array<std::string_view>({"scale", "zero_point", "axis"});
   for (std::size_t index = 1; index < std::min(quantizer.items().size(), kFields.size() + 1); ++index) {
     const Value field = quantizer.at(index);
-    entries.push_back({join_path(name, kFields.at(index - 1)), field.is(Kind::tensor) ? field.tensor()
-                                                               : index == 1          ? scalar_tensor(DType::float64, field.as_real())
-                                                                                     : scalar_tensor(DType::int64, field.as_integer())});
+    entries.push_back({join_path(name, kFields.at(index - 1)),
+                       field.is(Kind::tensor) ? field.tensor()
+                       : index == 1           ? scalar_tensor(DType::float64, field.as_real())
+                                              : scalar_tensor(DType::int64, field.as_integer())});
   }
 }
 
@@ -56,10 +58,13 @@ std::vector<NamedTensor> entries_of(Value weights) {
       if (at.internal) return false;
       const std::string name = at.path.empty() ? bare_key : join_path(bare_key, at.path);
       if (!at.value.is(Kind::tensor) || !at.value.tensor().has_data()) {
-        unsupported("tensor \"{}\" is sparse, nested, distributed or on the meta device, and has no weights digest", name);
+        unsupported(
+            "tensor \"{}\" is sparse, nested, distributed or on the meta device, and has no weights digest",
+            name);
       }
       entries.push_back({name, at.value.tensor()});
-      if (const Value quantizer = at.value.tensor_object().quantizer; !quantizer.is_none()) add_quantizer(name, quantizer, entries);
+      if (const Value quantizer = at.value.tensor_object().quantizer; !quantizer.is_none())
+        add_quantizer(name, quantizer, entries);
       return false;
     });
   }
@@ -86,14 +91,16 @@ std::vector<Sha256::Digest> digest_tensors(std::span<const NamedTensor> tensors,
       [](const Tile& /*tile*/, std::span<const std::byte> bytes) {
         std::vector<Sha256::Digest> leaves;
         for (std::size_t start = 0; start < bytes.size(); start += kLeafSize) {
-          leaves.push_back(Sha256().add(bytes.subspan(start, std::min(kLeafSize, bytes.size() - start))).finish());
+          leaves.push_back(
+              Sha256().add(bytes.subspan(start, std::min(kLeafSize, bytes.size() - start))).finish());
         }
         return leaves;
       },
       [&](const Tile& tile, const std::vector<Sha256::Digest>& leaves) {
         if (tile.first == 0) current = started(tile.tensor);
         current.add(std::as_bytes(std::span(leaves)));
-        if (tile.first + tile.count == tensors[tile.tensor].tensor.numel()) digests[tile.tensor] = current.finish();
+        if (tile.first + tile.count == tensors[tile.tensor].tensor.numel())
+          digests[tile.tensor] = current.finish();
       });
   verify_checksums(executor, tensors);
   return digests;
@@ -136,7 +143,8 @@ std::vector<WeightsDigest> digest_weights(const Checkpoint& checkpoint, const Ru
     for (const Part& part : find_parts(checkpoint.root)) {
       if (part.role != Role::optimizer) digests.push_back(digest_part(part, executor));
     }
-    if (digests.empty()) bad_request("it holds no model weights that can be recognised; name them with --at PATH");
+    if (digests.empty())
+      bad_request("it holds no model weights that can be recognised; name them with --at PATH");
     return digests;
   });
 }

@@ -6,6 +6,7 @@
 
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/optimizer_state.hpp"
 #include "model/slot_matching.hpp"
@@ -51,16 +52,20 @@ class FitChecker {
   std::vector<Finding> findings;
 
  private:
-  void report(bool fails, std::string text) { findings.push_back({Finding::Kind::optimizer, fails, path_, std::move(text)}); }
+  void report(bool fails, std::string text) {
+    findings.push_back({Finding::Kind::optimizer, fails, path_, std::move(text)});
+  }
 
   void check_moments(Value optimizer) {
     for (const auto& [key, state] : optimizer.at("state").dict()) {
       const Value first = state.get("exp_avg");
       const Value second = state.get("exp_avg_sq");
       // Some optimizers keep one second moment for a whole tensor or a row.
-      if (first.is(Kind::tensor) && second.is(Kind::tensor) && first.tensor().shape() != second.tensor().shape()) {
+      if (first.is(Kind::tensor) && second.is(Kind::tensor) &&
+          first.tensor().shape() != second.tensor().shape()) {
         report(second.tensor().numel() >= first.tensor().numel(),
-               fmt::format("state {} has exp_avg of shape {} and exp_avg_sq of {}", repr(key), shape_text(first.tensor().shape()), shape_text(second.tensor().shape())));
+               fmt::format("state {} has exp_avg of shape {} and exp_avg_sq of {}", repr(key),
+                           shape_text(first.tensor().shape()), shape_text(second.tensor().shape())));
       }
     }
   }
@@ -69,15 +74,18 @@ class FitChecker {
     Names strangers;
     for (const Group& group : groups) {
       for (const Slot& slot : group.slots) {
-        const auto known = shapes_by_name_.find(shapes_by_name_.contains(slot.name) ? slot.name : bare(slot.name));
+        const auto known =
+            shapes_by_name_.find(shapes_by_name_.contains(slot.name) ? slot.name : bare(slot.name));
         if (known == shapes_by_name_.end()) {
           strangers.push_back(slot.name);
         } else if (slot.shape && !known->second.contains(*slot.shape)) {
-          report(true, fmt::format("the state of \"{}\" has shape {}, but the parameter has {}", slot.name, shape_text(*slot.shape), shape_text(*known->second.begin())));
+          report(true, fmt::format("the state of \"{}\" has shape {}, but the parameter has {}", slot.name,
+                                   shape_text(*slot.shape), shape_text(*known->second.begin())));
         }
       }
     }
-    if (!strangers.empty()) report(false, fmt::format("it lists parameters that no model here has: {}", list_some(strangers)));
+    if (!strangers.empty())
+      report(false, fmt::format("it lists parameters that no model here has: {}", list_some(strangers)));
   }
 
   void check_numbered(const Groups& groups) {
@@ -87,16 +95,20 @@ class FitChecker {
     std::size_t index = 0;
     for (const Group& group : groups) {
       for (const Slot& slot : group.slots) {
-        if (slot.shape && --spare[*slot.shape] < 0) misfits.push_back(fmt::format("{} {}", index, shape_text(*slot.shape)));
+        if (slot.shape && --spare[*slot.shape] < 0)
+          misfits.push_back(fmt::format("{} {}", index, shape_text(*slot.shape)));
         ++index;
       }
     }
     if (!misfits.empty()) {
-      report(true, fmt::format("the weights have no parameter left of the shape of state {}", list_some(misfits)));
+      report(true,
+             fmt::format("the weights have no parameter left of the shape of state {}", list_some(misfits)));
     } else if (index > candidates_.size()) {
-      report(false, fmt::format("it lists {}, but the weights have only {}", counted(index, "parameter"), candidates_.size()));
+      report(false, fmt::format("it lists {}, but the weights have only {}", counted(index, "parameter"),
+                                candidates_.size()));
     } else if (!fit_chains(chains_of(groups), candidates_)) {
-      report(false, "its state is not in the order of the model's parameters, and torch.optim pairs by position");
+      report(false,
+             "its state is not in the order of the model's parameters, and torch.optim pairs by position");
     }
   }
 

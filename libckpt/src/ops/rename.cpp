@@ -4,9 +4,9 @@
 #include <map>
 #include <regex>
 
-
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/name_fitting.hpp"
 #include "ops/renaming.hpp"
@@ -28,7 +28,8 @@ class CompiledMap {
     }
     const std::string& text = map.replacement;
     for (std::size_t index = 0; index < text.size(); ++index) {
-      const bool is_group = (text[index] == '\\' || text[index] == '$') && text[index + 1] >= '0' && text[index + 1] <= '9';
+      const bool is_group =
+          (text[index] == '\\' || text[index] == '$') && text[index + 1] >= '0' && text[index + 1] <= '9';
       if (!is_group) {
         if (text[index] == '\\' && text[index + 1] == '.') continue;  // as people write it in the pattern
         format_.append(text[index] == '$' ? 2 : 1, text[index]);
@@ -41,7 +42,8 @@ class CompiledMap {
   }
 
   [[nodiscard]] std::string operator()(const std::string& name) const {
-    if (name.size() > kLongestKey) unsupported("a key of {} characters is too long for a regular expression", name.size());
+    if (name.size() > kLongestKey)
+      unsupported("a key of {} characters is too long for a regular expression", name.size());
     // `(.*)` would also match the nothing that follows its first match.
     std::string out;
     auto rest = name.cbegin();
@@ -128,27 +130,35 @@ RenameReport rename_keys(Checkpoint& checkpoint, const RenameOptions& options) {
   return report;
 }
 
-RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other, const RenameLikeOptions& options) {
+RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
+                             const RenameLikeOptions& options) {
   Tree scratch;
-  const Value theirs = in_file(other.origin.name, [&] { return state_dict_of(scratch, choose_weights(other.root)); });
-  const Part model = in_file(checkpoint.origin.name, [&] { return choose_weights(value_at(checkpoint.root, options.at)); });
-  if (!model.is_state_dict()) bad_request("a whole pickled module has no keys to rename; `ckpt convert --weights-only` gives its state dict");
+  const Value theirs =
+      in_file(other.origin.name, [&] { return state_dict_of(scratch, choose_weights(other.root)); });
+  const Part model =
+      in_file(checkpoint.origin.name, [&] { return choose_weights(value_at(checkpoint.root, options.at)); });
+  if (!model.is_state_dict())
+    bad_request(
+        "a whole pickled module has no keys to rename; `ckpt convert --weights-only` gives its state dict");
 
   const Names our_keys = keys_of(model.value);
   const Names their_keys = keys_of(theirs);
   const auto partners = fit_names(model.value.dict(), theirs.dict(), Fitting::thorough);
   if (std::ranges::none_of(partners, [](const auto& partner) { return partner.has_value(); })) {
-    bad_request("no change of prefix makes keys such as {} fit {}; use --map", list_some(our_keys, 2), list_some(their_keys, 2));
+    bad_request("no change of prefix makes keys such as {} fit {}; use --map", list_some(our_keys, 2),
+                list_some(their_keys, 2));
   }
   FittedRule rule;
   for (std::size_t index = 0; index < partners.size(); ++index) {
-    if (const std::optional<std::size_t> partner = partners[index]) rule.add(our_keys[index], their_keys[*partner]);
+    if (const std::optional<std::size_t> partner = partners[index])
+      rule.add(our_keys[index], their_keys[*partner]);
   }
 
   // An averaged copy and an optimizer follow, if they have the model's names.
   std::vector<Renaming> renamings = renamable_parts(checkpoint.root, options.at);
   for (Renaming& renaming : renamings) {
-    if (std::ranges::all_of(renaming.names, [&](const std::string& name) { return model.value.dict().contains(name); })) {
+    if (std::ranges::all_of(renaming.names,
+                            [&](const std::string& name) { return model.value.dict().contains(name); })) {
       renaming.rule = std::cref(rule);
     }
   }
@@ -158,7 +168,8 @@ RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other, co
     if (partner == nullptr) report.unexpected.push_back(key.text());
     if (partner != nullptr && shapes_differ(value, *partner)) report.other_shape.push_back(key.text());
   }
-  std::ranges::copy_if(their_keys, std::back_inserter(report.missing), [&](const std::string& key) { return !model.value.dict().contains(key); });
+  std::ranges::copy_if(their_keys, std::back_inserter(report.missing),
+                       [&](const std::string& key) { return !model.value.dict().contains(key); });
   return report;
 }
 

@@ -6,6 +6,7 @@
 
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/globals.hpp"
 #include "ops/numpy.hpp"
@@ -17,9 +18,11 @@ std::string class_of(Value value) {
   if (value.is(Kind::object) && value.object().callable.is(Kind::global)) {
     const Object& object = value.object();
     // Protocols 0 and 1 build every instance through this function.
-    const bool is_indirect = object.callable.is_global("copyreg._reconstructor") && !object.arguments.items().empty();
+    const bool is_indirect =
+        object.callable.is_global("copyreg._reconstructor") && !object.arguments.items().empty();
     const Value type = is_indirect ? object.arguments.items().front() : object.callable;
-    if (type.is(Kind::global) && !is_allowed_global(type.global().qualified_name)) return type.global().qualified_name;
+    if (type.is(Kind::global) && !is_allowed_global(type.global().qualified_name))
+      return type.global().qualified_name;
   }
   const Names refused = refused_globals(value);
   return refused.empty() ? std::string(kind_name(value.kind())) : refused.front();
@@ -52,7 +55,9 @@ class Simplifier {
 
   std::optional<Value> simplify(const std::string& path, Value value) {
     if (value.is_sequence() || value.is(Kind::dict)) return value;
-    const bool is_reference = value.is(Kind::object) && (value.object().construction == Object::Construction::persistent_id || !value.object().callable.is(Kind::global));
+    const bool is_reference =
+        value.is(Kind::object) && (value.object().construction == Object::Construction::persistent_id ||
+                                   !value.object().callable.is(Kind::global));
     if (is_reference) return std::nullopt;
     if (refused_globals(value).empty()) return value;
     if (value.is(Kind::tensor)) {
@@ -66,7 +71,8 @@ class Simplifier {
     }
     if (!value.is(Kind::object)) return std::nullopt;
     if (is_tensor_like(value)) {
-      unsupported("tensor \"{}\" is a {}, which cannot be made a plain one; --exclude it to go on without", path_text(path), class_of(value));
+      unsupported("tensor \"{}\" is a {}, which cannot be made a plain one; --exclude it to go on without",
+                  path_text(path), class_of(value));
     }
     return simplify_object(value);
   }
@@ -82,11 +88,14 @@ class Simplifier {
     const Value attributes = object.state.value_or(Value());
     if (!attributes.is(Kind::dict)) {
       // A named tuple is allocated with its fields, and has nothing else.
-      const bool is_tuple = object.construction == Object::Construction::allocate && !object.state && !object.arguments.items().empty();
+      const bool is_tuple = object.construction == Object::Construction::allocate && !object.state &&
+                            !object.arguments.items().empty();
       return is_tuple ? std::optional(tree_.tuple(object.arguments.items())) : std::nullopt;
     }
-    const bool is_module = attributes.get("_parameters").is(Kind::dict) && attributes.get("_modules").is(Kind::dict);
-    return is_module ? state_dict_of(tree_, {.role = Role::module, .value = value}) : dict_of(attributes.dict());
+    const bool is_module =
+        attributes.get("_parameters").is(Kind::dict) && attributes.get("_modules").is(Kind::dict);
+    return is_module ? state_dict_of(tree_, {.role = Role::module, .value = value})
+                     : dict_of(attributes.dict());
   }
 
   Value dict_of(const Dict& entries) {
@@ -107,7 +116,8 @@ class Simplifier {
 
   void clean(const std::string& path, Value container) {
     if (container.is_sequence()) {
-      for (std::size_t index = 0; Value& item : container.items()) item = safe(join_path(path, std::to_string(index++)), item).value_or(Value());
+      for (std::size_t index = 0; Value& item : container.items())
+        item = safe(join_path(path, std::to_string(index++)), item).value_or(Value());
       return;
     }
     Dict& dict = container.dict();

@@ -6,8 +6,11 @@
 
 namespace ckpt {
 
-std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor> tensors, const RunOptions& run) {
-  const auto has_numbers = [](const NamedTensor& named) { return named.tensor.has_data() && is_numeric(named.tensor.dtype()); };
+std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor> tensors,
+                                                     const RunOptions& run) {
+  const auto has_numbers = [](const NamedTensor& named) {
+    return named.tensor.has_data() && is_numeric(named.tensor.dtype());
+  };
   std::vector<NamedTensor> numeric;
   std::ranges::copy_if(tensors, std::back_inserter(numeric), has_numbers);
 
@@ -15,7 +18,9 @@ std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor
   std::vector<Moments> moments(numeric.size());
   scan(
       executor, numeric,
-      [&](const Tile& tile, std::span<const std::byte> bytes) { return Moments::of(numeric[tile.tensor].tensor.dtype(), bytes); },
+      [&](const Tile& tile, std::span<const std::byte> bytes) {
+        return Moments::of(numeric[tile.tensor].tensor.dtype(), bytes);
+      },
       [&](const Tile& tile, const Moments& part) { moments[tile.tensor].add(part); });
   verify_checksums(executor, numeric);
 

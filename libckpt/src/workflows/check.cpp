@@ -5,6 +5,7 @@
 
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "io/fail.hpp"
 #include "model/globals.hpp"
 #include "model/moments.hpp"
@@ -32,7 +33,8 @@ std::string damage_from(const Read& read, const Origin& origin) {
   }
 }
 
-std::vector<Verdict> read_tensors(std::span<const NamedTensor> tensors, const Origin& origin, const RunOptions& run) {
+std::vector<Verdict> read_tensors(std::span<const NamedTensor> tensors, const Origin& origin,
+                                  const RunOptions& run) {
   Executor executor(run);
   Tiling tiling;
   for (const auto& [name, tensor] : tensors) {
@@ -45,7 +47,8 @@ std::vector<Verdict> read_tensors(std::span<const NamedTensor> tensors, const Or
       [&](std::size_t index, Workspace& workspace) {
         const Tile tile = tiling[index];
         const Tensor& tensor = tensors[tile.tensor].tensor;
-        const auto bytes = workspace.first.take(static_cast<std::size_t>(tile.count) * element_size(tensor.dtype()));
+        const auto bytes =
+            workspace.first.take(static_cast<std::size_t>(tile.count) * element_size(tensor.dtype()));
         Verdict verdict{.damage = damage_from([&] { tensor.read(tile.first, bytes); }, origin)};
         if (verdict.damage.empty() && (is_floating_point(tensor.dtype()) || is_complex(tensor.dtype()))) {
           verdict.moments = Moments::of(tensor.dtype(), bytes);
@@ -59,7 +62,8 @@ std::vector<Verdict> read_tensors(std::span<const NamedTensor> tensors, const Or
         if (whole.damage.empty()) whole.damage = part.damage;
       });
   executor.run(tensors.size(), [&](std::size_t index, Workspace& /*workspace*/) {
-    if (verdicts[index].damage.empty()) verdicts[index].damage = damage_from([&] { tensors[index].tensor.verify(); }, origin);
+    if (verdicts[index].damage.empty())
+      verdicts[index].damage = damage_from([&] { tensors[index].tensor.verify(); }, origin);
   });
   return verdicts;
 }
@@ -70,7 +74,8 @@ bool is_covered_by_checksums(const Tensor& tensor) {
   return tensor.numel() == 0 || std::ranges::all_of(storages, &Storage::has_checksum);
 }
 
-void check_tensors(const Checkpoint& checkpoint, const std::vector<Part>& parts, const CheckOptions& options, CheckReport& report) {
+void check_tensors(const Checkpoint& checkpoint, const std::vector<Part>& parts, const CheckOptions& options,
+                   CheckReport& report) {
   std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
   std::erase_if(tensors, [](const NamedTensor& named) { return !named.tensor.has_data(); });
   const std::vector<Verdict> verdicts = read_tensors(tensors, checkpoint.origin, options.run);
@@ -84,27 +89,37 @@ void check_tensors(const Checkpoint& checkpoint, const std::vector<Part>& parts,
     if (!is_covered_by_checksums(tensor)) ++report.tensors_without_checksum;
     const Statistics numbers = verdicts[index].moments.statistics();
     if (numbers.nans + numbers.infinities == 0) continue;
-    const bool in_part = std::ranges::any_of(parts, [&path](const Part& part) { return part.path.empty() || path.starts_with(part.path + '/'); });
+    const bool in_part = std::ranges::any_of(
+        parts, [&path](const Part& part) { return part.path.empty() || path.starts_with(part.path + '/'); });
     report.findings.push_back({Finding::Kind::non_finite, in_part && !options.allow_non_finite, path,
-                               fmt::format("{} NaN and {} infinite among {}", numbers.nans, numbers.infinities, counted(numbers.numbers, "value"))});
+                               fmt::format("{} NaN and {} infinite among {}", numbers.nans,
+                                           numbers.infinities, counted(numbers.numbers, "value"))});
   }
 }
 
 void check_classes(const Checkpoint& checkpoint, const CheckOptions& options, CheckReport& report) {
+  const Origin& origin = checkpoint.origin;
   // A call runs as it is read, whether or not its result ends up in the checkpoint.
-  for (const std::string& name : checkpoint.origin.classes) {
-    if (is_dangerous_global(name)) {
-      report.findings.push_back({Finding::Kind::runs_code, true, name, "can run code or reach files; do not load this with weights_only=False"});
-    }
+  std::set<std::string> names(origin.classes.begin(), origin.classes.end());
+  // ShardedTensor names a class of its own through getattr.
+  if (origin.format == Format::rank_files &&
+      names.contains("torch.distributed._shard.sharded_tensor.api.ShardedTensor")) {
+    names.erase("builtins.getattr");
   }
-  // The classes of shards and of TorchScript are their loaders' business; what counts is what they give.
-  const Format format = checkpoint.origin.format;
-  const bool is_one_pickle = format == Format::torch_zip || format == Format::torch_legacy;
-  for (const std::string& name : is_one_pickle ? checkpoint.origin.classes : refused_globals(checkpoint.root)) {
-    if (is_allowed_global(name) || (is_dangerous_global(name) && std::ranges::binary_search(checkpoint.origin.classes, name))) continue;
-    const bool runs_code = is_dangerous_global(name);
-    report.findings.push_back({runs_code ? Finding::Kind::runs_code : Finding::Kind::unknown_class, runs_code || options.strict, name,
-                               "weights_only=True refuses it; `ckpt convert --safe` writes a file without it"});
+  // Shards and TorchScript have loaders of their own. For them, what counts is the tree that they give.
+  if (origin.format != Format::torch_zip && origin.format != Format::torch_legacy) {
+    std::erase_if(names, std::not_fn(is_dangerous_global));
+  }
+  std::ranges::move(refused_globals(checkpoint.root), std::inserter(names, names.end()));
+  for (const std::string& name : names) {
+    if (is_dangerous_global(name)) {
+      report.findings.push_back({Finding::Kind::runs_code, true, name,
+                                 "can run code or reach files; do not load this with weights_only=False"});
+    } else if (!is_allowed_global(name)) {
+      report.findings.push_back(
+          {Finding::Kind::unknown_class, options.strict, name,
+           "weights_only=True refuses it; `ckpt convert --safe` writes a file without it"});
+    }
   }
 }
 

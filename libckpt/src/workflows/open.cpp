@@ -111,8 +111,11 @@ void require_options_met(Checkpoint& checkpoint, const OpenOptions& options) {
 Checkpoint open_folder(const DirectoryPtr& directory, const OpenOptions& options, const ReadFolder& read) {
   const auto record = std::make_shared<RecordingDirectory::Record>();
   Checkpoint out;
-  in_file(directory->name(),
-          [&] { read(Folder(std::make_shared<RecordingDirectory>(directory, record)), options, out); });
+  in_file(directory->name(), [&] {
+    const Folder folder(std::make_shared<RecordingDirectory>(directory, record));
+    read(folder, options, out);
+    out.origin.classes = folder.classes->names();
+  });
   if (out.origin.format != Format::deepspeed) out.origin.name = directory->name();
   out.origin.files.clear();
   for (const auto& [name, size] : record->sizes) out.origin.files.push_back({name, size});

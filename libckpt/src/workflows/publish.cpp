@@ -4,6 +4,7 @@
 #include <list>
 
 #include "ckpt/ckpt.hpp"
+
 #include "codecs/json.hpp"
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
@@ -31,9 +32,12 @@ void require_sound(Checkpoint& checkpoint, const RunOptions& run) {
   for (const Finding& finding : check(checkpoint, {.run = run}).findings) {
     if (finding.kind == Finding::Kind::damage) corrupt("tensor \"{}\": {}", finding.subject, finding.text);
     if (finding.kind == Finding::Kind::runs_code) {
-      unsupported("its pickle names {}, which can run code; if you trust the weights, `ckpt convert --safe` first", finding.subject);
+      unsupported(
+          "its pickle names {}, which can run code; if you trust the weights, `ckpt convert --safe` first",
+          finding.subject);
     }
-    if (finding.kind == Finding::Kind::optimizer && finding.fails) checkpoint.warn(fmt::format("{}: {}", finding.subject, finding.text));
+    if (finding.kind == Finding::Kind::optimizer && finding.fails)
+      checkpoint.warn(fmt::format("{}: {}", finding.subject, finding.text));
   }
 }
 
@@ -48,7 +52,8 @@ void unwrap_average(Checkpoint& checkpoint) {
   checkpoint.note(fmt::format("left out the average's counter, \"{}\"", counter));
 }
 
-void require_finite(Checkpoint& checkpoint, const std::optional<CastReport>& casts, const PublishOptions& options) {
+void require_finite(Checkpoint& checkpoint, const std::optional<CastReport>& casts,
+                    const PublishOptions& options) {
   const std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
   const std::vector<std::optional<Statistics>> statistics = statistics_of(tensors, options.run);
   Names faulty;
@@ -57,10 +62,13 @@ void require_finite(Checkpoint& checkpoint, const std::optional<CastReport>& cas
     if (numbers && numbers->nans + numbers->infinities > 0) faulty.push_back(tensors[index].name);
   }
   Names overflowed;
-  for (const Overflow& overflow : casts ? casts->overflows() : std::vector<Overflow>()) overflowed.push_back(overflow.path);
-  const std::string overflow = overflowed.empty() ? "" : fmt::format("the cast overflows in {}", list_some(overflowed));
+  for (const Overflow& overflow : casts ? casts->overflows() : std::vector<Overflow>())
+    overflowed.push_back(overflow.path);
+  const std::string overflow =
+      overflowed.empty() ? "" : fmt::format("the cast overflows in {}", list_some(overflowed));
   if (!faulty.empty() && !options.allow_non_finite) {
-    bad_request("NaN or infinity in {}{}; if that is meant, pass --allow-non-finite", list_some(faulty), overflow.empty() ? "" : " (" + overflow + ")");
+    bad_request("NaN or infinity in {}{}; if that is meant, pass --allow-non-finite", list_some(faulty),
+                overflow.empty() ? "" : " (" + overflow + ")");
   }
   if (!overflow.empty()) checkpoint.warn(overflow);
   if (!faulty.empty()) checkpoint.warn(fmt::format("NaN or infinity in {}", list_some(faulty)));
@@ -70,13 +78,16 @@ void reduce_to_weights(Checkpoint& checkpoint, const PublishOptions& options) {
   select_subtree(checkpoint, options.at);
   select_weights(checkpoint, options.averaged);
   for (const Simplified& value : make_safe(checkpoint)) {
-    checkpoint.warn(fmt::format("{} {} ({}), which weights_only=True refuses", value.became.empty() ? "dropped" : "simplified", path_text(value.path), value.was));
+    checkpoint.warn(fmt::format("{} {} ({}), which weights_only=True refuses",
+                                value.became.empty() ? "dropped" : "simplified", path_text(value.path),
+                                value.was));
   }
   unwrap_average(checkpoint);
   strip_prefix(checkpoint);
   move_to_cpu(checkpoint);
   checkpoint.metadata = {{"format", "pt"}};
-  require_finite(checkpoint, options.dtype ? std::optional(cast(checkpoint, *options.dtype)) : std::nullopt, options);
+  require_finite(checkpoint, options.dtype ? std::optional(cast(checkpoint, *options.dtype)) : std::nullopt,
+                 options);
 }
 
 std::string manifest_text(const std::string& stem, const Published& published, const Summary& summary) {
@@ -89,11 +100,14 @@ std::string manifest_text(const std::string& stem, const Published& published, c
   };
   const Value files = tree.list();
   for (const PublishedFile& file : published.files) {
-    files.items().push_back(object({{"name", tree.string(file.name)}, {"format", tree.string(output_format_name(file.format))},
-                                    {"bytes", number(file.size)}, {"sha256", tree.string(file.sha256)}}));
+    files.items().push_back(object({{"name", tree.string(file.name)},
+                                    {"format", tree.string(output_format_name(file.format))},
+                                    {"bytes", number(file.size)},
+                                    {"sha256", tree.string(file.sha256)}}));
   }
   const Value dtypes = tree.dict();
-  for (const auto& [dtype, totals] : summary.by_dtype) tree.set(dtypes, dtype_name(dtype), number(totals.elements));
+  for (const auto& [dtype, totals] : summary.by_dtype)
+    tree.set(dtypes, dtype_name(dtype), number(totals.elements));
   return to_json(object({{"manifest_version", Value::integer(kManifestVersion)},
                          {"name", tree.string(stem)},
                          {"files", files},
@@ -141,15 +155,19 @@ class Release {
     if (std::error_code ignored; made_folder_) fs::remove(folder_, ignored);  // only if it is empty
   }
 
-  PublishedFile add_weights(Checkpoint& weights, OutputFormat format, const std::string& stem, const std::string& digest) {
+  PublishedFile add_weights(Checkpoint& weights, OutputFormat format, const std::string& stem,
+                            const std::string& digest) {
     const std::string_view extension = format == OutputFormat::torch ? "pth" : "safetensors";
-    StagedFile& file = staged_.emplace_back(folder_ / fmt::format("{}-unnamed.{}", stem, extension), options_.overwrite, options_.sync);
+    StagedFile& file = staged_.emplace_back(folder_ / fmt::format("{}-unnamed.{}", stem, extension),
+                                            options_.overwrite, options_.sync);
     const Saved saved = save(weights, file, {.format = format, .run = options_.run});
     weights.notes.insert(weights.notes.end(), saved.notes.begin(), saved.notes.end());
     if (digest_weights(open(file.temporary_path()), options_.run).front().digest != digest) {
       unsupported("the {} file does not read back as the weights that went in", output_format_name(format));
     }
-    PublishedFile result{.format = format, .size = saved.files.front().size, .sha256 = sha256_of_file(file.temporary_path(), options_.run)};
+    PublishedFile result{.format = format,
+                         .size = saved.files.front().size,
+                         .sha256 = sha256_of_file(file.temporary_path(), options_.run)};
     result.name = fmt::format("{}-{}.{}", stem, result.sha256.substr(0, kDigitsInName), extension);
     const fs::path target = folder_ / result.name;
     if (path_exists(target) && sha256_of_file(target, options_.run) == result.sha256) {
@@ -189,17 +207,24 @@ class Release {
 Published publish(Checkpoint checkpoint, const fs::path& folder, const PublishOptions& options) {
   const std::string stem = file_stem(options.name);
   if (folder.empty()) bad_request("the folder's name is empty");
-  if (options.formats.empty() || std::ranges::count(options.formats, OutputFormat::hub) > 0) bad_request("weights are published as torch, safetensors or both");
+  if (options.formats.empty() || std::ranges::count(options.formats, OutputFormat::hub) > 0)
+    bad_request("weights are published as torch, safetensors or both");
   return in_file(checkpoint.origin.name, [&] {
     require_sound(checkpoint, options.run);
     reduce_to_weights(checkpoint, options);
-    if (stem != options.name) checkpoint.note(fmt::format("named it {}, since torch.hub may take what stands before a dot for the hash", stem));
+    if (stem != options.name)
+      checkpoint.note(
+          fmt::format("named it {}, since torch.hub may take what stands before a dot for the hash", stem));
     const Summary summary = summarize(checkpoint.root);
-    Published published{.manifest = stem + ".json", .weights_digest = digest_weights(checkpoint, options.run).front().digest, .totals = summary.totals};
+    Published published{.manifest = stem + ".json",
+                        .weights_digest = digest_weights(checkpoint, options.run).front().digest,
+                        .totals = summary.totals};
     if (!options.dry_run) {
       Release release(folder, options);
-      for (const OutputFormat format : options.formats) published.files.push_back(release.add_weights(checkpoint, format, stem, published.weights_digest));
-      release.add_text(std::string(kSumsName), sums_text(folder / kSumsName, published.files), /*overwrite=*/true);
+      for (const OutputFormat format : options.formats)
+        published.files.push_back(release.add_weights(checkpoint, format, stem, published.weights_digest));
+      release.add_text(std::string(kSumsName), sums_text(folder / kSumsName, published.files),
+                       /*overwrite=*/true);
       release.add_text(published.manifest, manifest_text(stem, published, summary), options.overwrite);
       release.commit();
     }

@@ -8,6 +8,23 @@
 namespace ckpt::cli {
 namespace {
 
+Json simplified_json(const std::vector<Simplified>& simplified) {
+  Json list = Json::array();
+  for (const auto& [path, was, became] : simplified) {
+    list.push_back({{"path", path}, {"was", was}, {"became", became.empty() ? Json() : Json(became)}});
+  }
+  return list;
+}
+
+void print_simplified(const std::vector<Simplified>& simplified, Console& console) {
+  std::map<std::string, std::vector<std::string>> paths;
+  for (const auto& [path, was, became] : simplified) {
+    paths[became.empty() ? "dropped " + was : fmt::format("simplified {} to {}", was, became)].push_back(
+        path_text(path));
+  }
+  for (const auto& [what, where] : paths) console.print("{}: {}", what, list_some(where, 8));
+}
+
 class Convert final : public Command {
  public:
   explicit Convert(Help help) : help_(std::move(help)) {}
@@ -25,6 +42,7 @@ class Convert final : public Command {
     arguments.option({"--dtype", "DTYPE", "Cast floating-point tensors, such as to bfloat16"},
                      [this](const std::string& text) { dtype_ = parse_dtype(text); });
     arguments.choice<bool>("--device", to_cpu_, {{"cpu", true}}, "Make every tensor load on the CPU");
+    arguments.flag("--safe", safe_, "Simplify or drop what torch.load refuses with weights_only=True");
     arguments.choice<OptimizerKeys>("--optimizer-keys", arrangement_.keys,
                                     {{"name", OptimizerKeys::name}, {"index", OptimizerKeys::index}},
                                     "Key optimizer state by parameter name, or by position");
@@ -44,6 +62,7 @@ class Convert final : public Command {
                                                counted(found.tensors, "tensor"), size_text(found.bytes));
 
     select(checkpoint);
+    const std::vector<Simplified> simplified = safe_ ? make_safe(checkpoint) : std::vector<Simplified>();
     const RenameReport renamed = strip_ ? strip_prefix(checkpoint) : RenameReport();
     if (to_cpu_) move_to_cpu(checkpoint);
     const std::optional<CastReport> casts = dtype_ ? std::optional(cast(checkpoint, *dtype_)) : std::nullopt;
@@ -54,10 +73,12 @@ class Convert final : public Command {
       console.result({{"input", origin},
                       {"found", totals_json(found)},
                       {"renamed", renamed_json(renamed)},
+                      {"simplified", simplified_json(simplified)},
                       {"cast", casts ? casts->tensors : 0},
                       {"output", output_.json(saved)}});
     } else if (!console.quiet()) {
       console.line(found_text);
+      print_simplified(simplified, console);
       if (strip_ && !print_renamed(renamed, console)) console.line("nothing to strip");
       if (casts) console.print("cast {} to {}", counted(casts->tensors, "tensor"), dtype_name(*dtype_));
       console.line(output_.text(saved));
@@ -115,6 +136,7 @@ class Convert final : public Command {
   bool strip_ = false;
   std::optional<DType> dtype_;
   bool to_cpu_ = false;
+  bool safe_ = false;
   ArrangeOptions arrangement_;
   Input input_;
   Output output_;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ckpt/ckpt.hpp"
 
@@ -10,6 +11,19 @@
 
 namespace ckpt::cli {
 namespace {
+
+/// One entry for each of a summary's tensors, or none at all.
+using AllStatistics = std::vector<std::optional<Statistics>>;
+
+AllStatistics measure(const Summary& summary, Console& console) {
+  std::vector<NamedTensor> tensors;
+  for (const TensorSummary& entry : summary.tensors) tensors.push_back({entry.path, entry.tensor});
+  return statistics_of(tensors, console.run_options());
+}
+
+double zero_share(const Statistics& numbers) {
+  return numbers.numbers == 0 ? 0 : static_cast<double>(numbers.zeros) / static_cast<double>(numbers.numbers);
+}
 
 Json optimizer_json(const OptimizerSummary& optimizer) {
   Json groups = Json::array();
@@ -24,7 +38,18 @@ Json optimizer_json(const OptimizerSummary& optimizer) {
           {"groups", groups}};
 }
 
-Json summary_json(const Checkpoint& checkpoint, const Summary& summary) {
+Json statistics_json(const Statistics& numbers) {
+  return {{"min", number_json(numbers.minimum)},
+          {"max", number_json(numbers.maximum)},
+          {"mean", number_json(numbers.mean)},
+          {"std", number_json(numbers.deviation)},
+          {"zero_share", number_json(zero_share(numbers))},
+          {"zeros", numbers.zeros},
+          {"nans", numbers.nans},
+          {"infinities", numbers.infinities}};
+}
+
+Json summary_json(const Checkpoint& checkpoint, const Summary& summary, const AllStatistics& statistics) {
   Json json = origin_json(checkpoint);
   json["totals"] = totals_json(summary.totals);
   json["dtypes"] = Json::object();
@@ -48,6 +73,9 @@ Json summary_json(const Checkpoint& checkpoint, const Summary& summary) {
                        {"bytes", entry.tensor.byte_size()},
                        {"device", entry.device},
                        {"tied_to", or_null(entry.tied_to)}});
+    if (statistics.empty()) continue;
+    const std::optional<Statistics>& numbers = statistics[tensors.size() - 1];
+    tensors.back()["stats"] = numbers ? statistics_json(*numbers) : Json();
   }
   return json;
 }
@@ -153,6 +181,25 @@ void print_tree(Value root, bool fold, Console& console) {
   tree.print(console);
 }
 
+void print_statistics(const Summary& summary, const AllStatistics& statistics, Console& console) {
+  const auto figure = [](double number) { return std::isnan(number) ? "-" : fmt::format("{:.4g}", number); };
+  Table table("<<<>>>>><");
+  table.heading({"tensor", "dtype", "shape", "min", "max", "mean", "std", "zeros"});
+  for (std::size_t index = 0; index < statistics.size(); ++index) {
+    const TensorSummary& entry = summary.tensors[index];
+    std::vector<Table::Cell> row = {path_text(entry.path), dtype_name(entry.tensor.dtype()),
+                                    shape_text(entry.tensor.shape())};
+    if (const std::optional<Statistics>& numbers = statistics[index]) {
+      row.insert(row.end(), {figure(numbers->minimum), figure(numbers->maximum), figure(numbers->mean),
+                             figure(numbers->deviation), fmt::format("{:.1f}%", 100 * zero_share(*numbers))});
+      if (numbers->nans + numbers->infinities > 0)
+        row.emplace_back(fmt::format("{} NaN, {} infinite", numbers->nans, numbers->infinities), Style::red);
+    }
+    table.row(std::move(row));
+  }
+  table.print(console);
+}
+
 class Inspect final : public Command {
  public:
   [[nodiscard]] Help help() const override {
@@ -166,6 +213,7 @@ class Inspect final : public Command {
     arguments.required("IN", path_, "A checkpoint file, a folder of shards or a Hub index");
     arguments.option({"--at", "PATH", "Show only what lies at this path"}, at_);
     arguments.flag("--all", all_, "Fold no layers and shorten no lists");
+    arguments.flag("--stats", statistics_, "Read every tensor for its range, mean, deviation and zeros");
     input_.declare(arguments);
   }
 
@@ -173,15 +221,20 @@ class Inspect final : public Command {
     Checkpoint checkpoint = input_.open(path_, Need::what_is_settled, console);
     if (!at_.empty()) select_subtree(checkpoint, at_);
     const Summary summary = summarize(checkpoint.root);
+    const AllStatistics statistics = statistics_ ? measure(summary, console) : AllStatistics();
     console.notes(checkpoint.notes);
     if (console.json()) {
-      console.result(summary_json(checkpoint, summary));
+      console.result(summary_json(checkpoint, summary, statistics));
       return Exit::yes;
     }
     console.line(origin_text(checkpoint), Style::bold);
     print_facts(checkpoint, summary, all_, console);
     console.line();
-    print_tree(checkpoint.root, !all_, console);
+    if (statistics_) {
+      print_statistics(summary, statistics, console);
+    } else {
+      print_tree(checkpoint.root, !all_, console);
+    }
     return Exit::yes;
   }
 
@@ -189,6 +242,7 @@ class Inspect final : public Command {
   std::string path_;
   std::string at_;
   bool all_ = false;
+  bool statistics_ = false;
   Input input_;
 };
 

@@ -33,7 +33,8 @@ bool is_plain_dcp(const Folder& folder) {
 }
 
 std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
-  if (folder.has_file(".metadata")) return dcp::read_metadata(folder.directory->file(".metadata"));
+  if (folder.has_file(".metadata"), *folder.classes)
+    return dcp::read_metadata(folder.directory->file(".metadata"));
   const RankFiles own = numbered(folder.listing.files, kRankMetadata);
   if (own.empty())
     corrupt("its .metadata is missing: the save did not finish, or the copy left out hidden files");
@@ -46,7 +47,7 @@ std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& op
   }
   note_counted_ranks(out, options, files.size());
   out.origin.layout += ", rank-local metadata";
-  return dcp::merge_metadata(files);
+  return dcp::merge_metadata(files, *folder.classes);
 }
 
 /// Nothing in a data file says which save it is from, but the optimizer's step counts are spread over them

@@ -63,7 +63,9 @@ Value Items::load(const Entry& entry, Tree& tree) {
   return in_tensor(entry.name, [&] {
     if (!entry.dtype) {
       const Location& location = entry.chunks.front().location;
-      return tree.copy(file_of(location)->open_item(location).root);
+      const Checkpoint item = file_of(location)->open_item(location);
+      folder_.classes->add(item.tree);
+      return tree.copy(item.root);
     }
     std::vector<Piece> pieces;
     for (const Chunk& chunk : entry.chunks) {

@@ -87,20 +87,22 @@ std::vector<Entry> entries_from(Value metadata) {
 
 }  // namespace
 
-std::vector<Entry> read_metadata(const SourcePtr& file) {
+std::vector<Entry> read_metadata(const SourcePtr& file, ClassLog& classes) {
   return in_file(file->name(), [&] {
     Tree tree;
     ByteReader in(file);
-    return entries_from(read_pickle(in, tree));
+    const Value metadata = read_pickle(in, tree);
+    classes.add(tree);
+    return entries_from(metadata);
   });
 }
 
-std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files) {
+std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files, ClassLog& classes) {
   std::vector<Entry> merged;
   std::map<std::string, std::size_t> positions;
   std::set<std::tuple<std::size_t, Shape, Shape>> taken;
   for (const SourcePtr& file : files) {
-    for (Entry& entry : read_metadata(file)) {
+    for (Entry& entry : read_metadata(file, classes)) {
       std::vector<Chunk> chunks = std::exchange(entry.chunks, {});
       const std::size_t position = positions.try_emplace(entry.name, merged.size()).first->second;
       if (position == merged.size()) merged.push_back(entry);

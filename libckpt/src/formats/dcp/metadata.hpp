@@ -9,6 +9,8 @@
 #include "ckpt/io.hpp"
 #include "ckpt/tensor.hpp"
 
+#include "formats/folder.hpp"
+
 namespace ckpt::dcp {
 
 /// Where one item lies.
@@ -38,9 +40,9 @@ struct Entry {
 };
 
 /// The entries of a `.metadata` file, in the order of the saved dict.
-[[nodiscard]] std::vector<Entry> read_metadata(const SourcePtr& file);
+[[nodiscard]] std::vector<Entry> read_metadata(const SourcePtr& file, ClassLog& classes);
 
 /// The entries of several ranks' own metadata files. What several of them hold comes from the first.
-[[nodiscard]] std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files);
+[[nodiscard]] std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files, ClassLog& classes);
 
 }  // namespace ckpt::dcp
