@@ -1,5 +1,7 @@
 #include "ckpt/statistics.hpp"
 
+#include <algorithm>
+
 #include "model/moments.hpp"
 #include "model/numbers.hpp"
 #include "model/tiles.hpp"

@@ -33,8 +33,8 @@ bool is_plain_dcp(const Folder& folder) {
 }
 
 std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
-  if (folder.has_file(".metadata"), *folder.classes)
-    return dcp::read_metadata(folder.directory->file(".metadata"));
+  if (folder.has_file(".metadata"))
+    return dcp::read_metadata(folder.directory->file(".metadata"), *folder.classes);
   const RankFiles own = numbered(folder.listing.files, kRankMetadata);
   if (own.empty())
     corrupt("its .metadata is missing: the save did not finish, or the copy left out hidden files");
