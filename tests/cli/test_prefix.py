@@ -1,0 +1,140 @@
+import pytest
+import torch
+from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.optim.swa_utils import AveragedModel
+
+from judge import assert_same, load
+from program import ckpt, ckpt_json, refusal
+from training import Net, adamw, train
+
+
+def with_batch_norm():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3))
+
+
+def keys_after(command, keys, *flags):
+    torch.save(dict.fromkeys(keys, torch.ones(1)), "in.pt")
+    done = ckpt(command, "in.pt", "out.pt", *flags)
+    return list(load("out.pt")), done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        nn.DataParallel,
+        lambda model: nn.DataParallel(nn.DataParallel(model)),
+        lambda model: nn.DataParallel(checkpoint_wrapper(model)),
+        lambda model: nn.ModuleDict({"_orig_mod": nn.DataParallel(model)}),
+    ],
+)
+def test_strip_gives_what_the_plain_model_saves(wrap):
+    torch.save(wrap(with_batch_norm()).state_dict(), "in.pt")
+    ckpt("strip-prefix", "in.pt", "out.pt")
+    assert_same(with_batch_norm().state_dict(), load("out.pt"))
+
+
+def test_add_gives_what_the_wrapped_model_saves():
+    torch.save({"model": with_batch_norm().state_dict(), "epoch": 3}, "in.pt")
+    assert "model: renamed 7 of 7 keys" in ckpt("add-prefix", "in.pt", "out.pt").stdout
+    assert_same({"model": nn.DataParallel(with_batch_norm()).state_dict(), "epoch": 3}, load("out.pt"))
+    assert "wrapped twice" in ckpt("add-prefix", "out.pt", "twice.pt").stderr
+
+
+def test_optimizer_names_follow():
+    def trained(model):
+        optimizer = adamw(model.named_parameters())
+        train(model, optimizer, 0, 1)
+        return {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+
+    torch.save(trained(nn.DataParallel(Net())), "in.pt")
+    report = ckpt_json("strip-prefix", "in.pt", "out.pt")
+    assert [(part["path"], part["changed"]) for part in report["renamed"]] == [
+        ("model", 14),
+        ("optimizer", 14),
+    ]
+    assert_same(trained(Net()), load("out.pt"))
+
+
+def test_an_averaged_models_module_is_a_real_name():
+    average = AveragedModel(Net())
+    torch.save({"model": nn.DataParallel(Net()).state_dict(), "swa": average.state_dict()}, "in.pt")
+    ckpt("strip-prefix", "in.pt", "out.pt")
+    assert_same({"model": Net().state_dict(), "swa": average.state_dict()}, load("out.pt"))
+
+
+def test_an_inner_module_needs_anywhere():
+    keys, said = keys_after("strip-prefix", ["features.module.0.weight", "fc.weight"])
+    assert keys == ["features.module.0.weight", "fc.weight"]
+    assert "nothing to strip" in said
+    assert "--anywhere" in said
+    assert keys_after("strip-prefix", keys, "--anywhere", "--force")[0] == ["features.0.weight", "fc.weight"]
+
+
+def test_a_given_prefix_goes_once_and_the_other_keys_are_listed():
+    keys, said = keys_after("strip-prefix", ["model.model.weight", "loss.weight"], "--prefix", "model.")
+    assert keys == ["model.weight", "loss.weight"]
+    assert "unchanged: loss.weight" in said
+
+
+def test_colliding_keys_are_refused():
+    torch.save({"_orig_mod.fc.weight": torch.ones(1), "fc.weight": torch.zeros(1)}, "in.pt")
+    assert 'would both become "fc.weight"' in refusal("strip-prefix", "in.pt", "out.pt")
+
+
+def test_at_limits_the_change():
+    wrapped = {"module.fc.weight": torch.ones(1)}
+    torch.save({"student": dict(wrapped), "teacher": dict(wrapped)}, "in.pt")
+    ckpt("strip-prefix", "in.pt", "--in-place", "--at", "teacher")
+    assert {name: list(weights) for name, weights in load("in.pt").items()} == {
+        "student": ["module.fc.weight"],
+        "teacher": ["fc.weight"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("maps", "renamed"),
+    [
+        ([r"^layers\.(\d+)\.=blocks.\1."], ["blocks.10.weight", "fc.weight"]),
+        ([r"(\w+)\.weight=$1.w", "fc=head"], ["layers.10.w", "head.w"]),
+        (["^=net."], ["net.layers.10.weight", "net.fc.weight"]),
+        ([r"(.*)=net.\1"], ["net.layers.10.weight", "net.fc.weight"]),
+        ([r"fc(?=\.)=head"], ["layers.10.weight", "head.weight"]),
+    ],
+)
+def test_rename_by_maps(maps, renamed):
+    flags = [word for one in maps for word in ("--map", one)]
+    assert keys_after("rename", ["layers.10.weight", "fc.weight"], *flags)[0] == renamed
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [("fc", "expected REGEX="), ("(=x", "not a regular"), (r"a=\2", "no group 2"), ("a|b=c", "both")],
+)
+def test_bad_maps_are_refused(text, reason):
+    torch.save({"a.w": torch.ones(1), "b.w": torch.ones(1)}, "in.pt")
+    assert reason in refusal("rename", "in.pt", "out.pt", "--map", text)
+
+
+def test_rename_like_finds_several_prefixes_and_says_what_is_left():
+    source = nn.ModuleDict({"encoder": Net(), "decoder": with_batch_norm(), "extra": nn.Embedding(9, 9)})
+    target = nn.ModuleDict(
+        {"trunk": nn.ModuleDict({"net": Net()}), "top": with_batch_norm(), "new": nn.PReLU()}
+    )
+    torch.save({"state_dict": nn.DataParallel(source).state_dict()}, "in.pt")
+    torch.save(target.state_dict(), "target.pt")
+    like = ckpt_json("rename", "in.pt", "out.pt", "--like", "target.pt")["like"]
+    assert [(change["from"], change["to"]) for change in like["changes"]] == [
+        ("module.encoder.", "trunk.net."),
+        ("module.decoder.", "top."),
+    ]
+    left = target.load_state_dict(load("out.pt")["state_dict"], strict=False)
+    assert (like["missing"], like["unexpected"]) == (left.missing_keys, left.unexpected_keys)
+    assert like["missing"] == ["new.weight"]
+
+
+def test_rename_like_does_not_guess_between_equal_fits():
+    torch.save(nn.ModuleDict({"student": Net(), "teacher": Net()}).state_dict(), "in.pt")
+    torch.save(Net().state_dict(), "target.pt")
+    assert "use --map" in refusal("rename", "in.pt", "out.pt", "--like", "target.pt")

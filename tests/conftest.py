@@ -1,0 +1,9 @@
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    """Every test works on relative names in a folder of its own, with seeded randomness."""
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Runs the formatters in checking mode, the linters and the type checker. It needs tools/setup.sh to have run.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export PATH=$PWD/.conda/bin:$PATH
+
+sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
+
+sources '*.cpp' '*.hpp' | xargs clang-format --dry-run --Werror
+sources '*.sh' .ci/run | xargs shellcheck
+ruff format --check --quiet
+ruff check --quiet
+mypy
+sources '*.cpp' | xargs -P "$(nproc)" -n 4 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option

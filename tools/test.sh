@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Sets up, builds and runs the tests. Other arguments go to pytest.
+#   --peers  also tests against DeepSpeed, FairScale and transformers, and downloads GPT-2
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tools/setup.sh
+build/bin/library-tests
+if [[ ${1-} == --peers ]]; then
+  shift
+  tools/setup-peers.sh
+  PATH=$PWD/.conda/bin:$PATH .peers/bin/python -m pytest -q tests/cli tests/peers "$@"
+else
+  .conda/bin/python -m pytest -q "$@"
+fi
