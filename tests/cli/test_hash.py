@@ -109,7 +109,7 @@ def test_what_the_digest_does_and_does_not_depend_on():
     assert digest_of("same.safetensors") == digest_of("same.pt") == digest_of("plain.pt")
     for other in (
         {"c.weight": matrix},
-        {"b.weight": matrix.view(torch.int32)},
+        {"b.weight": matrix.clone().view(torch.int32)},
         {"b.weight": matrix.flatten()},
         {"b.weight": matrix.t()},
     ):

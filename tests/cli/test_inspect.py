@@ -3,11 +3,12 @@ import torch
 from torch import nn
 
 from program import ckpt, ckpt_json
-from training import Net, adamw, train
+from training import Block, Net, adamw, train
 
 
 def save_training_checkpoint():
     model = Net()
+    model.blocks.append(Block())
     model.neck.weight = model.stem.weight
     optimizer = adamw(model.parameters())
     train(model, optimizer, 0, 2)
@@ -23,7 +24,7 @@ def test_json():
     assert (weights["role"], weights["wrappers"]) == ("weights", ["module"])
     assert weights["totals"]["elements"] == sum(parameter.numel() for parameter in model.parameters())
     assert optimizer["optimizer"]["groups"][0]["settings"]["betas"] == [0.9, 0.999]
-    assert found["tensors"][10] == {
+    assert found["tensors"][14] == {
         "path": "model/module.neck.weight",
         "dtype": "float32",
         "shape": [7, 7],
@@ -37,7 +38,7 @@ def test_text_folds_repeated_layers():
     save_training_checkpoint()
     text = ckpt("inspect", "in.pt").stdout
     for expected in (
-        "module.blocks.{0..1}.norm.weight",
+        "module.blocks.{0..2}.norm.weight",
         "wrapped in module",
         "lr=0.05",
         "collections.OrderedDict",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import safetensors.torch
 import torch
 from torch import nn
@@ -120,10 +121,15 @@ def test_storages_lie_where_torch_computes_them(monkeypatch):
 
 
 def test_more_records_than_a_plain_zip_can_list():
-    tree = [torch.tensor([index]) for index in range(66_000)]
-    torch.save(tree, "in.pt")
-    ckpt("convert", "in.pt", "out.pt")
-    assert torch.equal(torch.cat(load("out.pt")), torch.arange(66_000))
+    count = 66_000
+    safetensors.numpy.save_file(
+        {f"{index}.weight": np.array([index]) for index in range(count)}, "in.safetensors"
+    )
+    ckpt("convert", "in.safetensors", "out.pt")
+    assert sorted(tensor.item() for tensor in load("out.pt", weights_only=False).values()) == list(
+        range(count)
+    )
+    ckpt("diff", "in.safetensors", "out.pt")
 
 
 def test_output_bytes_depend_on_neither_name_nor_threads():

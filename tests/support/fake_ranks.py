@@ -17,8 +17,11 @@ def as_rank(rank, ranks):
         dist.destroy_process_group()
 
 
-class Boxes:
+class Boxes(torch.Tensor):
     """A tensor that DCP saves as the given (offsets, sizes) boxes."""
+
+    def __new__(cls, tensor, boxes):
+        return tensor.as_subclass(cls)
 
     def __init__(self, tensor, boxes):
         self.tensor = tensor

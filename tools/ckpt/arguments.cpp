@@ -44,11 +44,11 @@ void Arguments::required(const std::string& name, std::string& value, const std:
 }
 
 void Arguments::required(const std::string& name, std::vector<std::string>& values, const std::string& help) {
-  // Unlike binding the vector, this keeps a file named "[a,b]" in one piece.
+  // Unlike a list of values, one value of many words keeps a file named "[a,b]" in one piece.
   app_->add_option(name, help)
       ->type_name("")
       ->required()
-      ->expected(1, CLI::detail::expected_max_vector_size)
+      ->type_size(1, CLI::detail::expected_max_vector_size)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each([&values](const std::string& text) { values.push_back(text); });
 }

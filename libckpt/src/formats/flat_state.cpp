@@ -7,6 +7,7 @@
 #include "formats/folder.hpp"
 #include "io/fail.hpp"
 #include "model/numbers.hpp"
+#include "model/optimizer_state.hpp"
 #include "model/pieces.hpp"
 
 namespace ckpt {
@@ -54,12 +55,6 @@ void require_sizes(const PerRank& tensors, const SizeBounds& bounds) {
          "not a plain slice (such as 8-bit state, for which take --weights-only)",
          size, size < fewest ? fewest : most);
   }
-}
-
-Value own_copy(Tree& tree, Value scalar) {
-  if (!scalar.is(Kind::tensor)) return tree.copy(scalar);
-  const Tensor& tensor = scalar.tensor();
-  return tree.tensor(Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.read_all()));
 }
 
 FlatState::FlatState(const PerRank& states, const std::function<void(const PerRank&)>& check) {

@@ -38,9 +38,6 @@ using SizeBounds = std::function<std::pair<std::int64_t, std::int64_t>(std::int6
 /// Throws, naming the file, if a part's size is out of bounds.
 void require_sizes(const PerRank& tensors, const SizeBounds& bounds);
 
-/// Parameters that shared one `step` tensor would each add to it, so each gets elements of its own.
-[[nodiscard]] Value own_copy(Tree& tree, Value scalar);
-
 /// The state of one flat buffer, from which each of its parameters takes a share.
 class FlatState {
  public:

@@ -136,6 +136,30 @@ void write_groups(Tree& tree, Value optimizer, const Groups& groups, OptimizerKe
   tree.set(optimizer, "param_groups", saved_groups);
 }
 
+Value own_copy(Tree& tree, Value scalar) {
+  if (!scalar.is(Kind::tensor)) return tree.copy(scalar);
+  const Tensor& tensor = scalar.tensor();
+  return tree.tensor(Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.read_all()));
+}
+
+bool shares_step_counts(Value optimizer) {
+  std::set<std::pair<const Storage*, std::int64_t>> places;
+  for (const auto& [key, state] : optimizer.at("state").dict()) {
+    const Value step = state.get("step");
+    const View* view = step.is(Kind::tensor) && step.tensor().numel() == 1 ? step.tensor().view() : nullptr;
+    if (view != nullptr && !places.emplace(view->storage.get(), view->offset).second) return true;
+  }
+  return false;
+}
+
+void separate_step_counts(Tree& tree, Value optimizer) {
+  if (!shares_step_counts(optimizer)) return;
+  for (const auto& [key, state] : optimizer.at("state").dict()) {
+    const Value step = state.get("step");
+    if (step.is(Kind::tensor) && step.tensor().numel() == 1) tree.set(state, "step", own_copy(tree, step));
+  }
+}
+
 bool is_keyed_by_name(Value optimizer) {
   if (!is_optimizer_state(optimizer)) return true;
   return std::ranges::any_of(optimizer.at("param_groups").items(), [](Value group) {

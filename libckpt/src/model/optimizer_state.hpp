@@ -50,6 +50,12 @@ using Groups = std::vector<Group>;
 /// Fills the dict `optimizer` with `state` and `param_groups`, keyed by name or by position.
 void write_groups(Tree& tree, Value optimizer, const Groups& groups, OptimizerKeys keys);
 
+/// Parameters that shared one `step` tensor would each add to it, so each needs elements of its own.
+[[nodiscard]] Value own_copy(Tree& tree, Value scalar);
+/// Whether some do share one, as those of one flat parameter do in FSDP's optim_state_dict.
+[[nodiscard]] bool shares_step_counts(Value optimizer);
+void separate_step_counts(Tree& tree, Value optimizer);
+
 [[nodiscard]] bool is_keyed_by_name(Value optimizer);
 [[nodiscard]] bool all_named(const Groups& groups);
 

@@ -50,6 +50,14 @@ class Arranger {
     }
     const bool reordered = all_named(groups_) && settle_order();
     if (reordered || keys != saved_keys) write_groups(checkpoint_.tree, optimizer_.value, groups_, keys);
+    if (options_.keys != OptimizerKeys::as_opened || options_.order != ParameterOrder::saved) {
+      separate_step_counts(checkpoint_.tree, optimizer_.value);
+    } else if (shares_step_counts(optimizer_.value)) {
+      checkpoint_.warn(
+          fmt::format("parameters of {} share one `step` tensor, which plain torch.optim would count up once "
+                      "for each; --param-order model gives each its own",
+                      path_text(optimizer_.path)));
+    }
   }
 
  private:

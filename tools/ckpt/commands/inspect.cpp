@@ -159,8 +159,24 @@ void print_facts(const Checkpoint& checkpoint, const Summary& summary, bool all,
   facts.print(console);
 }
 
+constexpr std::string_view kHidden = " ...";
+
+/// An optimizer's state is three times as long as the model, and the summary has said what matters.
+void hide_optimizer_state(Value root, std::vector<OutlineRow>& rows) {
+  for (const Part& part : find_parts(root)) {
+    const auto top = std::ranges::find(rows, part.value.identity(),
+                                       [](const OutlineRow& row) { return row.value.identity(); });
+    if (part.role != Role::optimizer || part.path.empty() || top == rows.end()) continue;
+    top->label += kHidden;
+    const auto end =
+        std::find_if(top + 1, rows.end(), [&](const OutlineRow& row) { return row.depth <= top->depth; });
+    rows.erase(top + 1, end);
+  }
+}
+
 void print_tree(Value root, bool fold, Console& console) {
-  const std::vector<OutlineRow> rows = outline(root, fold);
+  std::vector<OutlineRow> rows = outline(root, fold);
+  if (fold) hide_optimizer_state(root, rows);
   Table tree("<<<<");
   for (std::size_t index = 0; index < rows.size(); ++index) {
     const OutlineRow& row = rows[index];
@@ -170,6 +186,8 @@ void print_tree(Value root, bool fold, Console& console) {
     if (row.value.is(Kind::tensor)) {
       const Tensor& tensor = row.value.tensor();
       tree.row({label, dtype_name(tensor.dtype()), shape_text(tensor.shape()), repeats});
+    } else if (row.label.ends_with(kHidden)) {
+      tree.row({{label, Style::bold}, {"(--all or --at shows it)", Style::dim}});
     } else if (!has_children) {
       tree.row({label, repr(row.value, 60)});
     } else if (row.value.is(Kind::object)) {

@@ -12,6 +12,7 @@
 #include "formats/ranks/merge.hpp"
 #include "io/fail.hpp"
 #include "model/globals.hpp"
+#include "model/optimizer_state.hpp"
 
 namespace ckpt {
 namespace {
@@ -163,7 +164,7 @@ void add_unnumbered_files(const Folder& folder, const std::vector<Family>& famil
   }
 }
 
-/// Returns the layout's name.
+/// Returns what sharded the files, if anything did.
 std::string join_optimizers(const std::vector<Merged>& merged, const OpenOptions& options, Checkpoint& out) {
   const auto sliced =
       std::ranges::find_if(merged, [](const Merged& one) { return !one.fairscale_weights.empty(); });
@@ -173,7 +174,7 @@ std::string join_optimizers(const std::vector<Merged>& merged, const OpenOptions
   const Value weights = models.size() == 1 ? state_dict_of(out.tree, models.front()) : Value();
   std::string layout = sliced != merged.end()        ? "FairScale FSDP"
                        : distributed != merged.end() ? distributed->distribution
-                                                     : "replicated";
+                                                     : "";
   std::size_t joined = 0;
   for (const Merged& family : merged) {
     for (const LocalOptimizer& optimizer : family.optimizers) {
@@ -232,7 +233,11 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   result.finish();
 
   out.origin.format = Format::rank_files;
-  out.origin.layout = fmt::format("one file per rank ({})", join_optimizers(merged, options, out));
+  const std::string kind = join_optimizers(merged, options, out);
+  out.origin.layout = kind.empty() ? "one file per rank" : fmt::format("one file per rank ({})", kind);
+  for (const Part& part : parts_where(out.root, is_optimizer)) {
+    if (is_optimizer_state(part.value)) separate_step_counts(out.tree, part.value);
+  }
   out.origin.world_size = ranks;
   if (std::ranges::none_of(merged, &Merged::world_size_recorded))
     note_counted_ranks(out, options, static_cast<std::size_t>(ranks));

@@ -1,0 +1,94 @@
+// Sources and sinks that count, fail or stay in memory, and small checkpoints.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "ckpt/ckpt.hpp"
+
+namespace ckpt::test {
+
+using Catch::Matchers::ContainsSubstring;
+
+class MemorySink : public ByteSink {
+ public:
+  void reserve(std::uint64_t size) override { content.resize(size); }
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
+    std::memcpy(&content.at(offset), bytes.data(), bytes.size());
+  }
+
+  std::string content;
+};
+
+class CountingSource final : public ByteSource {
+ public:
+  explicit CountingSource(std::string content) : inner_(memory_source("counted", std::move(content))) {}
+
+  [[nodiscard]] std::string name() const override { return inner_->name(); }
+  [[nodiscard]] std::uint64_t size() const override { return inner_->size(); }
+
+  mutable std::atomic<std::uint64_t> bytes_read = 0;
+  mutable std::atomic<std::uint64_t> largest_read = 0;
+
+ private:
+  void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
+    bytes_read += out.size();
+    for (std::uint64_t known = largest_read;
+         known < out.size() && !largest_read.compare_exchange_weak(known, out.size());) {
+    }
+    inner_->read(offset, out);
+  }
+
+  SourcePtr inner_;
+};
+
+inline Tensor tensor_of(const std::vector<std::int32_t>& elements, Shape shape) {
+  std::string bytes(elements.size() * sizeof(std::int32_t), '\0');
+  if (!bytes.empty()) std::memcpy(bytes.data(), elements.data(), bytes.size());
+  return Tensor::from_bytes(DType::int32, std::move(shape), std::move(bytes));
+}
+
+/// Each element is its own row-major position, plus `first`.
+inline Tensor counting_tensor(const Shape& shape, std::int32_t first = 0) {
+  std::vector<std::int32_t> elements(static_cast<std::size_t>(element_count(shape)));
+  std::iota(elements.begin(), elements.end(), first);
+  return tensor_of(elements, shape);
+}
+
+inline std::vector<std::int32_t> elements_of(const Tensor& tensor, std::int64_t first, std::int64_t count) {
+  std::vector<std::int32_t> elements(static_cast<std::size_t>(count));
+  tensor.read(first, std::as_writable_bytes(std::span(elements)));
+  return elements;
+}
+
+/// `{model: {module.fc.weight}, optimizer: {state, param_groups}}`, with two tensors of `elements`.
+inline Checkpoint training_checkpoint(std::int64_t elements) {
+  Checkpoint checkpoint;
+  Tree& tree = checkpoint.tree;
+  const auto dict = [&](std::string_view key, Value value) {
+    const Value made = tree.dict();
+    tree.set(made, key, value);
+    return made;
+  };
+  const Value optimizer =
+      dict("state", dict("module.fc.weight", dict("exp_avg", tree.tensor(counting_tensor({elements}, 1)))));
+  tree.set(optimizer, "param_groups",
+           tree.list({dict("params", tree.list({tree.string("module.fc.weight")}))}));
+  checkpoint.root = dict("model", dict("module.fc.weight", tree.tensor(counting_tensor({elements}))));
+  tree.set(checkpoint.root, "optimizer", optimizer);
+  return checkpoint;
+}
+
+inline std::string saved_bytes(const Checkpoint& checkpoint, const SaveOptions& options = {}) {
+  MemorySink sink;
+  save(checkpoint, sink, options);
+  return std::move(sink.content);
+}
+
+}  // namespace ckpt::test

@@ -1,0 +1,83 @@
+"""Writes one benchmark input with the real framework: make_input.py KIND BYTES PATH"""
+
+import os
+import sys
+import tempfile
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict
+from torch.distributed.checkpoint.state_dict_saver import save
+from torch.distributed.fsdp import fully_shard
+from torch.multiprocessing.spawn import spawn
+
+RANKS = 4
+WIDTH = 1024
+BYTES_WITH_ADAM = 12  # a float32 weight and its two moments
+
+
+def make_model(parameters: int) -> nn.Sequential:
+    """Blocks with the shapes of a transformer's feed-forward layers."""
+    torch.manual_seed(0)
+    blocks = max(1, round(parameters / (8 * WIDTH * WIDTH)))
+    return nn.Sequential(
+        *(
+            nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH))
+            for _ in range(blocks)
+        )
+    )
+
+
+def save_dcp(model: nn.Sequential, path: str) -> None:
+    for module in [*model, model]:
+        fully_shard(module)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.randn(1, WIDTH)).sum().backward()
+    optimizer.step()
+    weights, state = get_state_dict(model, optimizer)
+    save({"model": weights, "optimizer": state}, checkpoint_id=path)
+
+
+def save_deepspeed(model: nn.Module, stage: int, path: str) -> None:
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves a slow build
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    config = {
+        "train_batch_size": RANKS,
+        "zero_optimization": {"stage": stage, "reduce_bucket_size": 10_000_000},
+        "zero_allow_untested_optimizer": True,
+    }
+    engine, *_ = deepspeed.initialize(
+        model=model, optimizer=torch.optim.Adam(model.parameters()), config=config
+    )
+    engine.backward(engine(torch.randn(1, WIDTH)).sum())
+    engine.step()
+    engine.save_checkpoint(path)
+
+
+def run_rank(rank: int, store: str, kind: str, size: int, path: str) -> None:
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS))
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=RANKS)
+    model = make_model(size // BYTES_WITH_ADAM)
+    if kind == "dcp":
+        save_dcp(model, path)
+    else:
+        save_deepspeed(model, int(kind.removeprefix("zero")), path)
+    dist.destroy_process_group()
+
+
+def main(kind: str, size: int, path: str) -> None:
+    if kind == "ddp":
+        torch.save(nn.DataParallel(make_model(size // 4)).state_dict(), path)
+    elif kind == "one-tensor":
+        torch.save({"module.weight": torch.arange(size // 8)}, path)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            spawn(run_rank, args=(f"{scratch}/store", kind, size, path), nprocs=RANKS)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

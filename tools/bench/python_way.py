@@ -1,0 +1,63 @@
+"""The snippets that people use without ckpt: python_way.py JOB PATH..."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+
+import torch
+
+
+def strip(source: str, target: str) -> None:
+    weights = torch.load(source, weights_only=True)
+    torch.save({key.removeprefix("module."): tensor for key, tensor in weights.items()}, target)
+
+
+def cast(source: str, target: str) -> None:
+    torch.save(
+        {key: tensor.bfloat16() for key, tensor in torch.load(source, weights_only=True).items()}, target
+    )
+
+
+def consolidate(source: str, target: str) -> None:
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    dcp_to_torch_save(source, target)
+
+
+def inspect(source: str) -> None:
+    for key, tensor in torch.load(source, weights_only=True, mmap=True).items():
+        print(key, tensor.dtype, tensor.shape)
+
+
+def diff(first: str, second: str) -> None:
+    one, other = torch.load(first, weights_only=True), torch.load(second, weights_only=True)
+    print([key for key in one if not torch.equal(one[key], other[key])])
+
+
+def check(source: str) -> None:
+    print(
+        [key for key, tensor in torch.load(source, weights_only=True).items() if not tensor.isfinite().all()]
+    )
+
+
+def digest(source: str) -> None:
+    total = hashlib.sha256()
+    for key, tensor in sorted(torch.load(source, weights_only=True).items()):
+        total.update(key.encode())
+        total.update(tensor.numpy().data)
+    print(total.hexdigest())
+
+
+def verify_one_tensor(source: str) -> None:
+    """Not timed: PyTorch has to agree with what ckpt made of the one large tensor."""
+    tensor = torch.load(source, weights_only=True, mmap=True)["weight"]
+    step = 1 << 24
+    for start in range(0, len(tensor), step):
+        if not torch.equal(tensor[start : start + step], torch.arange(start, min(start + step, len(tensor)))):
+            sys.exit(f"{source} is wrong after element {start}")
+
+
+JOBS: list[Callable[..., None]] = [strip, cast, consolidate, inspect, diff, check, digest, verify_one_tensor]
+
+if __name__ == "__main__":
+    {job.__name__: job for job in JOBS}[sys.argv[1]](*sys.argv[2:])
