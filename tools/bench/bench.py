@@ -129,10 +129,8 @@ def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
 
 def make_input(kind: str, size: int, folder: Path) -> int:
     """Returns the size that it came to."""
-    run(
-        f"python {shlex.quote(str(HERE / 'make_input.py'))} {kind} {ONE_TENSOR_BYTES if kind == 'one-tensor' else size} in",
-        folder,
-    )
+    size = ONE_TENSOR_BYTES if kind == "one-tensor" else size
+    run(shlex.join(["python", str(HERE / "make_input.py"), kind, str(size), "in"]), folder)
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     if kind == "ddp":
         shutil.copy(folder / "in", folder / "copy")
