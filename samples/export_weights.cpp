@@ -1,6 +1,7 @@
 // Any checkpoint to bfloat16 safetensors, through libckpt: export-weights IN OUT.safetensors
-#include <ckpt/ckpt.hpp>
 #include <iostream>
+
+#include <ckpt/ckpt.hpp>
 
 int main(int argc, char** argv) {
   if (argc != 3) {

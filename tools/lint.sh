@@ -11,4 +11,4 @@ sources '*.sh' .ci/run | xargs shellcheck
 ruff format --check --quiet
 ruff check --quiet
 mypy
-sources '*.cpp' | xargs -P "$(nproc)" -n 4 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option
+sources '*.cpp' | xargs -P "$(nproc)" -n 1 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option

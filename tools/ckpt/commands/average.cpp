@@ -2,6 +2,7 @@
 
 #include "ckpt/select.hpp"
 #include "ckpt/text.hpp"
+
 #include "command.hpp"
 #include "json.hpp"
 #include "output.hpp"
@@ -14,12 +15,14 @@ class Average final : public Command {
   [[nodiscard]] Help help() const override {
     return {"average",
             "Write the mean of several checkpoints' weights as one state dict",
-            {"ckpt average epoch-8.pt epoch-9.pt epoch-10.pt -o mean.pt", "ckpt average base.pt tuned.pt -o mix.safetensors --coefficients 0.3 0.7"}};
+            {"ckpt average epoch-8.pt epoch-9.pt epoch-10.pt -o mean.pt",
+             "ckpt average base.pt tuned.pt -o mix.safetensors --coefficients 0.3 0.7"}};
   }
 
   void declare(Arguments& arguments) override {
     arguments.required("IN", paths_, "Two or more checkpoints; integer buffers come from the last");
-    arguments.numbers({"--coefficients", "C", "One for each input; they are divided by their sum"}, options_.coefficients);
+    arguments.numbers({"--coefficients", "C", "One for each input; they are divided by their sum"},
+                      options_.coefficients);
     arguments.option({"--at", "PATH", "Where each input keeps the weights"}, at_);
     output_.declare_as_option(arguments);
     input_.declare(arguments);

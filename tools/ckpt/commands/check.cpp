@@ -4,6 +4,7 @@
 
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "command.hpp"
 #include "input.hpp"
 #include "json.hpp"
@@ -14,21 +15,31 @@ namespace {
 Json report_json(const Checkpoint& checkpoint, const CheckReport& report) {
   Json findings = Json::array();
   for (const Finding& finding : report.findings) {
-    findings.push_back({{"kind", finding_name(finding.kind)}, {"fails", finding.fails}, {"subject", finding.subject}, {"text", finding.text}});
+    findings.push_back({{"kind", finding_name(finding.kind)},
+                        {"fails", finding.fails},
+                        {"subject", finding.subject},
+                        {"text", finding.text}});
   }
-  return {{"input", origin_json(checkpoint)}, {"passed", report.passed()}, {"tensors", report.tensors},
-          {"tensors_without_checksum", report.tensors_without_checksum}, {"findings", findings}};
+  return {{"input", origin_json(checkpoint)},
+          {"passed", report.passed()},
+          {"tensors", report.tensors},
+          {"tensors_without_checksum", report.tensors_without_checksum},
+          {"findings", findings}};
 }
 
 void print_report(const std::string& path, const CheckReport& report, Console& console) {
   for (const Finding& finding : report.findings) {
-    console.verbatim(finding.fails ? console.styled("FAIL", Style::red) : console.styled("warn", Style::yellow));
+    console.verbatim(finding.fails ? console.styled("FAIL", Style::red)
+                                   : console.styled("warn", Style::yellow));
     console.print("  {}: {}", path_text(finding.subject), finding.text);
   }
   if (console.quiet()) return;
   const auto failures = static_cast<std::size_t>(std::ranges::count(report.findings, true, &Finding::fails));
-  std::string verdict = fmt::format("{}: {}, {} read", path, failures == 0 ? "OK" : "FAILED with " + counted(failures, "fault"), counted(report.tensors, "tensor"));
-  if (report.findings.size() > failures) verdict += ", " + counted(report.findings.size() - failures, "warning");
+  std::string verdict =
+      fmt::format("{}: {}, {} read", path, failures == 0 ? "OK" : "FAILED with " + counted(failures, "fault"),
+                  counted(report.tensors, "tensor"));
+  if (report.findings.size() > failures)
+    verdict += ", " + counted(report.findings.size() - failures, "warning");
   console.line(verdict, failures == 0 ? Style::green : Style::red);
 }
 
@@ -53,7 +64,8 @@ class Check final : public Command {
     const CheckReport report = check(checkpoint, options_);
     console.notes(checkpoint.notes);
     if (report.tensors_without_checksum > 0) {
-      console.note({Note::Level::info, fmt::format("the format stores no checksum for {}, so a flipped bit would go unseen; compare `ckpt hash` with a known sum",
+      console.note({Note::Level::info, fmt::format("the format stores no checksum for {}, so a flipped bit "
+                                                   "would go unseen; compare `ckpt hash` with a known sum",
                                                    counted(report.tensors_without_checksum, "tensor"))});
     }
     if (console.json()) {

@@ -5,6 +5,7 @@
 
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
+
 #include "command.hpp"
 #include "input.hpp"
 #include "json.hpp"
@@ -19,8 +20,12 @@ using Change = Difference::Kind;
 constexpr std::size_t kMostRows = 40;
 
 Json change_json(const TensorChange& change) {
-  return {{"elements", change.elements}, {"changed", change.changed}, {"max_absolute", number_json(change.max_absolute)},
-          {"max_relative", number_json(change.max_relative)}, {"relative_l2", number_json(change.relative_l2())}, {"new_nans", change.new_nans}};
+  return {{"elements", change.elements},
+          {"changed", change.changed},
+          {"max_absolute", number_json(change.max_absolute)},
+          {"max_relative", number_json(change.max_relative)},
+          {"relative_l2", number_json(change.relative_l2())},
+          {"new_nans", change.new_nans}};
 }
 
 Json report_json(const DiffReport& report) {
@@ -35,16 +40,23 @@ Json report_json(const DiffReport& report) {
   }
   Json modules = Json::array();
   for (const ModuleChange& module : report.modules) {
-    modules.push_back({{"path", module.path}, {"tensors", module.tensors}, {"changed_tensors", module.changed_tensors},
+    modules.push_back({{"path", module.path},
+                       {"tensors", module.tensors},
+                       {"changed_tensors", module.changed_tensors},
                        {"relative_l2", number_json(module.change.relative_l2())}});
   }
-  return {{"same", report.same()}, {"tensors_compared", report.tensors_compared}, {"differences", differences}, {"modules", modules}};
+  return {{"same", report.same()},
+          {"tensors_compared", report.tensors_compared},
+          {"differences", differences},
+          {"modules", modules}};
 }
 
 /// Changes span many orders of magnitude, so each character stands for one, from 1e-8 to 1.
 Table::Cell bar(double relative_l2) {
   constexpr double kLongest = 9;
-  const double length = std::isfinite(relative_l2) ? std::clamp(kLongest + std::floor(std::log10(relative_l2)), 1.0, kLongest) : kLongest;
+  const double length = std::isfinite(relative_l2)
+                            ? std::clamp(kLongest + std::floor(std::log10(relative_l2)), 1.0, kLongest)
+                            : kLongest;
   return {std::string(static_cast<std::size_t>(length), '#'), Style::yellow};
 }
 
@@ -54,8 +66,10 @@ std::string figure(double number) {
 
 class Printer {
  public:
-  Printer(const DiffReport& report, bool all, Console& console) : report_(report), most_(all ? SIZE_MAX : kMostRows), console_(console) {
-    for (const Difference& difference : report.differences) (difference.change ? tensors_ : others_).push_back(&difference);
+  Printer(const DiffReport& report, bool all, Console& console)
+      : report_(report), most_(all ? SIZE_MAX : kMostRows), console_(console) {
+    for (const Difference& difference : report.differences)
+      (difference.change ? tensors_ : others_).push_back(&difference);
   }
 
   void print() {
@@ -63,10 +77,13 @@ class Printer {
     print_tensors();
     print_modules();
     if (report_.same()) {
-      console_.line(fmt::format("same: {} compared", counted(report_.tensors_compared, "tensor")), Style::green);
+      console_.line(fmt::format("same: {} compared", counted(report_.tensors_compared, "tensor")),
+                    Style::green);
     } else {
       const std::string others = others_.empty() ? "" : ", " + counted(others_.size(), "other difference");
-      console_.line(fmt::format("different: {} of {} changed{}", tensors_.size(), counted(report_.tensors_compared, "compared tensor"), others), Style::bold);
+      console_.line(fmt::format("different: {} of {} changed{}", tensors_.size(),
+                                counted(report_.tensors_compared, "compared tensor"), others),
+                    Style::bold);
     }
   }
 
@@ -85,9 +102,15 @@ class Printer {
       } else if (kind == Change::only_in_second) {
         console_.line(fmt::format("+ {}: only in the second, {}", where, second), Style::green);
       } else if (kind == Change::prefix) {
-        console_.print("~ {}: {} only by a prefix or wrapper, as in {} -> {}; --ignore-prefix compares through it", where, counted(keys, "key differs", "keys differ"), first, second);
+        console_.print(
+            "~ {}: {} only by a prefix or wrapper, as in {} -> {}; --ignore-prefix compares through it",
+            where, counted(keys, "key differs", "keys differ"), first, second);
       } else {
-        console_.print("~ {}: {}{} -> {}", where, kind == Change::dtype ? "dtype " : kind == Change::shape ? "shape " : "", first, second);
+        console_.print("~ {}: {}{} -> {}", where,
+                       kind == Change::dtype   ? "dtype "
+                       : kind == Change::shape ? "shape "
+                                               : "",
+                       first, second);
       }
     }
     if (!others_.empty()) end_section(others_.size());
@@ -99,8 +122,12 @@ class Printer {
     table.heading({"tensor", "changed", "max abs", "max rel", "rel L2"});
     for (std::size_t index = 0; index < std::min(tensors_.size(), most_); ++index) {
       const TensorChange change = tensors_[index]->change.value_or(TensorChange());
-      table.row({path_text(tensors_[index]->path), count_text(change.changed) + "/" + count_text(change.elements), figure(change.max_absolute),
-                 figure(change.max_relative), figure(change.relative_l2()), bar(change.relative_l2()),
+      table.row({path_text(tensors_[index]->path),
+                 count_text(change.changed) + "/" + count_text(change.elements),
+                 figure(change.max_absolute),
+                 figure(change.max_relative),
+                 figure(change.relative_l2()),
+                 bar(change.relative_l2()),
                  {change.new_nans > 0 ? counted(change.new_nans, "new NaN") : "", Style::red}});
     }
     table.print(console_);
@@ -117,10 +144,12 @@ class Printer {
         unchanged.push_back(path_text(module.path));
         continue;
       }
-      table.row({path_text(module.path), fmt::format("{}/{}", module.changed_tensors, module.tensors), figure(module.change.relative_l2()), bar(module.change.relative_l2())});
+      table.row({path_text(module.path), fmt::format("{}/{}", module.changed_tensors, module.tensors),
+                 figure(module.change.relative_l2()), bar(module.change.relative_l2())});
     }
     table.print(console_);
-    if (!unchanged.empty()) console_.print("unchanged: {}", list_some(unchanged, most_ == SIZE_MAX ? most_ : 6));
+    if (!unchanged.empty())
+      console_.print("unchanged: {}", list_some(unchanged, most_ == SIZE_MAX ? most_ : 6));
     console_.line();
   }
 
@@ -136,18 +165,23 @@ class Diff final : public Command {
   [[nodiscard]] Help help() const override {
     return {"diff",
             "Compare what two checkpoints mean, whatever their format or sharding; exit 1 if they differ",
-            {"ckpt diff step-100.pt step-200.pt", "ckpt diff run/step-900 model.safetensors --weights --ignore-prefix",
+            {"ckpt diff step-100.pt step-200.pt",
+             "ckpt diff run/step-900 model.safetensors --weights --ignore-prefix",
              "ckpt diff fp32.pt bf16.pt --ignore-dtype --rtol 0.01"}};
   }
 
   void declare(Arguments& arguments) override {
     arguments.required("A", first_, "The first checkpoint; changes are relative to it");
     arguments.required("B", second_, "The second");
-    arguments.option({"--rtol", "R", "Allow |a - b| up to atol + R * |b|, as torch.allclose does"}, [this](const std::string& text) { options_.rtol = parse_real(text); });
-    arguments.option({"--atol", "A", "The absolute part of that tolerance"}, [this](const std::string& text) { options_.atol = parse_real(text); });
+    arguments.option({"--rtol", "R", "Allow |a - b| up to atol + R * |b|, as torch.allclose does"},
+                     [this](const std::string& text) { options_.rtol = parse_real(text); });
+    arguments.option({"--atol", "A", "The absolute part of that tolerance"},
+                     [this](const std::string& text) { options_.atol = parse_real(text); });
     arguments.flag("--ignore-dtype", options_.ignore_dtype, "Compare tensors by their values alone");
-    arguments.flag("--ignore-prefix", options_.ignore_prefix, "Pair keys that differ by a wrapper or a prefix");
-    arguments.flag("--weights", options_.weights_only, "Compare the models' weights alone, wherever they are kept");
+    arguments.flag("--ignore-prefix", options_.ignore_prefix,
+                   "Pair keys that differ by a wrapper or a prefix");
+    arguments.flag("--weights", options_.weights_only,
+                   "Compare the models' weights alone, wherever they are kept");
     arguments.repeated({"--include", "GLOB", "Compare only the entries that match"}, options_.filter.include);
     arguments.repeated({"--exclude", "GLOB", "Pass over the entries that match"}, options_.filter.exclude);
     arguments.flag("--all", all_, "Shorten no lists");
@@ -164,8 +198,12 @@ class Diff final : public Command {
     const DiffReport report = diff(first, second, options_);
     console.notes(first.notes);
     console.notes(second.notes);
-    const bool is_misaligned = report.tensors_compared == 0 && std::ranges::count(report.differences, Change::only_in_first, &Difference::kind) > 0;
-    if (is_misaligned && !options_.weights_only) console.note({Note::Level::info, "no tensor has the same path in both; --weights finds each one's model"});
+    const bool is_misaligned =
+        report.tensors_compared == 0 &&
+        std::ranges::count(report.differences, Change::only_in_first, &Difference::kind) > 0;
+    if (is_misaligned && !options_.weights_only)
+      console.note(
+          {Note::Level::info, "no tensor has the same path in both; --weights finds each one's model"});
     if (console.json()) {
       console.result(report_json(report));
     } else if (!console.quiet()) {

@@ -1,6 +1,7 @@
 #include "ckpt/publish.hpp"
 
 #include "ckpt/text.hpp"
+
 #include "command.hpp"
 #include "input.hpp"
 #include "json.hpp"
@@ -15,7 +16,8 @@ class Publish final : public Command {
   [[nodiscard]] Help help() const override {
     return {"publish",
             "Check a checkpoint, and write its bare weights under a hashed name, with sums and a manifest",
-            {"ckpt publish last.ckpt release --name resnet50", "ckpt publish run/step-900 release --name llama --ema --dtype bfloat16 --format both"}};
+            {"ckpt publish last.ckpt release --name resnet50",
+             "ckpt publish run/step-900 release --name llama --ema --dtype bfloat16 --format both"}};
   }
 
   void declare(Arguments& arguments) override {
@@ -24,14 +26,17 @@ class Publish final : public Command {
     arguments.required("DIR", folder_, "The folder to write into");
     arguments.option({"--name", "NAME", "The start of the files' names (required)"}, options_.name);
     arguments.choice<Formats>("--format", options_.formats,
-                              {{"torch", {OutputFormat::torch}}, {"safetensors", {OutputFormat::safetensors}}, {"both", {OutputFormat::torch, OutputFormat::safetensors}}},
+                              {{"torch", {OutputFormat::torch}},
+                               {"safetensors", {OutputFormat::safetensors}},
+                               {"both", {OutputFormat::torch, OutputFormat::safetensors}}},
                               "What to write (default: torch)");
     arguments.option({"--at", "PATH", "Where the weights are, if there are several sets"}, options_.at);
     arguments.flag("--ema", options_.averaged, "Take the averaged copy of the weights");
     arguments.option({"--dtype", "DTYPE", "Cast floating-point tensors, such as to bfloat16"},
                      [this](const std::string& text) { options_.dtype = parse_dtype(text); });
     arguments.flag("--allow-non-finite", options_.allow_non_finite, "Publish weights with NaN or infinity");
-    arguments.flag("-f,--force", options_.overwrite, "Replace the manifest of an earlier release of this name");
+    arguments.flag("-f,--force", options_.overwrite,
+                   "Replace the manifest of an earlier release of this name");
     arguments.flag("--sync", options_.sync, "Wait until the files are on the disk");
     arguments.flag("-n,--dry-run", options_.dry_run, "Check everything, and write nothing");
     input_.declare(arguments);
@@ -56,20 +61,31 @@ class Publish final : public Command {
   }
 
  private:
-  [[nodiscard]] std::string in_folder(const std::string& name) const { return std::filesystem::path(folder_) / name; }
+  [[nodiscard]] std::string in_folder(const std::string& name) const {
+    return std::filesystem::path(folder_) / name;
+  }
 
   [[nodiscard]] Json result_json(const Json& origin, const Published& published) const {
     Json files = Json::array();
     for (const PublishedFile& file : published.files) {
-      files.push_back({{"name", in_folder(file.name)}, {"format", output_format_name(file.format)}, {"bytes", file.size}, {"sha256", file.sha256}});
+      files.push_back({{"name", in_folder(file.name)},
+                       {"format", output_format_name(file.format)},
+                       {"bytes", file.size},
+                       {"sha256", file.sha256}});
     }
-    return {{"input", origin}, {"files", files}, {"manifest", in_folder(published.manifest)}, {"weights_digest", published.weights_digest},
-            {"totals", totals_json(published.totals)}, {"dry_run", options_.dry_run}};
+    return {{"input", origin},
+            {"files", files},
+            {"manifest", in_folder(published.manifest)},
+            {"weights_digest", published.weights_digest},
+            {"totals", totals_json(published.totals)},
+            {"dry_run", options_.dry_run}};
   }
 
   void print(const Published& published, Console& console) const {
-    console.print("{}, {} parameters, weights digest {}", counted(published.totals.tensors, "tensor"), count_text(published.totals.elements), published.weights_digest);
-    for (const PublishedFile& file : published.files) console.print("published {} ({}, read back and compared)", in_folder(file.name), size_text(file.size));
+    console.print("{}, {} parameters, weights digest {}", counted(published.totals.tensors, "tensor"),
+                  count_text(published.totals.elements), published.weights_digest);
+    for (const PublishedFile& file : published.files)
+      console.print("published {} ({}, read back and compared)", in_folder(file.name), size_text(file.size));
     if (options_.dry_run) {
       console.print("would publish {} into {}", size_text(published.totals.bytes), folder_);
     } else {

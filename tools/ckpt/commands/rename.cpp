@@ -1,6 +1,7 @@
 #include "ckpt/rename.hpp"
 
 #include "ckpt/text.hpp"
+
 #include "json.hpp"
 #include "renaming.hpp"
 
@@ -19,12 +20,15 @@ class Rename final : public RenamingCommand {
   [[nodiscard]] Help help() const override {
     return {"rename",
             "Rename keys by regular expressions, or so that they fit another checkpoint",
-            {R"(ckpt rename in.pt out.pt --map '^layers\.(\d+)\.=blocks.\1.')", "ckpt rename pretrained.pt out.pt --like my-model.pt"}};
+            {R"(ckpt rename in.pt out.pt --map '^layers\.(\d+)\.=blocks.\1.')",
+             "ckpt rename pretrained.pt out.pt --like my-model.pt"}};
   }
 
  private:
   void declare_rule(Arguments& arguments) override {
-    arguments.repeated({"--map", "REGEX=REPLACEMENT", R"(Replace each match; \1 is the first group. May be repeated)"}, maps_);
+    arguments.repeated(
+        {"--map", "REGEX=REPLACEMENT", R"(Replace each match; \1 is the first group. May be repeated)"},
+        maps_);
     arguments.option({"--like", "OTHER", "Work out the prefix changes that give OTHER's keys"}, like_);
   }
 
@@ -37,7 +41,9 @@ class Rename final : public RenamingCommand {
     }
     fit_ = rename_like(checkpoint, Input().open(*like_, Need::weights, console), {.at = at});
     const auto warn_of = [&](const std::vector<std::string>& keys, std::string_view what) {
-      if (!keys.empty()) checkpoint.warn(fmt::format("{} {} {}: {}", counted(keys.size(), "key"), what, *like_, list_some(keys, 8)));
+      if (!keys.empty())
+        checkpoint.warn(
+            fmt::format("{} {} {}: {}", counted(keys.size(), "key"), what, *like_, list_some(keys, 8)));
     };
     warn_of(fit_.unexpected, "left over, not in");
     warn_of(fit_.missing, "missing, only in");
@@ -48,12 +54,17 @@ class Rename final : public RenamingCommand {
   void add_to_result(Json& result) const override {
     if (!like_) return;
     Json changes = Json::array();
-    for (const auto& [from, to, keys] : fit_.changes) changes.push_back({{"from", from}, {"to", to}, {"keys", keys}});
-    result["like"] = {{"changes", changes}, {"unexpected", fit_.unexpected}, {"missing", fit_.missing}, {"other_shape", fit_.other_shape}};
+    for (const auto& [from, to, keys] : fit_.changes)
+      changes.push_back({{"from", from}, {"to", to}, {"keys", keys}});
+    result["like"] = {{"changes", changes},
+                      {"unexpected", fit_.unexpected},
+                      {"missing", fit_.missing},
+                      {"other_shape", fit_.other_shape}};
   }
 
   void print_details(Console& console) const override {
-    for (const auto& [from, to, keys] : fit_.changes) console.print(R"(  "{}" -> "{}": {})", from, to, counted(keys, "key"));
+    for (const auto& [from, to, keys] : fit_.changes)
+      console.print(R"(  "{}" -> "{}": {})", from, to, counted(keys, "key"));
   }
 
   [[nodiscard]] std::string_view nothing_to_do() const override { return "no key has changed"; }
