@@ -61,3 +61,8 @@ def test_what_does_not_fit_is_refused(change, flags, reason):
 def test_an_input_is_never_the_output():
     save_inputs(torch.float32)
     assert "is an input" in refusal("average", "0.pt", "1.pt", "-o", "0.pt", "--force")
+
+
+def test_quantized_weights_are_refused():
+    torch.save({"a.weight": torch.ones(2, 2, dtype=torch.int8), "a.scale": torch.ones(2)}, "in.pt")
+    assert "quantized" in refusal("average", "in.pt", "in.pt", "-o", "out.pt")

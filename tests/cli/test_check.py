@@ -127,3 +127,29 @@ def test_the_classes_are_those_that_torch_names():
     assert {subject for _, subject, _ in findings("in.pt", code=0)} == set(
         torch.serialization.get_unsafe_globals_in_checkpoint("in.pt")
     )
+
+
+def test_a_protocol_that_weights_only_cannot_read():
+    torch.save(Net().state_dict(), "in.pt", pickle_protocol=4)
+    with pytest.raises(pickle.UnpicklingError):
+        load("in.pt")
+    assert findings("in.pt", "--strict", code=1) == [("unknown-class", "pickle protocol 4", True)]
+
+
+@pytest.mark.parametrize(
+    "kind", [torch.optim.LBFGS, torch.optim.Adam, torch.optim.Adafactor, torch.optim.Rprop]
+)
+def test_sound_optimizers_pass_with_a_parameter_outside_the_model(kind):
+    model, loose = nn.Linear(2, 3), nn.Parameter(torch.ones(5))
+    optimizer = kind([*model.parameters(), loose])
+
+    def loss():
+        total = model(torch.ones(2)).square().sum() + loose.square().sum()
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    torch.save(
+        {"model": model.state_dict(), "log_alpha": loose, "optimizer": optimizer.state_dict()}, "in.pt"
+    )
+    assert findings("in.pt", code=0) == []

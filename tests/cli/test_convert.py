@@ -204,3 +204,52 @@ def test_hub_folders_of_huggingface_hub_open(safe):
         assert_same_values(Net().state_dict(), load("out.pt"))
     index.unlink()
     assert "index.json is missing" in refusal("consolidate", "hub", "other.pt")
+
+
+def test_a_hub_folder_may_have_its_config_first():
+    Path("hub").mkdir()
+    Path("hub/config.json").write_text("{}")
+    torch.save(Net().state_dict(), "in.pt")
+    ckpt("convert", "in.pt", "hub", "--format", "hub")
+    assert sorted(os.listdir("hub")) == ["config.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("tree", "flags"),
+    [
+        (lambda: nn.DataParallel(Net()), ["--strip-prefix"]),
+        (lambda: {"model_state_dict": Net().state_dict(), "loss": nn.CrossEntropyLoss()}, []),
+        (
+            lambda: {
+                "model": nn.Linear(2, 2).state_dict(),
+                "swa": torch.optim.swa_utils.AveragedModel(Net()).state_dict(),
+            },
+            ["--ema"],
+        ),
+    ],
+)
+def test_the_weights_are_found_and_load_into_the_plain_model(tree, flags):
+    torch.save(tree(), "in.pt")
+    ckpt("convert", "in.pt", "out.safetensors", *flags)
+    assert_same_values(Net().state_dict(), safetensors.torch.load_file("out.safetensors"))
+
+
+WORK_ON_WEIGHTS = [
+    ["convert", "in.pt", "out.pt", "--weights-only"],
+    ["average", "in.pt", "in.pt", "-o", "out.pt"],
+    ["publish", "in.pt", "release", "--name", "net"],
+    ["diff", "--weights", "in.pt", "in.pt"],
+    ["hash", "--weights", "in.pt"],
+]
+
+
+@pytest.mark.parametrize("command", WORK_ON_WEIGHTS)
+def test_tensors_beside_the_state_dict_are_not_dropped_in_silence(command):
+    torch.save({"backbone": Net().state_dict(), "projection": torch.ones(2, 2)}, "in.pt")
+    assert "do not count as weights: projection" in ckpt(*command, "-q").stderr
+
+
+@pytest.mark.parametrize("command", WORK_ON_WEIGHTS)
+def test_a_pickled_quantized_module_is_refused(command):
+    torch.save(torch.ao.quantization.quantize_dynamic(Net(), {nn.Linear}), "in.pt")
+    assert "save its state_dict()" in refusal(*command)

@@ -136,6 +136,9 @@ def test_weights_and_filters():
     weights = Net().state_dict()
     changed = weights | {"head.bias": torch.ones(2)}
     assert kinds({"model": weights, "epoch": 1}, weights, "--weights") == []
+    assert kinds(
+        {"model": weights, "ema": dict(weights)}, {"model": weights, "ema": changed}, "--weights"
+    ) == [("elements", "ema/head.bias")]
     assert kinds({"state_dict": weights}, changed, "--weights") == [("elements", "head.bias")]
     assert (
         kinds({"model": weights, "epoch": 1}, {"model": changed}, "--include", "model", "--exclude", "head.*")

@@ -70,7 +70,7 @@ def test_the_weights_digest_is_the_documented_one(seed):
         for index in range(10)
     }
     weights[f"{wrapper}leaves.weight"] = torch.randn(65536 * 3 + seed % 3 - 1)
-    torch.save(weights, "in.pt")
+    torch.save(weights | {"epoch": 3}, "in.pt")
     (found,) = ckpt_json("hash", "--tensors", "in.pt")["weights"]
     assert found["digest"] == weights_digest(weights)
     assert {entry["digest"] for entry in found["tensors"]} == {

@@ -98,6 +98,7 @@ def test_at_limits_the_change():
     [
         ([r"^layers\.(\d+)\.=blocks.\1."], ["blocks.10.weight", "fc.weight"]),
         ([r"(\w+)\.weight=$1.w", "fc=head"], ["layers.10.w", "head.w"]),
+        ([r"(fc)=\g<1>2"], ["layers.10.weight", "fc2.weight"]),
         (["^=net."], ["net.layers.10.weight", "net.fc.weight"]),
         ([r"(.*)=net.\1"], ["net.layers.10.weight", "net.fc.weight"]),
         ([r"fc(?=\.)=head"], ["layers.10.weight", "head.weight"]),
@@ -138,3 +139,53 @@ def test_rename_like_does_not_guess_between_equal_fits():
     torch.save(nn.ModuleDict({"student": Net(), "teacher": Net()}).state_dict(), "in.pt")
     torch.save(Net().state_dict(), "target.pt")
     assert "use --map" in refusal("rename", "in.pt", "out.pt", "--like", "target.pt")
+
+
+def numbered(numbers):
+    return nn.ModuleDict({str(number): nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)) for number in numbers})
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "missing"),
+    [
+        (numbered([0, 1, 2]), numbered([1, 2, 3]), "3.0.weight"),
+        (
+            nn.ModuleDict({"net": Net(), "lm_head": nn.Linear(3, 3)}),
+            nn.ModuleDict({"net": Net(), "pooler": nn.Linear(3, 3)}),
+            "pooler.weight",
+        ),
+    ],
+)
+def test_rename_like_neither_renumbers_nor_pairs_lone_layers(source, target, missing):
+    torch.save(source.state_dict(), "in.pt")
+    torch.save(target.state_dict(), "target.pt")
+    like = ckpt_json("rename", "in.pt", "out.pt", "--like", "target.pt")["like"]
+    assert like["changes"] == []
+    assert missing in like["missing"]
+
+
+def test_an_ema_keeps_the_module_that_the_model_lacks():
+    def wrapped(times):
+        return {"module." * times + "fc.weight": torch.ones(1)}
+
+    torch.save({"state_dict": wrapped(1), "state_dict_ema": wrapped(2)}, "in.pt")
+    assert "--at state_dict_ema" in ckpt("strip-prefix", "in.pt", "out.pt").stderr
+    assert_same({"state_dict": wrapped(0), "state_dict_ema": wrapped(1)}, load("out.pt"))
+
+
+def test_weights_may_share_their_dict_with_other_entries():
+    def saved(model):
+        return {**model.state_dict(), "epoch": 3, "optimizer": adamw(model.named_parameters()).state_dict()}
+
+    torch.save(saved(nn.DataParallel(Net())), "in.pt")
+    ckpt("strip-prefix", "in.pt", "out.pt")
+    assert_same(saved(Net()), load("out.pt"))
+    ckpt("add-prefix", "out.pt", "again.pt")
+    assert_same(load("in.pt"), load("again.pt"))
+    assert "epoch, optimizer" in ckpt("convert", "out.pt", "bare.pt", "--weights-only").stderr
+    assert_same(dict(Net().state_dict()), load("bare.pt"))
+
+
+def test_wrapped_keys_outside_a_state_dict_get_a_warning():
+    torch.save({"module.fc.weight": torch.ones(1).numpy()}, "in.pt")
+    assert "these keys stay" in ckpt("strip-prefix", "in.pt", "out.pt").stderr

@@ -84,7 +84,13 @@ def test_a_missing_rank_is_named(runs, layout, name):
 
 
 @pytest.mark.parametrize(
-    ("layout", "name"), [("fsdp2", "__1_0.distcp"), ("fsdp2-ranks", "rank1.pt"), ("zero", "rank1.pt")]
+    ("layout", "name"),
+    [
+        ("fsdp2", "__1_0.distcp"),
+        ("rank-local", "__1_0.distcp"),
+        ("fsdp2-ranks", "rank1.pt"),
+        ("zero", "rank1.pt"),
+    ],
 )
 def test_a_shard_of_another_step_is_named(runs, layout, name):
     shutil.copytree(runs / layout, "run")
@@ -99,3 +105,25 @@ def test_what_cannot_be_rebuilt_is_refused_with_the_reason(runs):
     assert "--weights-only" in refusal("consolidate", runs / "fsdp1-raw-optimizer", "full.pt")
     ckpt("consolidate", runs / "fsdp1-raw-optimizer", "full.pt", "--weights-only")
     Net().load_state_dict(load("full.pt"), strict=True)
+
+
+def test_one_shard_is_not_taken_for_the_whole(runs):
+    for shard in "fsdp2/__0_0.distcp", "fsdp2-ranks/rank0.pt", "fsdp1-ranks/rank1.pt":
+        assert "name its folder" in refusal("consolidate", runs / shard, "full.pt")
+
+
+def test_a_ranks_own_optimizer_in_dcp_gets_a_warning(runs):
+    assert "does not fit the model" in ckpt("consolidate", runs / "fsdp1-raw-dcp", "full.pt", "-q").stderr
+
+
+def test_weights_at_the_top_of_a_dcp_folder(runs):
+    ckpt("consolidate", runs / "fsdp2-flat", "full.pt", "--param-order", "model")
+    ckpt("consolidate", runs / "fsdp2-flat", "bare.pt", "--weights-only")
+    both = {"model": load("bare.pt"), "optimizer": load("full.pt")["optimizer"]}
+    assert distance_after_resuming(both, load(runs / "fsdp2-end.pt")) < WITHIN_ROUNDING
+
+
+def test_a_stale_data_file_is_no_rank(runs):
+    shutil.copytree(runs / "fsdp2", "run")
+    shutil.copy("run/__0_0.distcp", "run/__3_0.distcp")
+    assert ckpt_json("inspect", "run")["world_size"] == RANKS

@@ -114,7 +114,7 @@ def test_tensor_parallelism_without_axes_is_refused():
     assert "along which axes" in refusal("consolidate", "run", "out.pt")
 
 
-def save_zero(model, groups, ranks):
+def save_zero(model, groups, ranks, kind=torch.optim.Adam):
     """Writes each rank's file, and returns the state that one plain optimizer would have."""
 
     def stepped(optimizer):
@@ -131,11 +131,11 @@ def save_zero(model, groups, ranks):
     for rank in range(ranks):
         with as_rank(rank, ranks):
             torch.save(
-                stepped(ZeroRedundancyOptimizer(parameter_groups(), torch.optim.Adam, lr=0).optim),
+                stepped(ZeroRedundancyOptimizer(parameter_groups(), kind, lr=0).optim),
                 f"run/optimizer_{rank}.pt",
             )
     Path("params.json").write_text(json.dumps(groups))
-    return stepped(torch.optim.Adam(parameter_groups(), lr=0))
+    return stepped(kind(parameter_groups(), lr=0))
 
 
 def assert_same_optimizer(want, got):
@@ -156,7 +156,9 @@ def random_zero_run(seed):
         if index == 0 or rng.random() >= left_out_share:
             rng.choice(groups).append(f"p{index}")
     groups = [names for names in groups if names]
-    return save_zero(model, groups, rng.randint(2, 5)), len(groups) == 1 and len(groups[0]) == len(model)
+    return save_zero(
+        model, groups, rng.randint(2, 5), rng.choice([torch.optim.Adam, torch.optim.Adafactor])
+    ), len(groups) == 1 and len(groups[0]) == len(model)
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -197,3 +199,24 @@ def test_ambiguous_zero_names_candidates_and_weights_need_no_params():
     )
     Path("params.json").write_text('[["a", "b", "c"]]')
     assert "groups of [3] names" in refusal("consolidate", "run", "other.pt", "--params", "params.json")
+
+
+def test_what_only_a_later_rank_has_is_not_dropped_in_silence():
+    Path("run").mkdir()
+    shared = {"model": {"fc.weight": torch.ones(2)}}
+    for rank in range(2):
+        torch.save(shared | {"class_centers": torch.randn(3, 2)}, f"run/model_{rank}_step100.pt")
+    assert "the ranks differ in class_centers" in ckpt("consolidate", "run", "out.pt", "-q").stderr
+    torch.save(shared | {"optimizer": {"state": {}, "param_groups": []}}, "run/model_1_step100.pt")
+    assert "has an optimizer" in refusal("consolidate", "run", "other.pt")
+
+
+@pytest.mark.parametrize("name", ["weights.pt", "pytorch_model.bin"])
+def test_the_model_beside_optimizer_shards_may_have_any_name(name):
+    model = nn.ParameterDict({f"p{size}": nn.Parameter(torch.randn(size)) for size in (2, 5, 3)})
+    want = save_zero(model, [list(model)], 2)
+    Path("run/model.pt").rename(f"run/{name}")
+    for rank in range(2):
+        Path(f"run/optimizer_{rank}.pt").rename(f"run/zero_optim_rank{rank}.pt")
+    ckpt("consolidate", "run", "out.pt")
+    assert_same_optimizer(want, load("out.pt")["optimizer"])

@@ -19,20 +19,42 @@ from training import (
 )
 
 
-def deepspeed_run(stage):
+def start_deepspeed(model, parameters, stage, **more):
     os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # saves a slow build
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
-    model = Net()
     config = {
         "train_batch_size": BATCH,
         "gradient_clipping": 0,
         "zero_optimization": {"stage": stage, "reduce_bucket_size": 1000},
         "zero_allow_untested_optimizer": True,
     }
-    engine, *_ = deepspeed.initialize(model=model, optimizer=adamw(model.parameters()), config=config)
+    return deepspeed.initialize(model=model, optimizer=adamw(parameters), config=config | more)[0]
+
+
+def deepspeed_bf16_in_another_order():
+    model = Net()
+    modules = [model.neck, model.blocks, model.stem, model.head]
+    engine = start_deepspeed(
+        model,
+        [parameter for module in modules for parameter in module.parameters()],
+        0,
+        bf16={"enabled": True},
+    )
+    for _ in range(STEPS_BEFORE):
+        engine.backward(engine(torch.randn(4, 7).bfloat16()).square().mean())
+        engine.step()
+    engine.save_checkpoint("reordered")
+    save_on_rank_0(model.state_dict(), "reordered-end.pt")
+
+
+def deepspeed_run(stage):
+    model = Net()
+    engine = start_deepspeed(model, model.parameters(), stage)
+    import deepspeed
+
     for step in range(STEPS_BEFORE + STEPS_AFTER):
         if step == STEPS_BEFORE:
             engine.save_checkpoint(f"stage{stage}")

@@ -28,6 +28,9 @@ def fsdp2():
     train(model, optimizer, 0, STEPS_BEFORE)
     weights, state = get_state_dict(model, optimizer)
     dcp.save({"model": weights, "optimizer": state}, checkpoint_id="fsdp2")
+    dcp.save(
+        {**weights, "optimizer": state, "train_state": {"step": torch.tensor(3)}}, checkpoint_id="fsdp2-flat"
+    )
     save_on_each_rank({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "fsdp2-ranks")
     finish("fsdp2", model, optimizer)
     weights, state = get_state_dict(model, optimizer)
@@ -42,6 +45,9 @@ def fsdp1():
     with FSDP.state_dict_type(model, StateDictType.SHARDED_STATE_DICT):
         state = {"model": model.state_dict(), "optimizer": FSDP.optim_state_dict(model, optimizer)}
         dcp.save(state, checkpoint_id="fsdp1")
+        dcp.save(
+            {"model": state["model"], "optimizer": optimizer.state_dict()}, checkpoint_id="fsdp1-raw-dcp"
+        )
         save_on_each_rank(state, "fsdp1-ranks")
         save_on_each_rank(
             {"model": state["model"], "optimizer": optimizer.state_dict()}, "fsdp1-raw-optimizer"
@@ -67,4 +73,6 @@ def ddp():
     save_on_each_rank(
         {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "rank": dist.get_rank()}, "ddp"
     )
+    dcp.save({"optimizer": optimizer.state_dict()}, checkpoint_id="rank-local", use_collectives=False)
     finish("ddp", model, optimizer)
+    dcp.save({"optimizer": optimizer.state_dict()}, checkpoint_id="rank-local-later", use_collectives=False)

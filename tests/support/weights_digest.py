@@ -1,6 +1,7 @@
 """docs/weights-digest.md in Python. It shares nothing with the library."""
 
 import hashlib
+import re
 import struct
 
 import torch
@@ -55,6 +56,11 @@ def tensor_digest(tensor):
 
 
 def weights_digest(state_dict):
+    state_dict = {
+        key: value
+        for key, value in state_dict.items()
+        if isinstance(value, torch.Tensor) or re.search(r"\.|_extra_state$|_packed_params", key)
+    }
     named = zip(bare_names(state_dict), state_dict.values(), strict=True)
     listed = sorted(
         (entry for name, value in named for entry in entries(name, value)),

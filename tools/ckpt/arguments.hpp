@@ -52,8 +52,8 @@ class Arguments {
   void numbers(const Option& option, std::vector<double>& values);
 
   template <typename Value, typename Choice = Value>
-  void choice(const std::string& name, Value& value, std::vector<std::pair<std::string, Choice>> choices,
-              const std::string& help) {
+  void choice(const std::string& name, Value& value,
+              const std::vector<std::pair<std::string, Choice>>& choices, const std::string& help) {
     std::string names;
     for (const auto& [text, unused] : choices) names += (names.empty() ? "" : "|") + text;
     option({name, names, help}, [&value, choices, names](const std::string& given) {

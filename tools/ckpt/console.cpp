@@ -1,5 +1,6 @@
 #include "console.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -95,6 +96,7 @@ void Console::flush() {
 }
 
 void Console::note(const Note& note) {
+  if (std::ranges::count(notes_, note.text, &Note::text) > 0) return;  // two inputs often have the same
   notes_.push_back(note);
   if (note.level == Note::Level::warning) {
     diagnostic("warning: ", Style::yellow, note.text);

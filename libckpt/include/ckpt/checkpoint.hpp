@@ -48,6 +48,11 @@ struct Origin {
   std::vector<FileEntry> files;
   /// The classes and functions that the files' pickles name, sorted, whether or not the tree has kept them.
   std::vector<std::string> classes;
+  /// Of a torch.save file. `weights_only=True` reads 2 and 3.
+  std::optional<int> pickle_protocol;
+  /// Whether this is one rank's file, opened without the folder that makes it whole.
+  bool is_one_shard = false;
+
   /// For optimizer state keyed by position: each parameter's name, where the shards settle it.
   std::vector<std::string> parameter_names;
   /// The model's entries that are not parameters, where the shards say so.

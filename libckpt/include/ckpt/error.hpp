@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 
 namespace ckpt {
 
-enum class ErrorKind {
+enum class ErrorKind : std::uint8_t {
   io,           ///< The system refused a read or a write.
   corrupt,      ///< The input is damaged, incomplete or no checkpoint at all.
   unsupported,  ///< The input may be sound, but cannot be read or written faithfully.

@@ -44,7 +44,8 @@ struct RenameLikeReport {
 };
 
 /// Works out the prefix changes that make the model's keys those of `other`'s model, going by the ends of the
-/// names and by the shapes. A key that could be paired in two ways is left over.
+/// names and by the shapes. A key that could be paired in two ways is left over, and so is a single layer
+/// that would need another name or number.
 ///
 /// Throws ErrorKind::bad_request if no key fits.
 RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,

@@ -30,16 +30,24 @@ struct Part {
 };
 
 /// The parts of a checkpoint in saved order, recognised by structure first and by customary keys second.
-/// A part that is shared is listed once, and nothing inside a part is listed.
+/// A part that is shared is listed once. Only a state dict with other entries beside its weights has parts
+/// inside it.
 [[nodiscard]] std::vector<Part> find_parts(Value root);
+
+/// The floating-point tensors that are in no part: metrics, or parameters that belong to no module.
+[[nodiscard]] std::vector<NamedTensor> loose_tensors(Value root);
 
 /// The one model among the parts; its averaged copy only if it stands alone, or if `averaged` asks for it.
 /// Throws ErrorKind::ambiguous if there are several, and ErrorKind::bad_request if there is none.
 [[nodiscard]] Part choose_weights(Value root, bool averaged = false);
 
-/// A part's weights as a dict: the state dict itself, or a new one that holds a module's parameters and
-/// buffers.
+/// A part's weights as a dict: the state dict itself, or a new one without the entries that are no weights,
+/// or with a module's parameters and buffers.
 [[nodiscard]] Value state_dict_of(Tree& tree, const Part& part);
+
+/// Whether an entry of a state dict can be the model's, unlike an `epoch` or an `optimizer` that was put
+/// there too.
+[[nodiscard]] bool is_weight_entry(const Dict::Entry& entry);
 
 /// Also true for tensors that are kept as inert objects: sparse ones, nested ones and subclasses.
 [[nodiscard]] bool is_tensor_like(Value value);

@@ -26,7 +26,12 @@ struct Filter {
 /// Makes the value at `path` the root.
 void select_subtree(Checkpoint& checkpoint, std::string_view path);
 
-/// Makes the model's state dict the root, or that of its averaged copy. Throws as choose_weights() does.
+/// Notes what work on the weights alone may miss: tensors in no state dict, and a pickled module's extra
+/// state.
+void note_beside_weights(Checkpoint& checkpoint);
+
+/// Makes the model's state dict the root, or that of its averaged copy, without the counter and the `module.`
+/// of an AveragedModel. Throws as choose_weights() does.
 void select_weights(Checkpoint& checkpoint, bool averaged = false);
 
 /// Drops the dict entries that the filter does not keep. A list keeps its length, since positions have

@@ -20,6 +20,11 @@ struct PickleHooks {
   std::function<std::optional<Value>(Value callable, Value arguments)> interpret;
 };
 
+/// The protocol that a pickle's first bytes announce. Protocols 0 and 1 do not, and both give 0.
+[[nodiscard]] inline int pickle_protocol(std::string_view start) {
+  return start.size() > 1 && start[0] == '\x80' ? static_cast<unsigned char>(start[1]) : 0;
+}
+
 /// Reads one pickle of protocol 0 to 5, and leaves `in` just after it.
 [[nodiscard]] Value read_pickle(ByteReader& in, Tree& tree, const PickleHooks& hooks = {});
 

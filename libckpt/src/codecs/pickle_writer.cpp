@@ -17,7 +17,7 @@ namespace {
 struct Step {
   enum class Action : std::uint8_t { write, emit, remember };
   Action action;
-  Op op;
+  Op op = Op::STOP;
   Value value;
 };
 
@@ -28,7 +28,7 @@ class Writer {
   std::string run(Value root) {
     emit(Op::PROTO);
     append<std::uint8_t>(out_, protocol_);
-    steps_.push_back({Step::Action::write, {}, root});
+    steps_.push_back({.action = Step::Action::write, .value = root});
     while (!steps_.empty()) {
       const Step step = steps_.back();
       steps_.pop_back();
@@ -50,8 +50,8 @@ class Writer {
  private:
   void emit(Op op) { out_ += static_cast<char>(op); }
   void then(Op op) { steps_.push_back({Step::Action::emit, op, {}}); }
-  void then(Value value) { steps_.push_back({Step::Action::write, {}, value}); }
-  void then_remember(Value value) { steps_.push_back({Step::Action::remember, {}, value}); }
+  void then(Value value) { steps_.push_back({.action = Step::Action::write, .value = value}); }
+  void then_remember(Value value) { steps_.push_back({.action = Step::Action::remember, .value = value}); }
 
   void emit_indexed(Op one_byte, Op four_bytes, std::size_t number) {
     if (number > std::numeric_limits<std::uint32_t>::max())

@@ -57,14 +57,14 @@ class Buffer {
   /// Earlier contents are lost.
   std::span<std::byte> take(std::size_t size) {
     if (size > capacity_) {
-      data_ = std::make_unique_for_overwrite<std::byte[]>(size);
+      data_ = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
       capacity_ = size;
     }
     return {data_.get(), size};
   }
 
  private:
-  std::unique_ptr<std::byte[]> data_;
+  std::unique_ptr<std::byte[]> data_;  // NOLINT(*-c-arrays): a vector would clear it
   std::size_t capacity_ = 0;
 };
 

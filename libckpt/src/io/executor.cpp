@@ -27,7 +27,7 @@ Executor::Executor(RunOptions options) : options_(std::move(options)) {
   if (options_.threads == 0) options_.threads = default_threads();
 }
 
-void Executor::run(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job) {
+void Executor::run(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job) const {
   std::atomic<std::size_t> next = 0;
   std::mutex failure_mutex;
   std::size_t failed_job = count;

@@ -26,7 +26,7 @@ class Executor {
 
   /// Runs jobs 0 to `count` - 1, starting them in order. After a failure no new job starts, and the
   /// error of the lowest job is thrown, so the message does not depend on timing.
-  void run(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job);
+  void run(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job) const;
 
   /// The same, and hands each job's small result to `fold` in job order, one at a time. Checksums and
   /// floating-point sums thus come out the same on any number of threads.

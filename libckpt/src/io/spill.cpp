@@ -28,7 +28,7 @@ class SpillFile {
     std::shared_ptr<SpillFile> file = current.lock();
     if (!file) {
       // /tmp is often held in memory; /var/tmp is on disk.
-      const char* folder = std::getenv("TMPDIR");
+      const char* folder = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): only setenv would race
       if (folder == nullptr || *folder == '\0')
         folder = ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
       current = file = std::make_shared<SpillFile>(std::string(folder) + "/ckpt-spill-XXXXXX");

@@ -37,6 +37,12 @@ std::vector<std::size_t> segment_starts(std::string_view name) {
   return starts;
 }
 
+std::string without_digits(std::string_view text) {
+  std::string rest(text);
+  std::erase_if(rest, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return rest;
+}
+
 class Fitter {
  public:
   Fitter(const Dict& ours, const Dict& theirs)
@@ -115,6 +121,21 @@ class Fitter {
     return votes;
   }
 
+  /// Any two Linear layers of one size have names that end alike, and a renumbered layer may well be another
+  /// one.
+  [[nodiscard]] bool is_convincing(const Change& change, const Pairs& pairs) const {
+    const auto& [from, to] = change;
+    if (without_digits(from) == without_digits(to)) return false;
+    if (pairs.size() == std::min(partners_.size(), taken_.size())) return true;
+    std::set<std::string_view> modules;
+    for (const auto& [ours, theirs] : pairs) {
+      const std::string_view rest = std::string_view(ours_.names[ours]).substr(from.size());
+      if (rest.find('.') != std::string_view::npos) modules.insert(rest.substr(0, rest.rfind('.')));
+    }
+    const bool only_adds_or_removes = from.ends_with(to) || to.ends_with(from);
+    return modules.size() >= (only_adds_or_removes ? 1 : 2);
+  }
+
   /// The change with the most votes that no change with as many contests.
   [[nodiscard]] std::optional<Change> best_change() const {
     const std::map<Change, Pairs> all = votes();
@@ -132,7 +153,8 @@ class Fitter {
       const auto wins = [count = pairs.size()](const std::multiset<std::size_t>& claims) {
         return *claims.rbegin() == count && claims.count(count) == 1;
       };
-      if (pairs.size() > most && std::ranges::all_of(pairs, [&](const auto& pair) {
+      if (pairs.size() > most && is_convincing(change, pairs) &&
+          std::ranges::all_of(pairs, [&](const auto& pair) {
             return wins(on_ours[pair.first]) && wins(on_theirs[pair.second]);
           })) {
         best = change;

@@ -13,15 +13,26 @@ namespace {
 
 // State of torch.optim's own optimizers that always has its parameter's shape.
 constexpr auto kMoments = std::to_array<std::string_view>(
-    {"exp_avg", "momentum_buffer", "square_avg", "sum", "exp_avg_sq", "prev", "ax"});
+    {"exp_avg", "momentum_buffer", "square_avg", "sum", "exp_avg_sq", "prev", "ax", "variance"});
 
 std::optional<Shape> parameter_shape(Value state) {
   for (const std::string_view name : kMoments) {
     if (const Value moment = state.get(name); moment.is(Kind::tensor)) return moment.tensor().shape();
   }
-  // An unknown optimizer's tensors count if they agree; factored and quantized state does not.
+  // Adafactor keeps a mean over the rows and one over the columns, in torch and in transformers.
+  for (const auto& [rows, columns] :
+       {std::pair("row_var", "col_var"), std::pair("exp_avg_sq_row", "exp_avg_sq_col")}) {
+    if (!state.get(rows).is(Kind::tensor) || !state.get(columns).is(Kind::tensor)) continue;
+    Shape shape = state.at(rows).tensor().shape();
+    const Shape& across = state.at(columns).tensor().shape();
+    if (shape.empty() || across.empty()) return std::nullopt;
+    if (state.get("row_var").is(Kind::tensor)) shape.pop_back();
+    shape.push_back(across.back());
+    return shape;
+  }
+  // An unknown optimizer's tensors count if they agree; quantized state and LBFGS's flat state do not.
   std::set<Shape> shapes;
-  if (state.mapping() == nullptr || !state.get("variance").is_none()) return std::nullopt;
+  if (state.mapping() == nullptr || !state.get("n_iter").is_none()) return std::nullopt;
   for (const auto& [key, value] : state.dict()) {
     if (value.is(Kind::tensor) && !value.tensor().shape().empty()) shapes.insert(value.tensor().shape());
   }

@@ -19,7 +19,7 @@ namespace {
 constexpr auto kModelWords =
     std::to_array<std::string_view>({"model", "module", "net", "network", "weights", "params", "generator",
                                      "discriminator", "student", "teacher"});
-constexpr auto kAverageWords = std::to_array<std::string_view>({"ema", "swa", "avg", "averaged"});
+constexpr auto kAverageWords = std::to_array<std::string_view>({"ema", "swa", "avg", "average", "averaged"});
 constexpr auto kStepCounters = std::to_array<std::string_view>(
     {"global_step", "global_steps", "step", "iteration", "iter", "num_updates"});
 
@@ -50,17 +50,26 @@ bool is_module(Value value) {
          value.get("_modules").is(Kind::dict);
 }
 
+/// These keep their weights outside their parameters and buffers.
+bool is_quantized_module(Value module) {
+  const Value type = module.object().callable;
+  return !module.get("_packed_params").is_none() ||
+         (type.is(Kind::global) && type.global().module.starts_with("torch.") &&
+          type.global().module.find(".quantized.") != std::string::npos);
+}
+
 /// A module may save any value under these keys.
 bool is_free_form(std::string_view key) {
   return key.ends_with("_extra_state") || key.find("_packed_params") != std::string_view::npos;
 }
 
 bool holds_tensors(Value value) {
-  const Dict* entries = value.mapping();
-  return is_module(value) ||
-         (entries != nullptr && std::ranges::any_of(*entries, [](const Dict::Entry& entry) {
-            return is_tensor_like(entry.value) || entry.value.mapping() != nullptr;
-          }));
+  bool found = false;
+  walk(value, [&](const Visit& at) {
+    found = found || is_tensor_like(at.value) || is_optimizer_state(at.value);
+    return !found;
+  });
+  return found;
 }
 
 bool is_state_dict(const Visit& at) {
@@ -69,6 +78,7 @@ bool is_state_dict(const Visit& at) {
   bool any_tensor = false;
   bool only_tensors = true;
   bool named_like_weights = false;
+  bool has_parts_inside = false;
   for (const auto& [key, value] : *entries) {
     if (!key.is(Kind::string)) return false;
     const std::string& name = key.text();
@@ -79,12 +89,14 @@ bool is_state_dict(const Visit& at) {
           named_like_weights || (!scalar && (name.find('.') != std::string::npos || name == "weight" ||
                                              name.starts_with("weight_")));
     } else if (!is_free_form(name)) {
-      if (holds_tensors(value)) return false;
+      has_parts_inside =
+          has_parts_inside || ((value.mapping() != nullptr || is_module(value)) && holds_tensors(value));
       only_tensors = false;
     }
   }
+  if (named_like_weights || has_parts_inside) return named_like_weights;
   if (!entries->empty() && !entries->attributes.get("_metadata").is_none()) return true;
-  if (named_like_weights) return true;
+
   // Bare names could as well be metrics or RNG states, so the place has to speak for them.
   const bool expected_here = at.path.empty() || at.label.find("state_dict") != std::string_view::npos ||
                              mentions(at.label, kModelWords) || mentions(at.label, kAverageWords);
@@ -93,7 +105,8 @@ bool is_state_dict(const Visit& at) {
 }
 
 std::optional<Role> role_of(const Visit& at) {
-  if (is_module(at.value)) return Role::module;
+  // A loss function is a module too.
+  if (is_module(at.value)) return holds_tensors(at.value) ? std::optional(Role::module) : std::nullopt;
   if (is_optimizer_state(at.value) || is_flat_optimizer_state(at.value)) return Role::optimizer;
   if (!is_state_dict(at)) return std::nullopt;
   const bool averaged = !average_counter(keys_of(at.value)).empty() || mentions(at.path, kAverageWords);
@@ -142,29 +155,52 @@ bool is_tensor_like(Value value) {
          (builder.name.starts_with("_rebuild") || builder.name == "Parameter");
 }
 
+bool is_weight_entry(const Dict::Entry& entry) {
+  const std::string_view key = entry.key.is(Kind::string) ? std::string_view(entry.key.text()) : "";
+  return is_tensor_like(entry.value) || is_free_form(key) || key.find('.') != std::string_view::npos;
+}
+
 std::vector<Part> find_parts(Value root) {
   std::vector<Part> parts;
   std::unordered_set<const void*> seen;
   walk(root, [&](const Visit& at) {
-    if (at.internal || is_tensor_like(at.value) || seen.contains(at.value.identity())) return false;
+    if (at.internal || is_tensor_like(at.value) || is_free_form(at.label) ||
+        seen.contains(at.value.identity()))
+      return false;
     const std::optional<Role> role = role_of(at);
     if (!role) return true;
     seen.insert(at.value.identity());
-    parts.push_back({*role, at.path, at.value});
-    return false;
+    // torchtitan, for one, keeps the optimizer in the same dict as the weights.
+    return parts.emplace_back(Part{*role, at.path, at.value}).is_state_dict() &&
+           !std::ranges::all_of(at.value.dict(), is_weight_entry);
   });
   return parts;
+}
+
+std::vector<NamedTensor> loose_tensors(Value root) {
+  std::unordered_set<const void*> in_parts;
+  for (const Part& part : find_parts(root)) in_parts.insert(part.value.identity());
+  std::vector<NamedTensor> loose;
+  walk(root, [&](const Visit& at) {
+    if (at.value.is(Kind::tensor) && is_floating_point(at.value.tensor().dtype()))
+      loose.push_back({at.path, at.value.tensor()});
+    return !at.internal && !is_tensor_like(at.value) && !in_parts.contains(at.value.identity());
+  });
+  return loose;
 }
 
 Part choose_weights(Value root, bool averaged) {
   std::vector<Part> parts = find_parts(root);
   std::erase_if(parts, [](const Part& part) { return part.role == Role::optimizer; });
   if (parts.empty())
-    bad_request("it holds no model weights that can be recognised; name them with --at PATH");
+    bad_request(
+        "it holds no model weights that can be recognised; name them with --at PATH, or turn NumPy arrays "
+        "into tensors with `ckpt convert --safe`");
   if (averaged || !std::ranges::all_of(parts, is_average)) {
     std::erase_if(parts, [averaged](const Part& part) { return is_average(part) != averaged; });
   }
-  if (parts.empty()) bad_request("it holds no averaged copy of the weights");
+  if (parts.empty())
+    bad_request("it holds no averaged copy of the weights; if --at names that copy, leave out --ema");
   if (parts.size() > 1) {
     Names paths;
     for (const Part& part : parts) paths.push_back(part.path);
@@ -175,7 +211,16 @@ Part choose_weights(Value root, bool averaged) {
 }
 
 Value state_dict_of(Tree& tree, const Part& part) {
-  if (part.role != Role::module) return part.value;
+  if (part.role != Role::module) {
+    const Dict& all = part.value.dict();
+    if (std::ranges::all_of(all, is_weight_entry)) return part.value;
+    const Value weights = all.ordered ? tree.ordered_dict() : tree.dict();
+    weights.dict().attributes = all.attributes;
+    for (const Dict::Entry& entry : all) {
+      if (is_weight_entry(entry)) weights.dict().set(entry.key, entry.value);
+    }
+    return weights;
+  }
   const Value weights = tree.ordered_dict();
   struct Pending {
     Value module;
@@ -187,7 +232,7 @@ Value state_dict_of(Tree& tree, const Part& part) {
     const Pending next = std::move(pending.back());
     pending.pop_back();
     if (next.depth > kDeepestModule || visited > kMostModules) unsupported("its modules nest without end");
-    if (!is_module(next.module)) {
+    if (!is_module(next.module) || is_quantized_module(next.module)) {
       unsupported("module \"{}\" saves itself in its own way; save its state_dict() from PyTorch",
                   next.prefix);
     }

@@ -150,8 +150,10 @@ void require_group_sizes(const ParameterGroups& given, std::span<const std::size
     }
   }
   if (!std::ranges::equal(given_sizes, sizes)) {
-    bad_request("--params has groups of {} names, but the files hold groups of {} parameters", given_sizes,
-                sizes);
+    bad_request(
+        "--params has groups of {} names, but the files hold groups of {} parameters (DeepSpeed leaves "
+        "frozen ones out)",
+        given_sizes, sizes);
   }
 }
 

@@ -102,7 +102,7 @@ bool is_averaged(DType dtype) {
 }
 
 /// Throws unless an entry can be averaged with the last checkpoint's, or replaced by it.
-void require_compatible(Value value, Value last, const std::string& last_name) {
+void require_compatible(std::string_view key, Value value, Value last, const std::string& last_name) {
   if (!is_tensor_like(value) && !is_tensor_like(last)) {
     const auto is_quantized = [](const NamedTensor& inner) {
       return dtype_name(inner.tensor.dtype()).starts_with('q');
@@ -116,6 +116,9 @@ void require_compatible(Value value, Value last, const std::string& last_name) {
     unsupported("only plain tensors with data can be averaged");
   }
   const Tensor& tensor = value.tensor();
+  if (!is_averaged(tensor.dtype()) && (key.ends_with("weight") || is_floating_point(tensor.dtype()))) {
+    unsupported("it is {}, and quantized weights cannot be averaged", dtype_name(tensor.dtype()));
+  }
   if (!last.is(Kind::tensor) || tensor.shape() != last.tensor().shape() ||
       is_averaged(tensor.dtype()) != is_averaged(last.tensor().dtype()) ||
       is_complex(tensor.dtype()) != is_complex(last.tensor().dtype())) {
@@ -152,7 +155,8 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
     in_file(checkpoints[input].origin.name, [&] {
       require_same_keys(inputs[input], inputs.back(), last_name);
       for (const auto& [key, value] : inputs[input].dict()) {
-        in_tensor(key.text(), [&] { require_compatible(value, inputs.back().at(key.text()), last_name); });
+        in_tensor(key.text(),
+                  [&] { require_compatible(key.text(), value, inputs.back().at(key.text()), last_name); });
       }
     });
   }

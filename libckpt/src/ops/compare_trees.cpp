@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "ckpt/roles.hpp"
@@ -101,9 +102,8 @@ class Comparer {
       below_.clear();
     }
     // An optimizer's lists of names follow the keys, and the line about those covers them.
-    for (auto position = changed_strings_.rbegin(); position != changed_strings_.rend(); ++position) {
-      if (renamed_.contains(position->second))
-        result_.differences.erase(result_.differences.begin() + position->first);
+    for (const auto& [position, strings] : std::views::reverse(changed_strings_)) {
+      if (renamed_.contains(strings)) result_.differences.erase(result_.differences.begin() + position);
     }
     return std::move(result_);
   }

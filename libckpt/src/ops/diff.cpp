@@ -14,20 +14,25 @@
 namespace ckpt {
 namespace {
 
-/// The one model's state dict; or, where there are several, a dict of them by path.
-Value weights_of(const Checkpoint& checkpoint, Tree& scratch) {
-  return in_file(checkpoint.origin.name, [&] {
-    try {
-      return state_dict_of(scratch, choose_weights(checkpoint.root));
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::ambiguous) throw;
-    }
-    const Value all = scratch.dict();
-    for (const Part& part : find_parts(checkpoint.root)) {
-      if (part.role != Role::optimizer) scratch.set(all, part.path, state_dict_of(scratch, part));
-    }
-    return all;
-  });
+/// Each set of weights, by path.
+Value all_weights(const Checkpoint& checkpoint, Tree& scratch) {
+  const Value all = scratch.dict();
+  for (const Part& part : find_parts(checkpoint.root)) {
+    if (part.role != Role::optimizer)
+      scratch.set(all, part.path,
+                  in_file(checkpoint.origin.name, [&] { return state_dict_of(scratch, part); }));
+  }
+  return all;
+}
+
+/// Where both have several sets they are paired by path, and otherwise each one's model is taken.
+std::pair<Value, Value> weights_of(const Checkpoint& first, const Checkpoint& second, Tree& scratch) {
+  const std::pair all(all_weights(first, scratch), all_weights(second, scratch));
+  if (all.first.dict().size() > 1 && all.second.dict().size() > 1) return all;
+  const auto model = [](const Checkpoint& checkpoint, Value sets) {
+    return sets.at(in_file(checkpoint.origin.name, [&] { return choose_weights(checkpoint.root); }).path);
+  };
+  return {model(first, all.first), model(second, all.second)};
 }
 
 /// A key up to its first number, as in "encoder.layers.3", or else without its last segment.
@@ -99,8 +104,8 @@ std::string_view difference_name(Difference::Kind kind) {
 DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOptions& options) {
   if (!(options.rtol >= 0) || !(options.atol >= 0)) bad_request("a tolerance cannot be negative");
   Tree scratch;
-  const Value first_root = options.weights_only ? weights_of(first, scratch) : first.root;
-  const Value second_root = options.weights_only ? weights_of(second, scratch) : second.root;
+  const auto [first_root, second_root] =
+      options.weights_only ? weights_of(first, second, scratch) : std::pair(first.root, second.root);
   TreeComparison trees = compare_trees(first_root, second_root, options);
   if (!options.filter.empty() && trees.values_compared == 0 && trees.differences.empty()) {
     bad_request("--include and --exclude leave nothing to compare; `ckpt inspect` shows the paths");

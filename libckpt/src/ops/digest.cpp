@@ -144,7 +144,9 @@ std::vector<WeightsDigest> digest_weights(const Checkpoint& checkpoint, const Ru
       if (part.role != Role::optimizer) digests.push_back(digest_part(part, executor));
     }
     if (digests.empty())
-      bad_request("it holds no model weights that can be recognised; name them with --at PATH");
+      bad_request(
+          "it holds no model weights that can be recognised; name them with --at PATH, or turn NumPy arrays "
+          "into tensors with `ckpt convert --safe`");
     return digests;
   });
 }

@@ -8,6 +8,7 @@
 
 #include "io/fail.hpp"
 #include "model/slot_matching.hpp"
+#include "ops/optimizer_fit.hpp"
 
 namespace ckpt {
 namespace {
@@ -48,6 +49,7 @@ class Arranger {
         checkpoint_.note(std::string(kModelOrderAssumed));
       }
     }
+    warn_of_one_ranks_share();
     const bool reordered = all_named(groups_) && settle_order();
     if (reordered || keys != saved_keys) write_groups(checkpoint_.tree, optimizer_.value, groups_, keys);
     if (options_.keys != OptimizerKeys::as_opened || options_.order != ParameterOrder::saved) {
@@ -61,6 +63,22 @@ class Arranger {
   }
 
  private:
+  /// DCP takes state that is keyed by position for the same on all ranks, and keeps one rank's of each key.
+  void warn_of_one_ranks_share() {
+    const Origin& origin = checkpoint_.origin;
+    if (origin.format != Format::dcp || origin.world_size.value_or(1) == 1 ||
+        is_keyed_by_name(optimizer_.value) || models_.size() != 1)
+      return;
+    std::size_t slots = 0;
+    for (const Group& group : groups_) slots += group.slots.size();
+    const std::size_t candidates = parameter_candidates(models_.front()).size();
+    if (slots >= candidates) return;
+    checkpoint_.warn(
+        fmt::format("{} lists {} of the model's {} entries; unless the rest are frozen or buffers, each rank "
+                    "saved its own optimizer, and DCP has not kept them all",
+                    path_text(optimizer_.path), slots, candidates));
+  }
+
   void take_names_from_shards() {
     const Names& names = checkpoint_.origin.parameter_names;
     std::vector<Slot*> slots;
@@ -159,6 +177,12 @@ void arrange_optimizers(Checkpoint& checkpoint, const ArrangeOptions& options) {
     }
   });
   if (changes) checkpoint.origin.parameter_names.clear();
+  if (!checkpoint.origin.world_size) return;
+  for (const Finding& finding : check_optimizer_fit(checkpoint.root)) {
+    if (finding.fails)
+      checkpoint.warn(fmt::format("{} does not fit the model, and may be one rank's own state: {}",
+                                  path_text(finding.subject), finding.text));
+  }
 }
 
 }  // namespace ckpt

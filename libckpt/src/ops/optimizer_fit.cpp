@@ -16,7 +16,7 @@ namespace {
 
 class FitChecker {
  public:
-  explicit FitChecker(const std::vector<Part>& parts) {
+  FitChecker(const std::vector<Part>& parts, std::vector<NamedTensor> loose) : loose_(std::move(loose)) {
     for (const Part& part : parts) {
       if (part.role != Role::weights && part.role != Role::module) continue;
       const Value weights = state_dict_of(scratch_, part);
@@ -91,6 +91,7 @@ class FitChecker {
   void check_numbered(const Groups& groups) {
     std::map<Shape, std::int64_t> spare;
     for (const Candidate& candidate : candidates_) ++spare[candidate.shape];
+    for (const NamedTensor& named : loose_) ++spare[named.tensor.shape()];
     Names misfits;
     std::size_t index = 0;
     for (const Group& group : groups) {
@@ -103,15 +104,16 @@ class FitChecker {
     if (!misfits.empty()) {
       report(true,
              fmt::format("the weights have no parameter left of the shape of state {}", list_some(misfits)));
-    } else if (index > candidates_.size()) {
+    } else if (index > candidates_.size() + loose_.size()) {
       report(false, fmt::format("it lists {}, but the weights have only {}", counted(index, "parameter"),
                                 candidates_.size()));
-    } else if (!fit_chains(chains_of(groups), candidates_)) {
+    } else if (loose_.empty() && !fit_chains(chains_of(groups), candidates_)) {
       report(false,
              "its state is not in the order of the model's parameters, and torch.optim pairs by position");
     }
   }
 
+  std::vector<NamedTensor> loose_;
   Tree scratch_;
   std::map<std::string, std::set<Shape>> shapes_by_name_;
   Candidates candidates_;
@@ -120,9 +122,10 @@ class FitChecker {
 
 }  // namespace
 
-std::vector<Finding> check_optimizer_fit(const std::vector<Part>& parts) {
+std::vector<Finding> check_optimizer_fit(Value root) {
+  const std::vector<Part> parts = find_parts(root);
   if (std::ranges::none_of(parts, is_optimizer_state, &Part::value)) return {};
-  FitChecker checker(parts);
+  FitChecker checker(parts, loose_tensors(root));
   for (const Part& part : parts) {
     if (is_optimizer_state(part.value)) checker.check(part);
   }

@@ -7,7 +7,7 @@
 
 namespace ckpt {
 
-/// Where the state of the optimizers among `parts` does not fit the models among them, or itself.
-[[nodiscard]] std::vector<Finding> check_optimizer_fit(const std::vector<Part>& parts);
+/// Where the state of a checkpoint's optimizers does not fit its parameters, or itself.
+[[nodiscard]] std::vector<Finding> check_optimizer_fit(Value root);
 
 }  // namespace ckpt

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
@@ -46,10 +47,44 @@ void suggest_anywhere(Checkpoint& checkpoint, const std::vector<Renaming>& renam
     const auto found =
         std::ranges::find_if(model.names, [&](const std::string& name) { return thorough(name) != name; });
     if (found == model.names.end()) continue;
-    checkpoint.note(fmt::format(
-        "\"{}\" has a `module` that not every key starts with; if it is a wrapper, pass --anywhere", *found));
+    checkpoint.note(
+        fmt::format("\"{}\" has a `module` that not every key starts with; if it is a wrapper, use `ckpt "
+                    "strip-prefix --anywhere`",
+                    *found));
     return;
   }
+}
+
+/// An EMA holds the model as its `module`. Only what the model's own keys have too is a wrapper.
+void keep_module_of_averages(Checkpoint& checkpoint, std::vector<Renaming>& renamings) {
+  std::optional<std::size_t> of_model;
+  for (const Renaming& model : renamings) {
+    if (model.part.role == Role::weights)
+      of_model = std::max(of_model.value_or(0), Unwrapping::of(model.names).leading_modules);
+  }
+  for (Renaming& average : renamings) {
+    if (!of_model || average.part.role != Role::averaged_weights ||
+        Unwrapping::of(average.names).leading_modules <= *of_model)
+      continue;
+    average.rule = Unwrapping{.leading_modules = *of_model};
+    checkpoint.note(
+        fmt::format("{0} keeps the `module.` that the model lacks, as an EMA's own; --at {0} strips it",
+                    average.part.path));
+  }
+}
+
+void warn_of_unrecognised_dicts(Checkpoint& checkpoint, const StripOptions& options) {
+  const Value root = value_at(checkpoint.root, options.at);
+  std::set<const void*> parts;
+  for (const Part& part : find_parts(root)) parts.insert(part.value.identity());
+  const std::string prefix = options.prefix.value_or(std::string(kModulePrefix));
+  Names left;
+  walk(root, [&](const Visit& at) {
+    if (at.label.starts_with(prefix)) left.push_back(at.path);
+    return !at.internal && !parts.contains(at.value.identity());
+  });
+  if (!left.empty())
+    checkpoint.warn(fmt::format("these keys stay, since they are in no state dict: {}", list_some(left)));
 }
 
 void require_prefix(const std::string& prefix) {
@@ -81,11 +116,13 @@ RenameReport strip_prefix(Checkpoint& checkpoint, const StripOptions& options) {
       renaming.rule = unwrapping_of(renaming.names, options.anywhere);
     }
   }
+  if (!options.prefix && !options.anywhere) keep_module_of_averages(checkpoint, renamings);
   for (Renaming& renaming : renamings) {
     if (!options.prefix && !renaming.part.is_state_dict())
       renaming.rule = optimizer_rule(renaming.names, renamings, options.anywhere);
   }
   RenameReport report = carry_out(checkpoint.tree, renamings);
+  warn_of_unrecognised_dicts(checkpoint, options);
   if (std::ranges::all_of(report, [](const Renamed& renamed) { return renamed.changed == 0; })) {
     if (!options.prefix) suggest_anywhere(checkpoint, renamings);
     note_whole_modules(checkpoint, options.at);

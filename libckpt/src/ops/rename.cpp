@@ -26,12 +26,15 @@ class CompiledMap {
     } catch (const std::regex_error& error) {
       bad_request("\"{}\" is not a regular expression: {}", map.pattern, error.what());
     }
-    const std::string& text = map.replacement;
+    const std::string text =
+        std::regex_replace(map.replacement, std::regex(R"(\\g<(\d)>)"), R"(\$1)");  // Python's form
     for (std::size_t index = 0; index < text.size(); ++index) {
       const bool is_group =
           (text[index] == '\\' || text[index] == '$') && text[index + 1] >= '0' && text[index + 1] <= '9';
       if (!is_group) {
         if (text[index] == '\\' && text[index + 1] == '.') continue;  // as people write it in the pattern
+        if (text[index] == '\\')
+          bad_request(R"(in "{}", a backslash must stand before a group's number)", map.replacement);
         format_.append(text[index] == '$' ? 2 : 1, text[index]);
         continue;
       }
@@ -48,7 +51,7 @@ class CompiledMap {
     std::string out;
     auto rest = name.cbegin();
     for (std::sregex_iterator match(name.begin(), name.end(), pattern_), end; match != end; ++match) {
-      if (match->length() == 0 && (*match)[0].first == rest && rest != name.cbegin()) continue;
+      if ((*match)[0].second == rest && rest != name.cbegin()) continue;
       out.append(rest, (*match)[0].first).append(match->format(format_));
       rest = (*match)[0].second;
     }
@@ -141,9 +144,10 @@ RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
     bad_request(
         "a whole pickled module has no keys to rename; `ckpt convert --weights-only` gives its state dict");
 
-  const Names our_keys = keys_of(model.value);
+  const Value ours = state_dict_of(scratch, model);
+  const Names our_keys = keys_of(ours);
   const Names their_keys = keys_of(theirs);
-  const auto partners = fit_names(model.value.dict(), theirs.dict(), Fitting::thorough);
+  const auto partners = fit_names(ours.dict(), theirs.dict(), Fitting::thorough);
   if (std::ranges::none_of(partners, [](const auto& partner) { return partner.has_value(); })) {
     bad_request("no change of prefix makes keys such as {} fit {}; use --map", list_some(our_keys, 2),
                 list_some(their_keys, 2));
@@ -163,7 +167,7 @@ RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
     }
   }
   RenameLikeReport report{.renamed = carry_out(checkpoint.tree, renamings), .changes = rule.changes()};
-  for (const auto& [key, value] : model.value.dict()) {
+  for (const auto& [key, value] : state_dict_of(scratch, model).dict()) {
     const Value* partner = theirs.dict().find(key.text());
     if (partner == nullptr) report.unexpected.push_back(key.text());
     if (partner != nullptr && shapes_differ(value, *partner)) report.other_shape.push_back(key.text());

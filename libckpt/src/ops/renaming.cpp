@@ -17,7 +17,11 @@ class Renamer {
   Renamer(Tree& tree, Rule rule) : tree_(tree), rule_(std::move(rule)) {}
 
   void rename_state_dict(Dict& weights) {
-    rename_keys(weights, weights);
+    std::vector<Dict::Entry> entries(weights.begin(), weights.end());
+    for (Dict::Entry& entry : entries) {
+      if (is_weight_entry(entry)) entry.key = renamed(entry.key);
+    }
+    weights.assign(entries);
     const Value metadata = weights.attributes.get("_metadata");
     if (!metadata.is(Kind::dict)) return;
     weights.attributes = shallow_copy(weights.attributes);
@@ -136,7 +140,9 @@ std::vector<Renaming> renamable_parts(Value root, const std::string& at) {
   for (Part& part : find_parts(value_at(root, at))) {
     if (part.role == Role::module) continue;
     part.path = part.path.empty() ? base : join_path(base, part.path);
-    Names names = part.is_state_dict() ? keys_of(part.value) : names_in_optimizer(part.value);
+    Tree scratch;
+    Names names =
+        part.is_state_dict() ? keys_of(state_dict_of(scratch, part)) : names_in_optimizer(part.value);
     if (!names.empty()) renamings.push_back({std::move(part), std::move(names)});
   }
   return renamings;
@@ -154,6 +160,10 @@ const Renaming* model_with(const Names& names, const std::vector<Renaming>& rena
 
 void require_no_collision(const Renaming& renaming) {
   std::unordered_map<std::string, const std::string*> sources;
+  for (const Dict::Entry& entry : renaming.part.value.dict()) {
+    if (renaming.part.is_state_dict() && !is_weight_entry(entry))
+      sources.emplace(entry.key.text(), &entry.key.text());
+  }
   for (const std::string& name : renaming.names) {
     const auto [entry, is_new] = sources.emplace(renaming.rule(name), &name);
     if (!is_new) {

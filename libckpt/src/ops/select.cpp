@@ -6,10 +6,13 @@
 
 #include <fnmatch.h>
 
+#include "ckpt/prefix.hpp"
 #include "ckpt/roles.hpp"
+#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
+#include "model/names.hpp"
 
 namespace ckpt {
 namespace {
@@ -92,6 +95,18 @@ void warn_of_idle_globs(Checkpoint& checkpoint, const Filter& filter) {
   for (const std::string& glob : idle) checkpoint.warn(fmt::format("\"{}\" matches no entry", glob));
 }
 
+/// An AveragedModel keeps the model under `module.`, beside a counter that the plain model lacks.
+void unwrap_average(Checkpoint& checkpoint) {
+  const std::string_view counter = average_counter(keys_of(checkpoint.root));
+  if (counter.empty()) return;
+  Dict& weights = checkpoint.root.dict();
+  std::vector<Dict::Entry> entries(weights.begin(), weights.end());
+  std::erase_if(entries, [&](const Dict::Entry& entry) { return entry.key.is_string(counter); });
+  weights.assign(entries);
+  strip_prefix(checkpoint, {.prefix = std::string(kModulePrefix)});
+  checkpoint.note(fmt::format("left out the average's `module.` and its counter, \"{}\"", counter));
+}
+
 }  // namespace
 
 bool Filter::includes(std::string_view path) const {
@@ -106,11 +121,35 @@ void select_subtree(Checkpoint& checkpoint, std::string_view path) {
   checkpoint.root = in_file(checkpoint.origin.name, [&] { return value_at(checkpoint.root, path); });
 }
 
+void note_beside_weights(Checkpoint& checkpoint) {
+  if (std::ranges::count(find_parts(checkpoint.root), Role::module, &Part::role) > 0) {
+    checkpoint.note(
+        "a pickled module counts as its parameters and buffers; what its own code would add to state_dict() "
+        "is not among them");
+  }
+  Names paths;
+  bool only_scalars = true;
+  for (const auto& [path, tensor] : loose_tensors(checkpoint.root)) {
+    paths.push_back(path_text(path));
+    only_scalars = only_scalars && tensor.shape().empty();
+  }
+  if (paths.empty()) return;
+  checkpoint.notes.push_back(
+      {only_scalars ? Note::Level::info : Note::Level::warning,
+       fmt::format("tensors that are in no state dict do not count as weights: {}", list_some(paths, 8))});
+}
+
 void select_weights(Checkpoint& checkpoint, bool averaged) {
   in_file(checkpoint.origin.name, [&] {
     const Part weights = choose_weights(checkpoint.root, averaged);
     if (!weights.path.empty()) checkpoint.note(fmt::format("took the weights at {}", weights.path));
+    note_beside_weights(checkpoint);
     checkpoint.root = state_dict_of(checkpoint.tree, weights);
+    Names others = weights.is_state_dict() ? keys_of(weights.value) : Names();
+    std::erase_if(others, [&](const std::string& key) { return checkpoint.root.dict().contains(key); });
+    if (!others.empty())
+      checkpoint.note(fmt::format("left out what stood among the weights: {}", list_some(others, 8)));
+    if (averaged) unwrap_average(checkpoint);
   });
 }
 

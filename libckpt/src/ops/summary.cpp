@@ -86,8 +86,10 @@ Summary summarize(Value root) {
   }
   for (const Part& part : find_parts(root)) {
     PartSummary& entry = summary.parts.emplace_back(PartSummary{.part = part});
-    entry.totals = part.path.empty() ? summary.totals : totals_of(part.value);
-    if (part.is_state_dict()) entry.wrappers = wrappers_in(part.value);
+    Tree scratch;
+    const Value content = part.is_state_dict() ? state_dict_of(scratch, part) : part.value;
+    entry.totals = content.identity() == root.identity() ? summary.totals : totals_of(content);
+    if (part.is_state_dict()) entry.wrappers = wrappers_in(content);
     if (part.role == Role::optimizer) entry.optimizer = summarize_optimizer(part.value);
   }
   return summary;

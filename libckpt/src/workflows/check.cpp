@@ -111,6 +111,11 @@ void check_classes(const Checkpoint& checkpoint, const CheckOptions& options, Ch
     std::erase_if(names, std::not_fn(is_dangerous_global));
   }
   std::ranges::move(refused_globals(checkpoint.root), std::inserter(names, names.end()));
+  if (const int protocol = origin.pickle_protocol.value_or(2); protocol < 2 || protocol > 3) {
+    report.findings.push_back({Finding::Kind::unknown_class, options.strict,
+                               fmt::format("pickle protocol {}", protocol),
+                               "weights_only=True refuses it; `ckpt convert` writes one that it takes"});
+  }
   for (const std::string& name : names) {
     if (is_dangerous_global(name)) {
       report.findings.push_back({Finding::Kind::runs_code, true, name,
@@ -145,7 +150,7 @@ CheckReport check(const Checkpoint& checkpoint, const CheckOptions& options) {
     CheckReport report;
     const std::vector<Part> parts = find_parts(checkpoint.root);
     check_tensors(checkpoint, parts, options, report);
-    std::ranges::move(check_optimizer_fit(parts), std::back_inserter(report.findings));
+    std::ranges::move(check_optimizer_fit(checkpoint.root), std::back_inserter(report.findings));
     check_classes(checkpoint, options, report);
     return report;
   });

@@ -47,6 +47,11 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
   // transformers refuses a file without this entry. A rewritten safetensors file keeps what it had.
   if (checkpoint.origin.format != Format::safetensors) content.metadata.emplace("format", "pt");
 
+  if (part.is_state_dict()) {
+    for (const Dict::Entry& entry : part.value.dict()) {
+      if (!is_weight_entry(entry)) left_out.push_back(join_path(part.path, entry.key.text()));
+    }
+  }
   Tree scratch;
   for (const auto& [key, value] : state_dict_of(scratch, part).dict()) {
     const std::string& name = key.text();

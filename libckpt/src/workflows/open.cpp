@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "ckpt/cast.hpp"
 #include "ckpt/text.hpp"
@@ -108,6 +109,20 @@ void require_options_met(Checkpoint& checkpoint, const OpenOptions& options) {
   }
 }
 
+void note_unread_files(const Folder& folder, const RecordingDirectory::Record& record, Checkpoint& out) {
+  std::set<std::string> read;
+  for (const auto& [name, size] : record.sizes) read.insert(std::filesystem::path(name).filename());
+  std::vector<std::string> unread = folder.listing.files;
+  std::erase_if(unread, [&](const std::string& name) {
+    return read.contains(name) || !has_checkpoint_extension(name);
+  });
+  if (unread.empty()) return;
+  const bool may_be_stale = std::ranges::any_of(
+      unread, [](const std::string& name) { return name.find("-of-") != std::string::npos; });
+  out.notes.push_back({may_be_stale ? Note::Level::warning : Note::Level::info,
+                       fmt::format("opened the {}, and left out {}", out.origin.layout, list_some(unread))});
+}
+
 Checkpoint open_folder(const DirectoryPtr& directory, const OpenOptions& options, const ReadFolder& read) {
   const auto record = std::make_shared<RecordingDirectory::Record>();
   Checkpoint out;
@@ -115,6 +130,7 @@ Checkpoint open_folder(const DirectoryPtr& directory, const OpenOptions& options
     const Folder folder(std::make_shared<RecordingDirectory>(directory, record));
     read(folder, options, out);
     out.origin.classes = folder.classes->names();
+    if (out.origin.format == Format::hub) note_unread_files(folder, *record, out);
   });
   if (out.origin.format != Format::deepspeed) out.origin.name = directory->name();
   out.origin.files.clear();
@@ -138,7 +154,14 @@ Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
 }
 
 Checkpoint open(const SourcePtr& file, const OpenOptions& options) {
+  const std::string name = std::filesystem::path(file->name()).filename();
+  if (name.ends_with(".distcp") || name == ".metadata")
+    fail(ErrorKind::bad_request, file->name(), "it is a part of a DCP checkpoint; name its folder");
   Checkpoint out = read_file(file);
+  out.origin.is_one_shard = name.find("zero_pp_rank_") != std::string::npos ||
+                            out.metadata.contains("DCP_SHARDING_INFO") || holds_one_ranks_parts(out.root);
+  if (out.origin.is_one_shard)
+    out.warn(fmt::format("{} is one rank's shard; its folder gives whole tensors", file->name()));
   require_options_met(out, options);
   return out;
 }

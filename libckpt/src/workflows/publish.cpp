@@ -41,17 +41,6 @@ void require_sound(Checkpoint& checkpoint, const RunOptions& run) {
   }
 }
 
-/// An AveragedModel keeps the model under `module.`, beside a counter that the plain model lacks.
-void unwrap_average(Checkpoint& checkpoint) {
-  const std::string_view counter = average_counter(keys_of(checkpoint.root));
-  if (counter.empty()) return;
-  Dict& weights = checkpoint.root.dict();
-  std::vector<Dict::Entry> entries(weights.begin(), weights.end());
-  std::erase_if(entries, [&](const Dict::Entry& entry) { return entry.key.is_string(counter); });
-  weights.assign(entries);
-  checkpoint.note(fmt::format("left out the average's counter, \"{}\"", counter));
-}
-
 void require_finite(Checkpoint& checkpoint, const std::optional<CastReport>& casts,
                     const PublishOptions& options) {
   const std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
@@ -76,13 +65,14 @@ void require_finite(Checkpoint& checkpoint, const std::optional<CastReport>& cas
 
 void reduce_to_weights(Checkpoint& checkpoint, const PublishOptions& options) {
   select_subtree(checkpoint, options.at);
-  select_weights(checkpoint, options.averaged);
+  select_weights(checkpoint,
+                 options.averaged || choose_weights(checkpoint.root).role == Role::averaged_weights);
   for (const Simplified& value : make_safe(checkpoint)) {
     checkpoint.warn(fmt::format("{} {} ({}), which weights_only=True refuses",
                                 value.became.empty() ? "dropped" : "simplified", path_text(value.path),
                                 value.was));
   }
-  unwrap_average(checkpoint);
+
   strip_prefix(checkpoint);
   move_to_cpu(checkpoint);
   checkpoint.metadata = {{"format", "pt"}};

@@ -1,8 +1,12 @@
 #include "workflows/save_hub.hpp"
 
+#include <algorithm>
+
 #include "ckpt/open.hpp"
+#include "ckpt/text.hpp"
 
 #include "formats/hub.hpp"
+#include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
 #include "workflows/flat_weights.hpp"
@@ -12,11 +16,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The files of the checkpoint in an existing folder. Throws if the folder is anything else.
+/// The files of the checkpoint in an existing folder: none if it is empty, or has a config.json and no
+/// weights yet. Throws if the folder is anything else.
 std::vector<fs::path> files_to_supersede(const fs::path& folder, const Checkpoint& input) {
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) bad_request("it is a file, and a Hub checkpoint is a folder");
-  if (fs::is_empty(folder, ignored)) return {};
+  const Directory::Listing listing = disk_directory(folder)->list();
+  const auto is_weights = [](const std::string& name) {
+    return has_checkpoint_extension(name) || name.ends_with(".index.json");
+  };
+  if (listing.files.size() + listing.folders.size() == 0 ||
+      (std::ranges::count(listing.files, "config.json") > 0 &&
+       std::ranges::none_of(listing.files, is_weights)))
+    return {};
   Origin old;
   try {
     old = open(folder).origin;
@@ -45,11 +57,11 @@ Saved save_hub_folder(const Checkpoint& checkpoint, const fs::path& path, const 
   if (!folder.has_filename()) folder = folder.parent_path();
   const bool replaces = path_exists(folder);
   if (!replaces) require_file_target(folder, false);
-  if (replaces && !options.overwrite) {
-    fail(ErrorKind::bad_request, path, "it exists already; pass --force to replace the checkpoint in it");
-  }
   std::vector<fs::path> superseded;
   if (replaces) superseded = in_file(path, [&] { return files_to_supersede(folder, checkpoint); });
+  if (!superseded.empty() && !options.overwrite) {
+    fail(ErrorKind::bad_request, path, "it exists already; pass --force to replace the checkpoint in it");
+  }
 
   Saved saved{.format = OutputFormat::hub};
   const std::vector<PlannedFile> files = in_file(checkpoint.origin.name, [&] {
@@ -62,6 +74,11 @@ Saved save_hub_folder(const Checkpoint& checkpoint, const fs::path& path, const 
   if (!path_exists(folder / "config.json")) {
     saved.notes.push_back(
         {Note::Level::info, "from_pretrained also needs the model's config.json in the folder"});
+  }
+  if (!superseded.empty()) {
+    saved.notes.push_back(
+        {Note::Level::info, "this takes the place of " +
+                                list_some(std::vector<std::string>(superseded.begin(), superseded.end()))});
   }
   if (options.dry_run) return saved;
 

@@ -35,6 +35,7 @@ class Average final : public Command {
     for (const std::string& path : paths_) {
       Checkpoint& input = inputs.emplace_back(input_.open(path, Need::weights, console));
       select_subtree(input, at_);
+      note_beside_weights(input);
       console.notes(input.notes);
     }
     const Saved saved = output_.write(average(inputs, options_), console);

@@ -27,7 +27,7 @@ void print_simplified(const std::vector<Simplified>& simplified, Console& consol
 
 class Convert final : public Command {
  public:
-  explicit Convert(Help help) : help_(std::move(help)) {}
+  Convert(Help help, bool needs_whole) : help_(std::move(help)), needs_whole_(needs_whole) {}
 
   [[nodiscard]] Help help() const override { return help_; }
 
@@ -56,6 +56,8 @@ class Convert final : public Command {
   Exit run(Console& console) override {
     output_.validate();
     Checkpoint checkpoint = open_input(console);
+    if (needs_whole_ && checkpoint.origin.is_one_shard)
+      usage_error("{}: it is one rank's shard; name its folder", path_);
     const Json origin = origin_json(checkpoint);
     const Totals found = summarize(checkpoint.root).totals;
     const std::string found_text = fmt::format("{}, {}, {}", origin_text(checkpoint),
@@ -103,7 +105,11 @@ class Convert final : public Command {
       arrange_optimizers(checkpoint, arrangement);
     }
     if (!at_.empty()) select_subtree(checkpoint, at_);
-    if (takes_weights()) select_weights(checkpoint, averaged_);
+    // Names inside a pickled module exist only once it is a state dict.
+    const bool flattens_module =
+        output_.need() == Need::weights &&
+        std::ranges::count(find_parts(checkpoint.root), Role::module, &Part::role) == 1;
+    if (takes_weights() || flattens_module) select_weights(checkpoint, averaged_);
     if (!filter_.empty()) select_entries(checkpoint, filter_);
   }
 
@@ -128,6 +134,7 @@ class Convert final : public Command {
   }
 
   Help help_;
+  bool needs_whole_;
   std::string path_;
   std::string at_;
   bool weights_only_ = false;
@@ -145,11 +152,13 @@ class Convert final : public Command {
 }  // namespace
 
 CommandPtr consolidate_command() {
-  return std::make_unique<Convert>(Help{
-      "consolidate",
-      "Join FSDP, DeepSpeed or ZeRO shards into one file, optimizer state included",
-      {"ckpt consolidate run/step-900 full.pt", "ckpt consolidate run/step-900 full.pt --param-order model",
-       "ckpt consolidate run model.safetensors --strip-prefix --dtype bfloat16"}});
+  return std::make_unique<Convert>(
+      Help{"consolidate",
+           "Join FSDP, DeepSpeed or ZeRO shards into one file, optimizer state included",
+           {"ckpt consolidate run/step-900 full.pt",
+            "ckpt consolidate run/step-900 full.pt --param-order model",
+            "ckpt consolidate run model.safetensors --strip-prefix --dtype bfloat16"}},
+      /*needs_whole=*/true);
 }
 
 CommandPtr convert_command() {
@@ -158,7 +167,8 @@ CommandPtr convert_command() {
            "Write any checkpoint, or a part of it, as torch.save, safetensors or a Hub folder",
            {"ckpt convert model.pt model.safetensors",
             "ckpt convert last.ckpt small.pt --weights-only --dtype float16",
-            "ckpt convert model.pt hub-folder --format hub --max-shard-size 2GB"}});
+            "ckpt convert model.pt hub-folder --format hub --max-shard-size 2GB"}},
+      /*needs_whole=*/false);
 }
 
 }  // namespace ckpt::cli

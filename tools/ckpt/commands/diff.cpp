@@ -184,6 +184,7 @@ class Diff final : public Command {
                    "Compare the models' weights alone, wherever they are kept");
     arguments.repeated({"--include", "GLOB", "Compare only the entries that match"}, options_.filter.include);
     arguments.repeated({"--exclude", "GLOB", "Pass over the entries that match"}, options_.filter.exclude);
+    arguments.option({"--at", "PATH", "Compare only what lies at this path in each"}, at_);
     arguments.flag("--all", all_, "Shorten no lists");
     input_.declare(arguments);
     input_.set_several();
@@ -191,8 +192,12 @@ class Diff final : public Command {
 
   Exit run(Console& console) override {
     const Need need = options_.weights_only ? Need::weights : Need::everything;
-    const Checkpoint first = input_.open(first_, need, console);
-    const Checkpoint second = input_.open(second_, need, console);
+    Checkpoint first = input_.open(first_, need, console);
+    Checkpoint second = input_.open(second_, need, console);
+    for (Checkpoint* side : {&first, &second}) {
+      select_subtree(*side, at_);
+      if (options_.weights_only) note_beside_weights(*side);
+    }
     options_.stop_at_first = console.quiet() && !console.json();
     options_.run = console.run_options();
     const DiffReport report = diff(first, second, options_);
@@ -215,6 +220,7 @@ class Diff final : public Command {
  private:
   std::string first_;
   std::string second_;
+  std::string at_;
   DiffOptions options_;
   bool all_ = false;
   Input input_;

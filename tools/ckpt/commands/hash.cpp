@@ -120,6 +120,7 @@ class Hash final : public Command {
   void hash_weights(const std::string& path, Console& console) {
     Checkpoint checkpoint = input_.open(path, Need::weights, console);
     select_subtree(checkpoint, at_);
+    note_beside_weights(checkpoint);
     console.notes(checkpoint.notes);
     for (const WeightsDigest& weights : digest_weights(checkpoint, console.run_options())) {
       const std::string where = weights.path.empty() ? at_ : join_path(at_, weights.path);

@@ -1,6 +1,7 @@
 #include "formats/dcp/dcp.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "ckpt/text.hpp"
 
@@ -52,32 +53,53 @@ std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& op
 
 /// Nothing in a data file says which save it is from, but the optimizer's step counts are spread over them
 /// all.
-void count_step(std::map<std::string, StepCounts>& by_optimizer, const dcp::Entry& entry, Value value,
-                const dcp::Items& items) {
+void count_steps(std::map<std::string, StepCounts>& by_optimizer, const dcp::Entry& entry,
+                 dcp::Items& items) {
   const std::size_t state = entry.name.find("state.");
   if (!entry.name.ends_with(".step") || state == std::string::npos || entry.chunks.size() != 1) return;
-  if (const std::optional<double> step = in_tensor(entry.name, [&] { return scalar_of(value); })) {
-    by_optimizer[entry.name.substr(0, state)].add(items.file_name(entry.chunks.front()), entry.name, *step);
+  std::vector<dcp::Chunk> copies = entry.replicas;
+  copies.push_back(entry.chunks.front());
+  Tree scratch;
+  for (const dcp::Chunk& copy : copies) {
+    const Value value = items.load(
+        {.name = entry.name, .dtype = entry.dtype, .shape = entry.shape, .chunks = {copy}}, scratch);
+    if (const std::optional<double> step = in_tensor(entry.name, [&] { return scalar_of(value); })) {
+      by_optimizer[entry.name.substr(0, state)].add(items.file_name(copy), entry.name, *step);
+    }
   }
+}
+
+/// Every rank writes a file, even with nothing in it. One that is full and not referred to is from an earlier
+/// save.
+std::int64_t count_ranks(const Folder& folder, const std::vector<dcp::Entry>& entries) {
+  std::set<std::string_view> used;
+  for (const dcp::Entry& entry : entries) {
+    for (const dcp::Chunk& chunk : entry.chunks) used.insert(chunk.location.file);
+  }
+  std::int64_t ranks = 0;
+  for (const std::string& name : folder.listing.files) {
+    const auto numbers = match_numbers(name, kDataFile);
+    if (numbers && (used.contains(name) || folder.directory->file(name)->size() == 0))
+      ranks = std::max(ranks, numbers->front() + 1);
+  }
+  return ranks;
 }
 
 Value read_saved_dict(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
   return in_file(folder.name(), [&] {
     std::vector<dcp::Entry> entries = read_entries(folder, options, out);
+    if (const std::int64_t ranks = count_ranks(folder, entries); ranks > out.origin.world_size.value_or(0))
+      out.origin.world_size = ranks;
     if (options.skip_optimizer) dcp::drop_optimizer_entries(entries);
     const Value root = out.tree.dict();
     dcp::Items items(folder);
     std::map<std::string, StepCounts> steps;
     for (const dcp::Entry& entry : entries) {
       const Value value = items.load(entry, out.tree);
-      count_step(steps, entry, value, items);
+      count_steps(steps, entry, items);
       in_tensor(entry.name, [&] { dcp::insert_at(out.tree, root, entry.path, value); });
     }
     for (const auto& [optimizer, counts] : steps) counts.require_one_save(out);
-    // Every rank writes a file, even with nothing in it.
-    if (const RankFiles data = numbered(folder.listing.files, kDataFile); !data.empty()) {
-      out.origin.world_size = std::max(out.origin.world_size.value_or(0), data.rbegin()->first + 1);
-    }
     return root;
   });
 }

@@ -111,8 +111,11 @@ std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files, ClassLog&
                    fmt::format("tensor \"{}\" has another dtype or shape than on a lower rank", entry.name));
       }
       for (Chunk& chunk : chunks) {
-        if (taken.emplace(position, chunk.origin, chunk.shape).second)
+        if (taken.emplace(position, chunk.origin, chunk.shape).second) {
           merged[position].chunks.push_back(std::move(chunk));
+        } else if (entry.shape.empty()) {
+          merged[position].replicas.push_back(std::move(chunk));
+        }
       }
     }
   }

@@ -36,7 +36,8 @@ struct Entry {
   std::vector<PathStep> path;
   std::optional<DType> dtype;
   Shape shape;
-  std::vector<Chunk> chunks;  ///< Without the empty ones.
+  std::vector<Chunk> chunks;    ///< Without the empty ones.
+  std::vector<Chunk> replicas;  ///< Of a scalar: the copies that higher ranks wrote.
 };
 
 /// The entries of a `.metadata` file, in the order of the saved dict.

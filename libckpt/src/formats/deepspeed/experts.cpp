@@ -1,6 +1,7 @@
 #include "formats/deepspeed/experts.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "io/bytes.hpp"
 
@@ -53,7 +54,7 @@ void add_experts(const Stage& stage) {
   }
   std::vector<Dict::Entry> entries(stage.weights.dict().begin(), stage.weights.dict().end());
   for (const auto& [layer, experts] : by_layer) {
-    const auto gate = std::find_if(entries.rbegin(), entries.rend(), [&](const Dict::Entry& entry) {
+    const auto gate = std::ranges::find_if(std::views::reverse(entries), [&](const Dict::Entry& entry) {
       return entry.key.text().starts_with(layer);
     });
     entries.insert(gate == entries.rend() ? entries.end() : gate.base(), experts.begin(), experts.end());

@@ -93,7 +93,7 @@ std::string rank_file_name(std::int64_t stage, std::int64_t rank, std::string_vi
 }
 
 Folder choose_tag(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
-  if (is_tag(folder) && !options.tag) return folder;
+  if (is_tag(folder) && (!options.tag || ('/' + folder.name()).ends_with('/' + *options.tag))) return folder;
   const Names tags = tags_in(folder);
   const std::string known = tags.empty() ? "none" : list_some(tags, 8);
   if (options.tag) {

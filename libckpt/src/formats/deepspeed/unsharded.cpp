@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "formats/deepspeed/master_matching.hpp"
 #include "formats/deepspeed/stage.hpp"
 #include "formats/flat_state.hpp"
 #include "io/bytes.hpp"
@@ -32,7 +33,10 @@ Trained read_per_parameter(const std::vector<Stage>& stages) {
     }
     append(trained, {.groups = std::move(groups)});
   }
-  if (name_slots(trained.groups, first.weights, first.out.origin.buffer_names, first.options.parameters)) {
+  if (!masters.empty() && !masters.front().empty()) {
+    name_slots_by_masters(trained.groups, masters, first);
+  } else if (name_slots(trained.groups, first.weights, first.out.origin.buffer_names,
+                        first.options.parameters)) {
     first.out.note(std::string(kModelOrderAssumed));
   }
   for (std::size_t group = 0; group < masters.size(); ++group) {

@@ -16,8 +16,10 @@ namespace {
 constexpr auto kCounters = std::to_array<std::string_view>(
     {"epoch", "step", "global_step", "global_steps", "iter", "iteration", "num_updates"});
 
-bool is_surely_a_parameter(std::string_view key) {
-  return key.ends_with("weight") || key.ends_with("bias");
+bool is_surely_a_parameter(std::string_view key, const Tensor& tensor) {
+  const std::string_view last = key.substr(key.rfind('.') + 1);
+  return tensor.shape().size() > 1 || last.find("weight") != std::string_view::npos ||
+         last.find("bias") != std::string_view::npos;
 }
 
 bool is_batch_statistic(std::string_view key) {
@@ -44,7 +46,11 @@ Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origi
     if (const Value counter = file.root.get(name); counter.is(Kind::integer))
       counters_.emplace(name, repr(counter));
   }
+  for (const auto& [path, tensor] : loose_tensors(file.root)) {
+    if (!tensor.shape().empty()) loose_samples_.emplace(path, sample_of(tensor));
+  }
   for (const Part& part : find_parts(file.root)) {
+    if (part.role == Role::optimizer) optimizers_.insert(part.path);
     if (!part.is_state_dict()) continue;
     Entries& entries = state_dicts_[part.path];
     for (const auto& [key, value] : part.value.dict()) {
@@ -52,6 +58,7 @@ Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origi
       if (!value.is(Kind::tensor)) continue;
       const Tensor& tensor = value.tensor();
       entry.layout = fmt::format("{} {}", dtype_name(tensor.dtype()), shape_text(tensor.shape()));
+      entry.is_parameter = is_surely_a_parameter(key.text(), tensor);
       if (!sliced && !is_batch_statistic(key.text())) entry.sample = sample_of(tensor);
     }
   }
@@ -65,8 +72,18 @@ Names Fingerprint::require_like(const Fingerprint& first) const {
                  fmt::format("its \"{}\" is {}, but {} has {}", name, count, first.file_, other->second));
     }
   }
-  // A rank may lack a model that rank 0 has: scripts often save it once.
+
   Names differing;
+  for (const auto& [path, sample] : loose_samples_) {
+    const auto other = first.loose_samples_.find(path);
+    if (other == first.loose_samples_.end() || other->second != sample) differing.push_back(path);
+  }
+  for (const std::string& path : optimizers_) {
+    if (!first.optimizers_.contains(path))
+      fail_mixed(file_,
+                 fmt::format("it has an optimizer at {}, and {} has none", path_text(path), first.file_));
+  }
+  // A rank may lack a model that rank 0 has: scripts often save it once.
   for (const auto& [path, entries] : state_dicts_) {
     const auto other = first.state_dicts_.find(path);
     if (other == first.state_dicts_.end()) {
@@ -94,7 +111,7 @@ void Fingerprint::compare_entries(const std::string& path, const Entries& own, c
     if (entry.layout != other->second.layout)
       refuse(key, fmt::format("is {} here, but {} in", entry.layout, other->second.layout));
     if (entry.sample == other->second.sample) continue;
-    if (is_surely_a_parameter(key)) refuse(key, "has other values than in");
+    if (entry.is_parameter) refuse(key, "has other values than in");
     differing.push_back(join_path(path, key));
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ class Fingerprint {
   struct Entry {
     std::string layout;
     std::string sample;
+    bool is_parameter = false;
   };
   using Entries = std::map<std::string, Entry>;
 
@@ -37,6 +39,8 @@ class Fingerprint {
   std::string file_;
   std::map<std::string, std::string> counters_;
   std::map<std::string, Entries> state_dicts_;
+  std::map<std::string, std::string> loose_samples_;
+  std::set<std::string> optimizers_;
 };
 
 }  // namespace ckpt

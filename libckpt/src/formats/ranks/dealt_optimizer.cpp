@@ -110,7 +110,7 @@ std::optional<Reading> replay_oss(const Hands& hands) {
     std::vector<Slot>& slots = reading.emplace_back();
     while (slots.size() < size) {
       const Slot* slot = dealer.next(group);
-      if (slot == nullptr || (has_state(*slot) && !slot->shape)) return std::nullopt;
+      if (slot == nullptr) return std::nullopt;
       slots.push_back(*slot);
       dealer.deal(group, slot->shape ? element_count(*slot->shape) : 1);
     }
@@ -151,8 +151,15 @@ class Verdict {
       return;
     }
     for (const Rule rule : {Rule::largest_first, Rule::as_given_frozen_as_one, Rule::as_given}) {
-      if (std::optional<Reading> reading = deal_named(hands_, given, weights_, rule))
-        admit(std::move(*reading));
+      const std::optional<Reading> reading = deal_named(hands_, given, weights_, rule);
+      if (reading && !agreed_) agreed_ = reading;
+      const auto state = [](const Slot& slot) { return slot.state.identity(); };
+      if (reading &&
+          !std::ranges::equal(*reading | std::views::join, *agreed_ | std::views::join, {}, state, state)) {
+        doubt_ =
+            "the files fit more than one way of dealing --params; took ZeroRedundancyOptimizer's if it fits, "
+            "and else OSS's with the parameters that have no state as frozen";
+      }
     }
     if (!agreed_) {
       bad_request(
@@ -169,31 +176,36 @@ class Verdict {
       for (const std::size_t size : sizes_) agreed_->emplace_back(size);
       return;
     }
+    if (any_slot(hands_, [](const Slot& slot) { return has_state(slot) && !slot.shape; })) {
+      ask_for_parameters("the state does not show its parameters' shapes", sizes_, candidates_);
+    }
     const std::optional<Reading> replay = replay_oss(hands_);
     if (replay && proves_oss(hands_, *replay)) {
       if (weights_.is_none() || has_room_for(chains_of(groups_of(*replay)), candidates_)) admit(*replay);
       if (any_slot(hands_, std::not_fn(has_state)))
-        assumption_ =
-            "assumed that the parameters without optimizer state were frozen (if not, pass --params)";
+        doubt_ =
+            "assumed that the parameters without optimizer state were frozen; if they were only unused, pass "
+            "--params";
     } else {
       if (weights_.is_none())
         ask_for_parameters("no model was saved beside it to give the order", sizes_, candidates_);
-      assumption_ = kModelOrderAssumed;
+      assumes_model_order_ = true;
       if (replay) admit_if_in_model_order(*replay);
       for_each_sorted_deal(hands_, candidates_, [this](Reading reading) { admit(std::move(reading)); });
     }
     if (!agreed_) {
-      ask_for_parameters(
-          fmt::format("no way of dealing the model's parameters to {} gives these files (is a rank missing?)",
-                      counted(hands_.size(), "rank")),
-          sizes_, candidates_);
+      ask_for_parameters(fmt::format("no way of dealing the model's parameters to {} gives these files (is a "
+                                     "rank missing, or is this the flat state of FSDP?)",
+                                     counted(hands_.size(), "rank")),
+                         sizes_, candidates_);
     }
   }
 
   void write(Value place, Checkpoint& out) const {
     const Groups groups = groups_of(*agreed_);
     write_groups(out.tree, place, groups, OptimizerKeys::index);
-    if (!assumption_.empty()) out.note(std::string(assumption_));
+    if (assumes_model_order_) out.note(std::string(kModelOrderAssumed));
+    if (!doubt_.empty()) out.warn(std::string(doubt_));
     if (all_named(groups)) {
       for (const Slot& slot : *agreed_ | std::views::join) out.origin.parameter_names.push_back(slot.name);
     }
@@ -270,7 +282,8 @@ class Verdict {
   Candidates candidates_;
   std::vector<std::size_t> sizes_;
   std::optional<Reading> agreed_;
-  std::string_view assumption_;
+  bool assumes_model_order_ = false;
+  std::string_view doubt_;
 };
 
 /// An optimizer's keys and shapes, and samples of its tensors.

@@ -50,25 +50,27 @@ std::vector<Number> numbers_in(std::string_view name) {
   return numbers;
 }
 
-bool is_count(const Number& number) {
-  return number.word == "size" || number.word == "of";
+bool is_count_or_time(const Number& number) {
+  return number.word == "size" || number.word == "of" || std::ranges::count(kTimeWords, number.word) > 0;
 }
 
-/// The last number after "rank", or else the last one that is not a count.
+/// The last number after "rank", or else the last one that is neither a count nor a time.
 const Number* rank_among(const std::vector<Number>& numbers) {
   const Number* rank = nullptr;
   for (const Number& number : numbers) {
-    if (number.word == "rank" || (!is_count(number) && (rank == nullptr || rank->word != "rank")))
+    if (number.word == "rank" || (!is_count_or_time(number) && (rank == nullptr || rank->word != "rank")))
       rank = &number;
   }
-  return rank != nullptr && std::ranges::count(kTimeWords, rank->word) == 0 ? rank : nullptr;
+  return rank;
 }
 
 /// resnet18.pt and resnet50.pt are no family, and neither are logs.
 bool is_plausible(const Family& family, const Folder& folder) {
   const auto& [lowest, name] = *family.files.begin();
   const std::string word = word_before(family.before_rank);
-  if (lowest > 1 && word != "rank" && word != "shard") return false;
+  const bool is_alone = family.files.size() == 1 &&
+                        family.after_rank.find_first_of(kDigits) != std::string::npos && !family.named_count;
+  if ((lowest > 1 || is_alone) && word != "rank" && word != "shard") return false;
   return has_checkpoint_extension(name) || starts_like_checkpoint(head_of(*folder.directory->file(name)));
 }
 
@@ -84,7 +86,7 @@ bool is_named_for_model(std::string_view name) {
 }
 
 bool is_named_for_optimizer(std::string_view name) {
-  return name.starts_with("optim");
+  return name.find("optim") != std::string_view::npos && !is_named_for_model(name);
 }
 
 std::int64_t Family::count() const {

@@ -118,8 +118,9 @@ class Merger {
       merged_.optimizers[index].place = value_at(merged_.root, optimizer_paths_[index]);
     }
     if (!differing_.empty()) {
-      out_.warn(fmt::format("the ranks differ in {}; took rank 0's, which is right for buffers only",
-                            list_some(Names(differing_.begin(), differing_.end()))));
+      out_.warn(
+          fmt::format("the ranks differ in {}; took rank 0's, which is wrong if they are parts of one tensor",
+                      list_some(Names(differing_.begin(), differing_.end()))));
     }
     return std::move(merged_);
   }

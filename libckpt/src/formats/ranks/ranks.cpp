@@ -8,6 +8,7 @@
 #include "ckpt/walk.hpp"
 
 #include "formats/ranks/dealt_optimizer.hpp"
+#include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
 #include "formats/ranks/merge.hpp"
 #include "io/fail.hpp"
@@ -155,11 +156,15 @@ void add_unnumbered_files(const Folder& folder, const std::vector<Family>& famil
     for (const auto& [rank, name] : family.files) numbered.insert(name);
   }
   const bool needs_model = !result.has_model();
+  const bool is_model_named = std::ranges::any_of(folder.listing.files, [&](const std::string& name) {
+    return !numbered.contains(name) && has_checkpoint_extension(name) && is_named_for_model(name);
+  });
   const bool needs_optimizer = !result.has_optimizer() && !options.skip_optimizer;
   for (const std::string& name : folder.listing.files) {
     if (numbered.contains(name) || !has_checkpoint_extension(name)) continue;
-    const bool wanted =
-        (needs_model && is_named_for_model(name)) || (needs_optimizer && is_named_for_optimizer(name));
+    const bool wanted = is_named_for_optimizer(name)
+                            ? needs_optimizer
+                            : needs_model && (is_named_for_model(name) || !is_model_named);
     if (!wanted || !result.add_main(name, out.tree.copy(folder.read(name).root))) result.leave_out(name);
   }
 }
@@ -202,6 +207,13 @@ std::string join_optimizers(const std::vector<Merged>& merged, const OpenOptions
 }
 
 }  // namespace
+
+bool holds_one_ranks_parts(Value root) {
+  return !fairscale_metadata(root).is_none() || std::ranges::any_of(find_parts(root), [](const Part& part) {
+    return part.is_state_dict() &&
+           std::ranges::any_of(part.value.dict(), is_distributed, &Dict::Entry::value);
+  });
+}
 
 bool has_rank_files(const Folder& folder) {
   return !find_families(folder).empty();

@@ -16,6 +16,8 @@ namespace ckpt {
 /// Whether some of them are named for the optimizer, which a Hub model beside them must not hide.
 [[nodiscard]] bool has_optimizer_rank_files(const Folder& folder);
 
+/// Whether a file by itself holds parts of tensors.
+[[nodiscard]] bool holds_one_ranks_parts(Value root);
 void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 
 }  // namespace ckpt

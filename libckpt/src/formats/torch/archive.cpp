@@ -42,7 +42,8 @@ bool TorchArchive::is_big_endian() const {
   return order == "big";
 }
 
-Value TorchArchive::load(Tree& tree) const {
+Value TorchArchive::load(Checkpoint& out) const {
+  Tree& tree = out.tree;
   const bool big_endian = is_big_endian();
   std::unordered_map<std::string, std::shared_ptr<const Storage>> storages;
   const auto load_storage = [&](Value id) {
@@ -54,7 +55,9 @@ Value TorchArchive::load(Tree& tree) const {
     return storage_value(tree, id.at(1), {.storage = storage, .big_endian = big_endian},
                          id.at(4).as_integer(), id.at(3).text());
   };
-  ByteReader in(memory_source(name_, read("data.pkl")));
+  std::string pickle = read("data.pkl");
+  out.origin.pickle_protocol = pickle_protocol(pickle);
+  ByteReader in(memory_source(name_, std::move(pickle)));
   return read_pickle(in, tree, tensor_hooks(tree, load_storage));
 }
 
@@ -64,7 +67,7 @@ void read_torch_zip(const SourcePtr& file, Checkpoint& out) {
     read_script_weights(archive, out);
     return;
   }
-  out.root = archive.load(out.tree);
+  out.root = archive.load(out);
   out.origin.format = Format::torch_zip;
   out.origin.layout = "torch.save (zip)";
 }

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "ckpt/checkpoint.hpp"
 #include "ckpt/value.hpp"
 
 #include "codecs/zip_reader.hpp"
@@ -17,7 +18,7 @@ class TorchArchive {
   [[nodiscard]] bool has(std::string_view record) const;
   [[nodiscard]] std::string read(std::string_view record) const;
   /// The saved object.
-  [[nodiscard]] Value load(Tree& tree) const;
+  [[nodiscard]] Value load(Checkpoint& out) const;
 
  private:
   const ZipReader::Entry& entry(std::string_view record) const;

@@ -92,6 +92,7 @@ void read_torch_legacy(const SourcePtr& file, Checkpoint& out) {
     }
     return storage_value(out.tree, id.at(1), std::move(elements), count, id.at(3).text());
   };
+  out.origin.pickle_protocol = pickle_protocol(file->read(0, 2));
   out.root = read_pickle(in, out.tree, tensor_hooks(out.tree, persistent_load));
 
   Tree scratch;

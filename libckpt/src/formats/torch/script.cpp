@@ -95,7 +95,7 @@ class WeightCollector {
 }  // namespace
 
 void read_script_weights(const TorchArchive& archive, Checkpoint& out) {
-  Tree modules;
+  Checkpoint modules;
   const Value root = archive.load(modules);
   WeightCollector collector(archive, out);
   if (!collector.saved_names(root)) unsupported("it is a TorchScript archive whose top object is no module");

@@ -9,7 +9,7 @@ namespace ckpt {
 namespace {
 
 // Not the output's stem, as torch.save has it: the bytes must not depend on the file's name.
-const std::string kTopFolder = "archive/";
+constexpr const char* kTopFolder = "archive/";
 
 ZipRecord text_record(const std::string& name, std::string text) {
   const auto size = static_cast<std::int64_t>(text.size());
@@ -32,7 +32,7 @@ FilePlan plan_torch_zip(Value root, bool trim_storages) {
       const std::uint64_t count =
           record.content.tensor.byte_size() / element_size(record.dtype.value_or(DType::uint8));
       ids[index] = storage_id(calls, record.dtype, key, record.device, static_cast<std::int64_t>(count));
-      storages.push_back({kTopFolder + "data/" + key, record.content});
+      storages.push_back({kTopFolder + ("data/" + key), record.content});
     }
     return ids[index];
   };
