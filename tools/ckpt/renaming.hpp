@@ -4,7 +4,7 @@
 
 #include "ckpt/prefix.hpp"
 
-#include "command.hpp"
+#include "commands.hpp"
 #include "input.hpp"
 #include "output.hpp"
 

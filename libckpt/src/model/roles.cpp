@@ -234,7 +234,7 @@ Value state_dict_of(Tree& tree, const Part& part) {
     if (next.depth > kDeepestModule || visited > kMostModules) unsupported("its modules nest without end");
     if (!is_module(next.module) || is_quantized_module(next.module)) {
       unsupported("module \"{}\" saves itself in its own way; save its state_dict() from PyTorch",
-                  next.prefix);
+                  next.prefix.substr(0, next.prefix.size() - 1));
     }
     add_own_weights(tree, weights, next.module, next.prefix);
     const Dict& submodules = next.module.at("_modules").dict();

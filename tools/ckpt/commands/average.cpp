@@ -3,7 +3,7 @@
 #include "ckpt/select.hpp"
 #include "ckpt/text.hpp"
 
-#include "command.hpp"
+#include "commands.hpp"
 #include "json.hpp"
 #include "output.hpp"
 
@@ -36,9 +36,9 @@ class Average final : public Command {
       Checkpoint& input = inputs.emplace_back(input_.open(path, Need::weights, console));
       select_subtree(input, at_);
       note_beside_weights(input);
-      console.notes(input.notes);
     }
     const Saved saved = output_.write(average(inputs, options_), console);
+    for (const Checkpoint& input : inputs) console.notes(input.notes);
     if (console.json()) {
       Json origins = Json::array();
       for (const Checkpoint& input : inputs) origins.push_back(origin_json(input));

@@ -5,7 +5,7 @@
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "command.hpp"
+#include "commands.hpp"
 #include "input.hpp"
 #include "json.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "ckpt/ckpt.hpp"
 
-#include "command.hpp"
+#include "commands.hpp"
 #include "input.hpp"
 #include "json.hpp"
 
@@ -121,8 +121,9 @@ class Hash final : public Command {
     Checkpoint checkpoint = input_.open(path, Need::weights, console);
     select_subtree(checkpoint, at_);
     note_beside_weights(checkpoint);
+    const std::vector<WeightsDigest> digests = digest_weights(checkpoint, console.run_options());
     console.notes(checkpoint.notes);
-    for (const WeightsDigest& weights : digest_weights(checkpoint, console.run_options())) {
+    for (const WeightsDigest& weights : digests) {
       const std::string where = weights.path.empty() ? at_ : join_path(at_, weights.path);
       results_.push_back(
           {{"name", path}, {"path", where}, {"role", role_name(weights.role)}, {"digest", weights.digest}});

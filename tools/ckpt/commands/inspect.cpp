@@ -3,7 +3,7 @@
 
 #include "ckpt/ckpt.hpp"
 
-#include "command.hpp"
+#include "commands.hpp"
 #include "input.hpp"
 #include "json.hpp"
 #include "table.hpp"

@@ -2,7 +2,7 @@
 
 #include "ckpt/text.hpp"
 
-#include "command.hpp"
+#include "commands.hpp"
 #include "input.hpp"
 #include "json.hpp"
 #include "signals.hpp"

@@ -38,6 +38,7 @@ class Console {
 
   [[nodiscard]] bool json() const { return settings_.json; }
   [[nodiscard]] bool quiet() const { return settings_.quiet; }
+  [[nodiscard]] std::optional<std::int64_t> threads() const { return settings_.threads; }
   /// Threads, the progress bar and Ctrl-C, for a call into the library.
   [[nodiscard]] RunOptions run_options();
 
@@ -56,6 +57,9 @@ class Console {
   void result(Json json);
   /// Throws if the output could not be written, as on a full disk.
   void flush();
+
+  /// A line on the terminal that the next output replaces.
+  void status(std::string_view text);
 
   void note(const Note& note);
   void notes(std::span<const Note> notes);

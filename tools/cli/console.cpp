@@ -95,6 +95,10 @@ void Console::flush() {
   }
 }
 
+void Console::status(std::string_view text) {
+  if (!settings_.quiet && is_terminal(STDERR_FILENO)) progress_.draw(printable(text));
+}
+
 void Console::note(const Note& note) {
   if (std::ranges::count(notes_, note.text, &Note::text) > 0) return;  // two inputs often have the same
   notes_.push_back(note);

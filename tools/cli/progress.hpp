@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <string>
 
 namespace ckpt::cli {
 
@@ -9,6 +10,8 @@ namespace ckpt::cli {
 class ProgressBar {
  public:
   void update(std::uint64_t done, std::uint64_t total);
+  /// Shows any text in the bar's place.
+  void draw(std::string line);
   /// Makes room for other output.
   void erase();
 

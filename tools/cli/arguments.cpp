@@ -4,7 +4,6 @@
 
 #include <CLI/CLI.hpp>
 
-#include "ckpt/text.hpp"
 #include "ckpt/version.hpp"
 
 #include "parse.hpp"
@@ -99,18 +98,18 @@ void Arguments::numbers(const Option& option, std::vector<double>& values) {
       ->delimiter(',');
 }
 
-Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands) {
+Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands, std::string_view more_help) {
   CLI::App app("Reads, converts, consolidates, compares and publishes PyTorch checkpoints.", "ckpt");
   app.set_version_flag("--version", fmt::format("ckpt {}", version()));
-  app.footer("Run 'ckpt COMMAND --help' for a command's options and examples.");
+  app.footer(std::string(more_help) + "Run 'ckpt COMMAND --help' for a command's options and examples.");
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
 
   Invocation invocation;
-  std::vector<std::string> names;
+
   for (const CommandPtr& command : commands) {
     const Help help = command->help();
-    names.push_back(help.name);
+
     CLI::App* sub =
         app.add_subcommand(help.name, help.purpose)->group("COMMANDS")->footer(examples_text(help));
     sub->preparse_callback([&](std::size_t /*words_left*/) { invocation.command = command.get(); });
@@ -129,10 +128,9 @@ Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands) {
     if (invocation.command != nullptr) {
       usage_error("{}; see 'ckpt {} --help'", error.what(), invocation.command->help().name);
     }
-    usage_error("unknown command \"{}\"; the commands are {}", words[1], list_some(names, names.size()));
+    usage_error("unknown command \"{}\"; 'ckpt --help' lists them", words[1]);
   }
-  if (invocation.command == nullptr)
-    usage_error("name a command: {}; see 'ckpt --help'", list_some(names, names.size()));
+  if (invocation.command == nullptr) usage_error("name a command; 'ckpt --help' lists them");
   return invocation;
 }
 

@@ -43,6 +43,10 @@ void ProgressBar::update(std::uint64_t done, std::uint64_t total) {
                     std::string(static_cast<std::size_t>(share * kBarWidth), '#'), kBarWidth, size_text(done),
                     size_text(total), speed, duration_text(static_cast<double>(total - done) / rate));
   }
+  draw(std::move(line));
+}
+
+void ProgressBar::draw(std::string line) {
   line.resize(std::min(line.size(), terminal_width() - 1));
   std::fputs(("\r" + line + "\x1b[K").c_str(), stderr);
   drawn_ = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,16 +31,8 @@ class Command {
 
 using CommandPtr = std::unique_ptr<Command>;
 
-CommandPtr add_prefix_command();
-CommandPtr average_command();
-CommandPtr check_command();
-CommandPtr consolidate_command();
-CommandPtr convert_command();
-CommandPtr diff_command();
-CommandPtr hash_command();
-CommandPtr inspect_command();
-CommandPtr publish_command();
-CommandPtr rename_command();
-CommandPtr strip_prefix_command();
+/// All of a program's `main`: parses, runs the command, and turns an exception into one line and exit code 2.
+[[nodiscard]] int run_program(std::span<char*> words, std::span<const CommandPtr> commands,
+                              std::string_view more_help = {});
 
 }  // namespace ckpt::cli

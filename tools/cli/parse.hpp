@@ -14,6 +14,7 @@ struct Invocation {
 };
 
 /// Fills in the arguments of the command that `words` name. Throws Error if they make no sense.
-[[nodiscard]] Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands);
+[[nodiscard]] Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands,
+                               std::string_view more_help);
 
 }  // namespace ckpt::cli

@@ -1,0 +1,114 @@
+#include <functional>
+#include <unordered_set>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/text.hpp"
+#include "ckpt/torch.hpp"
+
+#include "io/fail.hpp"
+#include "name_lookup.hpp"
+
+namespace ckpt::torch {
+namespace {
+
+using ::torch::nn::Module;
+
+/// Parents first; the root's path is empty. A shared module is visited under each of its paths.
+void for_each_module(const Module& module, const std::string& path,
+                     const std::function<void(const Module&, const std::string&)>& visit) {
+  visit(module, path);
+  for (const auto& child : module.named_children()) {
+    for_each_module(*child.value(), path.empty() ? child.key() : path + '.' + child.key(), visit);
+  }
+}
+
+/// Python's batch norm treats a state dict of version 1 as one from before `num_batches_tracked`.
+std::int64_t version_of(const Module& module) {
+  return module.named_buffers(/*recurse=*/false).contains("num_batches_tracked") ? 2 : 1;
+}
+
+const Tensor& fitting_tensor(Value saved, const at::Tensor& own) {
+  if (!saved.is(Kind::tensor) || !saved.tensor().has_data() || !saved.tensor_object().quantizer.is_none()) {
+    unsupported("it is not a plain tensor with data");
+  }
+  if (saved.tensor().shape() != own.sizes().vec()) {
+    bad_request("it is {} in the checkpoint, but {} in the model", shape_text(saved.tensor().shape()),
+                shape_text(own.sizes().vec()));
+  }
+  saved.tensor().verify();
+  return saved.tensor();
+}
+
+}  // namespace
+
+std::vector<NamedTorchTensor> named_weights(const Module& module) {
+  std::vector<NamedTorchTensor> weights;
+  for_each_module(module, "", [&](const Module& one, const std::string& path) {
+    for (const auto& tensors :
+         {one.named_parameters(/*recurse=*/false), one.named_buffers(/*recurse=*/false)}) {
+      for (const auto& item : tensors)
+        weights.push_back({path.empty() ? item.key() : path + '.' + item.key(), item.value()});
+    }
+  });
+  return weights;
+}
+
+LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const LoadOptions& options) {
+  return in_file(checkpoint.origin.name, [&] {
+    Tree scratch;
+    const Value saved = state_dict_of(scratch, choose_weights(checkpoint.root, options.averaged));
+    Names keys = keys_of(saved);
+    std::erase(keys, std::string(average_counter(keys)));
+    const std::vector<NamedTorchTensor> weights = named_weights(module);
+    const NameLookup lookup(weights, keys);
+
+    LoadReport report;
+    std::vector<std::pair<at::Tensor, Tensor>> copies;
+    std::unordered_set<const void*> covered;  // one name of a tied pair is enough
+    for (const std::string& key : keys) {
+      const std::optional<std::size_t> index = lookup.find(key);
+      if (!index) {
+        report.unexpected.push_back(key);
+        continue;
+      }
+      const at::Tensor& own = weights[*index].tensor;
+      copies.emplace_back(own, in_tensor(key, [&] { return fitting_tensor(saved.at(key), own); }));
+      covered.insert(own.unsafeGetTensorImpl());
+    }
+    const bool may_predate_counters = saved.dict().attributes.get("_metadata").is_none();
+    for (const auto& [name, tensor] : weights) {
+      if (covered.contains(tensor.unsafeGetTensorImpl()) ||
+          (may_predate_counters && name.ends_with("num_batches_tracked")))
+        continue;
+      report.missing.push_back(name);
+    }
+    if (options.strict && (!report.missing.empty() || !report.unexpected.empty())) {
+      const auto listed = [](const Names& names) { return names.empty() ? "none" : list_some(names); };
+      bad_request("its keys do not fit the model; missing: {}; unexpected: {}", listed(report.missing),
+                  listed(report.unexpected));
+    }
+    for (const auto& [own, tensor] : copies) own.detach().copy_(to_torch(tensor));
+    return report;
+  });
+}
+
+Value state_dict(Tree& tree, const Module& module) {
+  const Value weights = tree.ordered_dict();
+  std::unordered_map<const void*, Tensor> converted;
+  for (const auto& [name, tensor] : named_weights(module)) {
+    tree.set(
+        weights, name,
+        tree.tensor(converted.try_emplace(tensor.unsafeGetTensorImpl(), from_torch(tensor)).first->second));
+  }
+  const Value metadata = tree.ordered_dict();
+  for_each_module(module, "", [&](const Module& one, const std::string& path) {
+    const Value entry = tree.dict();
+    tree.set(entry, "version", Value::integer(version_of(one)));
+    tree.set(metadata, path, entry);
+  });
+  weights.dict().attributes = tree.dict();
+  tree.set(weights.dict().attributes, "_metadata", metadata);
+  return weights;
+}
+
+}  // namespace ckpt::torch

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "command.hpp"
+
+namespace ckpt::cli {
+
+CommandPtr add_prefix_command();
+CommandPtr average_command();
+CommandPtr check_command();
+CommandPtr consolidate_command();
+CommandPtr convert_command();
+CommandPtr diff_command();
+CommandPtr hash_command();
+CommandPtr inspect_command();
+CommandPtr publish_command();
+CommandPtr rename_command();
+CommandPtr strip_prefix_command();
+
+}  // namespace ckpt::cli

@@ -1,0 +1,50 @@
+#include "command.hpp"
+
+#include <csignal>
+#include <exception>
+#include <new>
+
+#include <sys/resource.h>
+
+#include "parse.hpp"
+#include "signals.hpp"
+
+namespace ckpt::cli {
+namespace {
+
+void prepare_process() {
+  // A file size limit should be an error that we can clean up after.
+  std::signal(SIGXFSZ, SIG_IGN);
+  // The library gets by with few descriptors, but is quicker when every shard can stay open.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+Exit run(std::span<char*> words, std::span<const CommandPtr> commands, std::string_view more_help) {
+  const Invocation invocation = parse(words, commands, more_help);
+  Console console(invocation.settings);
+  console.verbatim(invocation.answer);
+  const Exit exit = invocation.command == nullptr ? Exit::yes : invocation.command->run(console);
+  console.flush();
+  return exit;
+}
+
+}  // namespace
+
+int run_program(std::span<char*> words, std::span<const CommandPtr> commands, std::string_view more_help) {
+  prepare_process();
+  Exit exit = Exit::trouble;
+  try {
+    exit = run(words, commands, more_help);
+  } catch (const std::bad_alloc&) {
+    Console().error("out of memory");
+  } catch (const std::exception& error) {
+    Console().error(error.what());
+  }
+  raise_deferred_signal();
+  return static_cast<int>(exit);
+}
+
+}  // namespace ckpt::cli

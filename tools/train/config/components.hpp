@@ -1,0 +1,12 @@
+// The parts of a config that are chosen by their `name`.
+#pragma once
+
+#include "config/config.hpp"
+
+namespace trainer {
+
+[[nodiscard]] ModelConfig read_model(Section section);
+[[nodiscard]] DatasetConfig read_dataset(Section section, bool is_train);
+[[nodiscard]] OptimizerConfig read_optimizer(Section section, std::int64_t phases);
+
+}  // namespace trainer

@@ -1,0 +1,180 @@
+#include "config/config.hpp"
+
+#include <algorithm>
+
+#include "ckpt/io.hpp"
+
+#include "config/components.hpp"
+
+namespace trainer {
+namespace {
+
+// No batch norm, so that every strategy gives the same run at one global batch.
+constexpr std::string_view kDefaultConfig = R"({
+  "name": "classification_task",
+  "seed": 0,
+  "num_epochs": 4,
+  "model": {"name": "mlp", "input_dim": 192, "output_dim": 2, "hidden_dims": [32, 32, 32]},
+  "loss": {"name": "CrossEntropyLoss"},
+  "dataset": {
+    "train": {"name": "synthetic_image", "crop_size": 8, "class_ratio": 0.5, "seed": 0, "num_samples": 192,
+              "batchsize_per_replica": 8, "use_shuffle": true},
+    "test": {"name": "synthetic_image", "crop_size": 8, "class_ratio": 0.5, "seed": 1000, "num_samples": 48,
+             "batchsize_per_replica": 8}
+  },
+  "optimizer": {
+    "name": "sgd", "momentum": 0.9, "weight_decay": 0.0001,
+    "param_schedulers": {"lr": {"name": "cosine", "start_value": 0.05, "end_value": 0.005}}
+  },
+  "meters": {"accuracy": {"topk": [1]}}
+}
+)";
+
+double read_label_smoothing(Section loss) {
+  const bool smooths =
+      loss.choice("name", {"CrossEntropyLoss", "label_smoothing_cross_entropy"}) != "CrossEntropyLoss";
+  const double smoothing = smooths ? loss.number("smoothing_param", kNotNegative) : 0;
+  loss.finish();
+  return smoothing;
+}
+
+MixupConfig read_mixup(Section section) {
+  MixupConfig config{.alpha = section.number("alpha", kPositive),
+                     .mix_prob = section.number("mix_prob", kShare, 1),
+                     .label_smoothing = section.number("label_smoothing", kBelowOne, 0)};
+  if (section.has("num_classes")) config.num_classes = section.integer("num_classes", 1);
+  section.refuse("mode", "only whole batches are mixed", "batch");
+  section.refuse("cutmix_alpha", "there is no CutMix", 0);
+  section.number("switch_prob", kShare, 0.5);  // has no effect without CutMix
+  section.finish();
+  return config;
+}
+
+void read_autocast(Section section) {
+  if (section.choice("amp_type", {"apex", "pytorch"}, "apex") != "pytorch" || !section.has("dtype")) {
+    section.fail(
+        "amp_type",
+        R"(needs CUDA; for autocast on the CPU, write {"amp_type": "pytorch", "dtype": "bfloat16"})");
+  }
+  section.choice("dtype", {"bfloat16"});
+  section.finish();
+}
+
+DistributedConfig read_distributed(Section& task) {
+  Section own = task.section_or_empty("distributed");
+  // These keys once stood at the top.
+  const auto holder = [&](const std::string& key) -> Section& {
+    return own.has(key) || !task.has(key) ? own : task;
+  };
+  const std::string broadcast =
+      holder("broadcast_buffers")
+          .choice("broadcast_buffers", {"disabled", "before_eval", "forward_pass"}, "before_eval");
+  const DistributedConfig config{
+      .broadcast_buffers = broadcast == "disabled"      ? BufferBroadcast::disabled
+                           : broadcast == "before_eval" ? BufferBroadcast::before_eval
+                                                        : BufferBroadcast::forward_pass,
+      .sync_batch_norm =
+          holder("batch_norm_sync_mode")
+              .choice("batch_norm_sync_mode", {"disabled", "pytorch", "apex"}, "disabled") != "disabled",
+      .find_unused_parameters = holder("find_unused_parameters").flag("find_unused_parameters", false),
+      .bucket_cap_mb = own.number("bucket_cap_mb", {.low = 0, .high = 1e6, .excludes_low = true}, 25),
+      .fp16_grad_compress = own.flag("fp16_grad_compress", false)};
+  holder("batch_norm_sync_group_size")
+      .refuse("batch_norm_sync_group_size", "batch norm is synchronised over all ranks or none", 0);
+  own.finish();
+  return config;
+}
+
+std::vector<MeterConfig> read_meters(Section section) {
+  std::vector<MeterConfig> meters;
+  for (const std::string name : {"accuracy", "precision_at_k", "recall_at_k"}) {
+    if (!section.has(name)) continue;
+    Section meter = section.section(name);
+    meters.push_back({name, meter.integers("topk", 1)});
+    if (meters.back().topk.empty()) meter.fail("topk", "is empty");
+    meter.finish();
+  }
+  section.finish();
+  return meters;
+}
+
+void read_hooks(Section& task, Config& config) {
+  std::set<std::string> seen;
+  for (Section& hook : task.sections("hooks")) {
+    const std::string name =
+        hook.choice("name", {"loss_lr_meter_logging", "checkpoint", "ema_model_weights"});
+    if (!seen.insert(name).second) hook.fail("name", fmt::format("is \"{}\" for the second time", name));
+    if (name == "ema_model_weights") {
+      config.ema = {hook.number("decay", kShare), hook.flag("consider_bn_buffers", true)};
+    } else if (name == "checkpoint") {
+      const std::vector<std::string> phases = hook.has("phase_types")
+                                                  ? hook.choices("phase_types", {"train", "test"})
+                                                  : std::vector<std::string>{"train"};
+      config.saving = {hook.text("checkpoint_folder", ""), hook.integer("checkpoint_period", 1, 1),
+                       std::ranges::count(phases, "train") > 0, std::ranges::count(phases, "test") > 0};
+    } else if (hook.has("log_freq")) {
+      config.log_freq = hook.integer("log_freq", 1);
+    }
+    hook.finish();
+  }
+}
+
+void read_datasets(Section section, Config& config) {
+  if (section.has("train") || !config.test_only) config.train = read_dataset(section.section("train"), true);
+  if (section.has("test") || config.test_only) config.test = read_dataset(section.section("test"), false);
+  section.finish();
+}
+
+}  // namespace
+
+std::string_view default_config_text() {
+  return kDefaultConfig;
+}
+
+Config parse_config(std::string_view text) {
+  const Json json = parse_config_text(std::string(text));
+  Section task(json, "");
+  task.choice("name", {"classification_task"}, "classification_task");
+  task.refuse("use_gpu", "the trainer runs on the CPU", false);
+  task.refuse("use_sharded_ddp", "the trainer does not shard", false);
+
+  Config config{.seed = task.integer("seed", 0, 0),
+                .num_epochs = task.integer("num_epochs", 1),
+                .test_only = task.flag("test_only", false),
+                .test_phase_period = task.integer("test_phase_period", 1, 1),
+                .model = read_model(task.section("model")),
+                .label_smoothing = read_label_smoothing(task.section("loss"))};
+  read_datasets(task.section("dataset"), config);
+  if (config.test_only) {
+    std::ignore = task.has("optimizer");  // allowed, and not read
+    config.train.reset();
+  } else {
+    config.optimizer = read_optimizer(task.section("optimizer"), config.train_phases());
+  }
+  config.bn_weight_decay = task.flag("bn_weight_decay", false);
+  if (task.has("simulated_global_batchsize"))
+    config.simulated_global_batchsize = task.integer("simulated_global_batchsize", 1);
+  if (task.has("clip_grad_norm")) config.clip_grad_norm = task.number("clip_grad_norm", kPositive);
+  if (task.has("mixup")) config.mixup = read_mixup(task.section("mixup"));
+  config.autocast = task.has("amp_args");
+  if (config.autocast) read_autocast(task.section("amp_args"));
+  config.distributed = read_distributed(task);
+  config.meters = read_meters(task.section_or_empty("meters"));
+  read_hooks(task, config);
+  task.finish();
+  return config;
+}
+
+Config read_config(const std::string& path) {
+  if (path.empty()) return parse_config(kDefaultConfig);
+  constexpr std::uint64_t kLargest = 16'000'000;
+  const ckpt::SourcePtr file = ckpt::file_source(path);
+  try {
+    if (file->size() > kLargest) usage_error("it is too large to be a config");
+    return parse_config(file->read(0, file->size()));
+  } catch (const ckpt::Error& error) {
+    throw ckpt::Error(error.kind(), path, error.message());
+  }
+}
+
+}  // namespace trainer

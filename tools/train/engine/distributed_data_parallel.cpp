@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <ranges>
+
+#include <torch/csrc/distributed/c10d/reducer.hpp>
+
+#include "engine/parallel.hpp"
+
+namespace trainer {
+namespace {
+
+constexpr double kBytesPerMegabyte = 1024 * 1024;
+
+class DistributedDataParallel final : public Parallel {
+ public:
+  DistributedDataParallel(std::shared_ptr<Model> wrapped, const DistributedConfig& config, const Group& group)
+      : Parallel(std::move(wrapped)),
+        config_(config),
+        group_(&group),
+        parameters_(model().trainable()),
+        buffers_(model().buffers()) {
+    // Gradients come in about the reverse of the parameters' order. Python sorts its buckets again after the
+    // first step; we keep them, since their layout decides the order of the sums, and a resumed run must
+    // round alike.
+    std::vector<at::Tensor> reversed;
+    for (const Parameter& parameter : std::views::reverse(parameters_)) reversed.push_back(parameter.tensor);
+    const auto cap = static_cast<std::int64_t>(config.bucket_cap_mb * kBytesPerMegabyte);
+    const std::int64_t first_cap = std::min<std::int64_t>(c10d::kDefaultFirstBucketBytes, cap);
+    auto buckets = std::get<0>(c10d::compute_bucket_assignment_by_size(
+        reversed, {static_cast<std::size_t>(first_cap), static_cast<std::size_t>(cap)}));
+    reducer_ = std::make_unique<c10d::Reducer>(
+        reversed, std::move(buckets), group.process_group(), std::vector<bool>(), cap,
+        config.find_unused_parameters,
+        /*gradient_as_bucket_view=*/true, std::unordered_map<std::size_t, std::string>(), first_cap,
+        /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false, std::vector<std::int64_t>());
+    if (config.fp16_grad_compress)
+      reducer_->register_builtin_comm_hook(c10d::BuiltinCommHookType::FP16_COMPRESS);
+  }
+
+  at::Tensor forward(const at::Tensor& input, bool completes_step) override {
+    if (completes_step) reducer_->prepare_for_forward();
+    if (config_.broadcast_buffers == BufferBroadcast::forward_pass) group_->broadcast(buffers_);
+    at::Tensor output = model().forward(input);
+    if (completes_step)
+      reducer_->prepare_for_backward(config_.find_unused_parameters ? std::vector{output}
+                                                                    : std::vector<at::Tensor>());
+    return output;
+  }
+
+  void backward(const at::Tensor& loss) override {
+    loss.backward();
+    if (config_.find_unused_parameters) return;
+    // The reducer would wait for its gradient, and leave the others as each rank's own.
+    for (const Parameter& parameter : parameters_) {
+      if (!parameter.tensor.grad().defined())
+        usage_error("\"{}\" got no gradient; set \"distributed.find_unused_parameters\"", parameter.name);
+    }
+  }
+
+ private:
+  DistributedConfig config_;
+  const Group* group_;
+  std::vector<Parameter> parameters_;
+  std::vector<at::Tensor> buffers_;
+  std::unique_ptr<c10d::Reducer> reducer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Parallel> distributed_data_parallel(std::shared_ptr<Model> model,
+                                                    const DistributedConfig& config, const Group& group) {
+  if (group.size() == 1) return std::make_unique<Parallel>(std::move(model));
+  return std::make_unique<DistributedDataParallel>(std::move(model), config, group);
+}
+
+}  // namespace trainer

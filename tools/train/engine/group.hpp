@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "run.hpp"
+
+namespace trainer {
+
+/// The ranks of a run. With one rank there is no network, and every operation leaves its tensors as they are.
+class Group {
+ public:
+  explicit Group(const Rendezvous& rendezvous);
+
+  [[nodiscard]] std::int64_t rank() const { return rank_; }
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  /// Null with one rank.
+  [[nodiscard]] const c10::intrusive_ptr<c10d::ProcessGroup>& process_group() const { return process_group_; }
+
+  /// In place, and unseen by autograd.
+  void sum(const at::Tensor& tensor) const;
+  /// A mean over the ranks that gradients flow back through.
+  [[nodiscard]] at::Tensor differentiable_mean(const at::Tensor& tensor) const;
+  /// Rank 0's values, in place.
+  void broadcast(const std::vector<at::Tensor>& tensors) const;
+  /// Every rank's tensor, along a new first dimension.
+  [[nodiscard]] at::Tensor stack(const at::Tensor& tensor) const;
+  void barrier() const;
+
+ private:
+  std::int64_t rank_;
+  std::int64_t size_;
+  c10::intrusive_ptr<c10d::ProcessGroup> process_group_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,187 @@
+// Layers are built in separate statements: C++ leaves the order of arguments open, and so that of their
+// random weights.
+#include "engine/models.hpp"
+
+#include <algorithm>
+
+#include <torch/nn/modules/activation.h>
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/conv.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/normalization.h>
+
+#include "ckpt/select.hpp"
+#include "ckpt/torch.hpp"
+
+#include "engine/layers.hpp"
+
+namespace trainer {
+namespace {
+
+namespace nn = torch::nn;
+
+void require_input(bool fits, const at::Tensor& input, std::string_view wanted) {
+  if (fits) return;
+  usage_error("the model takes {}, but a sample is {} {}", wanted, c10::toString(input.scalar_type()),
+              ckpt::shape_text(input.sizes().slice(1).vec()));
+}
+
+class Mlp final : public Model {
+ public:
+  Mlp(const MlpConfig& config, const Group* sync_group)
+      : input_dim_(config.input_dim), layers_(register_module("mlp", nn::Sequential())) {
+    std::int64_t width = config.input_dim;
+    for (const std::int64_t hidden : config.hidden_dims) {
+      layers_->push_back(nn::Linear(std::exchange(width, hidden), hidden));
+      if (config.use_batchnorm) layers_->push_back(std::make_shared<BatchNorm>(hidden, sync_group));
+      if (config.dropout > 0) layers_->push_back(std::make_shared<Dropout>(config.dropout, generator));
+      layers_->push_back(nn::ReLU());
+    }
+    layers_->push_back(nn::Linear(width, config.output_dim));
+    if (config.unused_dim > 0) register_module("unused", nn::Linear(width, config.unused_dim));
+  }
+
+  at::Tensor forward(const at::Tensor& input) override {
+    require_input(input.is_floating_point() && input.numel() == input.size(0) * input_dim_, input,
+                  fmt::format("{} real numbers", input_dim_));
+    return layers_->forward(input.reshape({-1, input_dim_}));
+  }
+
+ private:
+  std::int64_t input_dim_;
+  nn::Sequential layers_;
+};
+
+class ConvNet final : public Model {
+ public:
+  ConvNet(const ConvNetConfig& config, const Group* sync_group)
+      : in_channels_(config.in_channels), features_(register_module("features", nn::Sequential())) {
+    std::int64_t width = config.in_channels;
+    for (const std::int64_t channels : config.channels) {
+      features_->push_back(
+          nn::Conv2d(nn::Conv2dOptions(std::exchange(width, channels), channels, 3).padding(1).bias(false)));
+      features_->push_back(std::make_shared<BatchNorm>(channels, sync_group));
+      features_->push_back(nn::ReLU());
+    }
+    classifier_ = register_module("classifier", nn::Linear(width, config.num_classes));
+  }
+
+  at::Tensor forward(const at::Tensor& input) override {
+    require_input(input.is_floating_point() && input.dim() == 4 && input.size(1) == in_channels_, input,
+                  fmt::format("images of {} channels", in_channels_));
+    return classifier_((features_->is_empty() ? input : features_->forward(input)).mean({2, 3}));
+  }
+
+ private:
+  std::int64_t in_channels_;
+  nn::Sequential features_;
+  nn::Linear classifier_ = nullptr;
+};
+
+class TransformerBlock : public nn::Module {
+ public:
+  TransformerBlock(std::int64_t dim, std::int64_t heads)
+      : heads_(heads),
+        attention_norm_(register_module("attention_norm", nn::LayerNorm(nn::LayerNormOptions({dim})))),
+        qkv_(register_module("qkv", nn::Linear(nn::LinearOptions(dim, 3 * dim).bias(false)))),
+        out_(register_module("out", nn::Linear(dim, dim))),
+        mlp_norm_(register_module("mlp_norm", nn::LayerNorm(nn::LayerNormOptions({dim})))),
+        up_(register_module("up", nn::Linear(dim, 4 * dim))),
+        down_(register_module("down", nn::Linear(4 * dim, dim))) {}
+
+  at::Tensor forward(const at::Tensor& input) {
+    const std::vector<at::Tensor> qkv =
+        qkv_(attention_norm_(input)).unflatten(-1, {3, heads_, -1}).permute({2, 0, 3, 1, 4}).unbind();
+    const at::Tensor attended =
+        at::scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {}, 0, /*is_causal=*/true);
+    const at::Tensor mixed = input + out_(attended.transpose(1, 2).flatten(2));
+    return mixed + down_(at::gelu(up_(mlp_norm_(mixed))));
+  }
+
+ private:
+  std::int64_t heads_;
+  nn::LayerNorm attention_norm_;
+  nn::Linear qkv_;
+  nn::Linear out_;
+  nn::LayerNorm mlp_norm_;
+  nn::Linear up_;
+  nn::Linear down_;
+};
+
+class Transformer final : public Model {
+ public:
+  explicit Transformer(const TransformerConfig& config)
+      : config_(config),
+        embedding_(register_module("embedding", nn::Embedding(config.vocab_size, config.dim))),
+        position_(register_module("position", nn::Embedding(config.max_length, config.dim))),
+        blocks_(register_module("blocks", nn::Sequential())),
+        norm_(register_module("norm", nn::LayerNorm(nn::LayerNormOptions({config.dim})))),
+        head_(register_module("head", std::make_shared<TiedLinear>(embedding_->weight))) {
+    for (std::int64_t layer = 0; layer < config.num_layers; ++layer)
+      blocks_->push_back(std::make_shared<TransformerBlock>(config.dim, config.num_heads));
+    // Unit variance would make the tied head's first logits huge.
+    constexpr double kEmbeddingScale = 0.1;
+    embedding_->weight.detach().mul_(kEmbeddingScale);
+    position_->weight.detach().mul_(kEmbeddingScale);
+  }
+
+  at::Tensor forward(const at::Tensor& input) override {
+    const bool fits = input.scalar_type() == at::kLong && input.dim() == 2 &&
+                      input.size(1) <= config_.max_length && input.min().item<std::int64_t>() >= 0 &&
+                      input.max().item<std::int64_t>() < config_.vocab_size;
+    require_input(fits, input,
+                  fmt::format("up to {} tokens below {}", config_.max_length, config_.vocab_size));
+    const at::Tensor embedded = embedding_(input) + position_(at::arange(input.size(1)));
+    return head_->forward(norm_(blocks_->is_empty() ? embedded : blocks_->forward(embedded)));
+  }
+
+ private:
+  TransformerConfig config_;
+  nn::Embedding embedding_;
+  nn::Embedding position_;
+  nn::Sequential blocks_;
+  nn::LayerNorm norm_;
+  std::shared_ptr<TiedLinear> head_;
+};
+
+std::shared_ptr<Model> build(const MlpConfig& config, const Group* group) {
+  return std::make_shared<Mlp>(config, group);
+}
+std::shared_ptr<Model> build(const ConvNetConfig& config, const Group* group) {
+  return std::make_shared<ConvNet>(config, group);
+}
+std::shared_ptr<Model> build(const TransformerConfig& config, const Group* /*group*/) {
+  return std::make_shared<Transformer>(config);
+}
+
+}  // namespace
+
+std::vector<Parameter> Model::trainable() const {
+  const auto buffers = named_buffers();
+  std::vector<Parameter> parameters;
+  for (const auto& [name, tensor] : ckpt::torch::named_weights(*this)) {
+    const auto is_tied = [&tensor](const Parameter& earlier) { return earlier.tensor.is_same(tensor); };
+    if (!tensor.requires_grad() || std::ranges::any_of(parameters, is_tied)) continue;
+    parameters.push_back(
+        {name, tensor, buffers.contains(name.substr(0, name.rfind('.') + 1) + "running_mean")});
+  }
+  return parameters;
+}
+
+std::shared_ptr<Model> make_model(const ModelConfig& config, const Group* sync_group) {
+  std::shared_ptr<Model> model = std::visit(
+      [&](const auto& architecture) { return build(architecture, sync_group); }, config.architecture);
+  for (const std::string& glob : config.frozen) {
+    bool any = false;
+    for (const auto& parameter : model->named_parameters()) {
+      if (!ckpt::Filter{.include = {glob}}.includes(parameter.key())) continue;
+      parameter.value().set_requires_grad(false);
+      any = true;
+    }
+    if (!any) usage_error("\"model.frozen\" has \"{}\", which matches no parameter", glob);
+  }
+  return model;
+}
+
+}  // namespace trainer

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "engine/models.hpp"
+
+namespace trainer {
+
+/// How the model's passes are spread over replicas. By itself it is one replica.
+class Parallel {
+ public:
+  explicit Parallel(std::shared_ptr<Model> model) : model_(std::move(model)) {}
+  virtual ~Parallel() = default;
+
+  /// A training pass. `completes_step` is false while gradients are only being accumulated.
+  [[nodiscard]] virtual at::Tensor forward(const at::Tensor& input, bool completes_step);
+  /// Leaves the gradients of all replicas in the model.
+  virtual void backward(const at::Tensor& loss);
+
+ protected:
+  [[nodiscard]] Model& model() const { return *model_; }
+
+ private:
+  std::shared_ptr<Model> model_;
+};
+
+/// `make_replica` gives a model of the same architecture.
+[[nodiscard]] std::unique_ptr<Parallel> data_parallel(
+    std::shared_ptr<Model> model, std::int64_t replicas,
+    const std::function<std::shared_ptr<Model>()>& make_replica);
+
+/// The model must already be the same on all ranks.
+[[nodiscard]] std::unique_ptr<Parallel> distributed_data_parallel(std::shared_ptr<Model> model,
+                                                                  const DistributedConfig& config,
+                                                                  const Group& group);
+
+inline at::Tensor Parallel::forward(const at::Tensor& input, bool /*completes_step*/) {
+  return model_->forward(input);
+}
+
+inline void Parallel::backward(const at::Tensor& loss) {
+  loss.backward();
+}
+
+}  // namespace trainer

@@ -1,0 +1,264 @@
+// The training loop.
+#include "run.hpp"
+
+#include <algorithm>
+
+#include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
+
+#include "ckpt/torch.hpp"
+
+#include "engine/objective.hpp"
+#include "engine/parallel.hpp"
+#include "engine/snapshot.hpp"
+#include "engine/tally.hpp"
+
+namespace trainer {
+namespace {
+
+class Autocast {
+ public:
+  explicit Autocast(bool enabled) {
+    at::autocast::set_autocast_dtype(at::kCPU, at::kBFloat16);
+    at::autocast::set_autocast_enabled(at::kCPU, enabled);
+  }
+  Autocast(const Autocast&) = delete;
+  Autocast& operator=(const Autocast&) = delete;
+  ~Autocast() {
+    at::autocast::set_autocast_enabled(at::kCPU, false);
+    at::autocast::clear_cache();
+  }
+};
+
+/// Multiplying by large odd numbers keeps the seeds of neighbouring ranks, replicas and batches apart.
+std::uint64_t seed_of_batch(const State& state, std::int64_t rank) {
+  return (static_cast<std::uint64_t>(state.seed) * 0xD1B54A32D192ED03U) +
+         (static_cast<std::uint64_t>(state.batch) * 0x9E3779B97F4A7C15U) +
+         (static_cast<std::uint64_t>(rank) * 0xBF58476D1CE4E5B9U);
+}
+
+void update_average(Model& average, const Model& model, double decay, bool with_buffers) {
+  const std::vector<ckpt::torch::NamedTorchTensor> current = ckpt::torch::named_weights(model);
+  const auto buffers = model.named_buffers();
+  std::unordered_set<const void*> done;  // tied weights move once
+  for (std::size_t index = 0; const auto& [name, tensor] : ckpt::torch::named_weights(average)) {
+    const at::Tensor value = current[index++].tensor.detach();
+    if (!done.insert(tensor.unsafeGetTensorImpl()).second) continue;
+    if (decay > 0 && tensor.is_floating_point() && (with_buffers || !buffers.contains(name))) {
+      tensor.detach().mul_(decay).add_(value, 1 - decay);
+    } else {
+      tensor.detach().copy_(value);
+    }
+  }
+}
+
+class Run {
+ public:
+  Run(const Request& request, const Rendezvous& rendezvous, const Observer& observer)
+      : request_(request),
+        config_(request.config),
+        group_(rendezvous),
+        observer_(rendezvous.rank == 0 ? observer : Observer()) {
+    make_datasets();
+    make_state();
+    if (request.resume) resume();
+    if (!state_.updater) return;
+    if (request.strategy == Strategy::dp) {
+      parallel_ = data_parallel(state_.model, request.replicas,
+                                [this] { return make_model(config_.model, nullptr); });
+    } else {
+      parallel_ = distributed_data_parallel(state_.model, config_.distributed, group_);
+    }
+  }
+
+  Outcome run() {
+    outcome_.first_batch = state_.batch;
+    if (config_.test_only) {
+      for (std::int64_t phase = 0; phase < config_.num_epochs; ++phase) test_phase(phase);
+    } else {
+      train();
+    }
+    group_.barrier();
+    outcome_.step = state_.step;
+    std::ranges::sort(batch_seconds_);
+    if (!batch_seconds_.empty()) outcome_.seconds_per_batch = batch_seconds_[batch_seconds_.size() / 2];
+    return std::move(outcome_);
+  }
+
+ private:
+  void make_datasets() {
+    const std::optional<DatasetConfig>& evaluated =
+        config_.test || !request_.is_trial ? config_.test : config_.train;
+    if (evaluated) test_.emplace(*evaluated, evaluated->batchsize_per_replica, group_, /*even=*/false);
+    if (!config_.train) return;
+    const std::int64_t global_batch =
+        request_.global_batch.value_or(config_.train->batchsize_per_replica * request_.replicas);
+    if (global_batch % group_.size() != 0)
+      usage_error("a global batch of {} cannot be split evenly over {} ranks", global_batch, group_.size());
+    train_.emplace(*config_.train, global_batch / group_.size(), group_, /*even=*/true);
+    const std::int64_t simulated = config_.simulated_global_batchsize.value_or(global_batch);
+    if (simulated % global_batch != 0)
+      usage_error("\"simulated_global_batchsize\" is {}, which is no multiple of the global batch, {}",
+                  simulated, global_batch);
+    plan_ = {global_batch, train_->batches() / config_.train->phases_per_epoch, config_.train_phases(),
+             simulated / global_batch};
+    if (plan_.batches_per_phase == 0)
+      usage_error("\"dataset.train.phases_per_epoch\" is more than the {} batches of an epoch",
+                  train_->batches());
+  }
+
+  void make_state() {
+    at::manual_seed(static_cast<std::uint64_t>(config_.seed + group_.rank()));
+    state_.seed = config_.seed;
+    state_.model = make_model(config_.model, config_.distributed.sync_batch_norm ? &group_ : nullptr);
+    group_.broadcast(state_.model->parameters());
+    if (config_.ema) {
+      state_.average = make_model(config_.model, nullptr);
+      update_average(*state_.average, *state_.model, 0, true);
+    }
+    if (config_.optimizer) state_.updater.emplace(config_, state_.model->trainable());
+  }
+
+  void resume() {
+    ckpt::Checkpoint checkpoint = request_.resume();
+    restore(state_, plan_, checkpoint, group_);
+    state_.batch = request_.first_batch.value_or(state_.batch);
+    if (state_.updater)
+      state_.updater->refresh(Interval::epoch,
+                              plan_.where(state_.batch - (state_.batch % plan_.batches_per_phase)));
+    if (state_.updater && !request_.is_trial && state_.batch >= plan_.batches())
+      checkpoint.note("the run is complete; raise \"num_epochs\" to train on");
+    for (const ckpt::Note& note : checkpoint.notes) {
+      if (observer_.on_note) observer_.on_note(note);
+    }
+  }
+
+  void train() {
+    if (std::error_code error; group_.rank() == 0 && !request_.folder.empty() &&
+                               !std::filesystem::create_directories(request_.folder, error) && error) {
+      throw ckpt::Error(ckpt::ErrorKind::io, request_.folder, "cannot create: " + error.message());
+    }
+    if (request_.steps) last_step_ = state_.step + std::min(*request_.steps, INT64_MAX - state_.step);
+    if (request_.is_trial || !goes_on())
+      test_phase(std::max<std::int64_t>((state_.batch / plan_.batches_per_phase) - 1, 0));
+    while (goes_on()) {
+      const std::int64_t phase = state_.batch / plan_.batches_per_phase;
+      train_phase(phase);
+      const bool is_due = (phase + 1) % config_.test_phase_period == 0 || phase + 1 == plan_.phases;
+      if (is_due && ended_a_phase() && !request_.is_trial) test_phase(phase);
+    }
+    save_if_new();
+  }
+
+  [[nodiscard]] bool goes_on() const {
+    return state_.step < last_step_ && (request_.is_trial || state_.batch < plan_.batches());
+  }
+  [[nodiscard]] bool ended_a_phase() const { return state_.batch % plan_.batches_per_phase == 0; }
+
+  void train_phase(std::int64_t phase) {
+    state_.model->train();
+    train_->shuffle(state_.seed + phase);
+    Tally tally(config_.meters);
+    const std::size_t first_loss = outcome_.losses.size();
+    do {
+      const auto start = std::chrono::steady_clock::now();
+      train_batch(phase, tally);
+      batch_seconds_.push_back(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    } while (!ended_a_phase() && goes_on());
+    if (ended_a_phase() && state_.batch < plan_.batches())
+      state_.updater->refresh(Interval::epoch, plan_.where(state_.batch));
+    end_phase(tally, true, phase, std::span(outcome_.losses).subspan(first_loss));
+  }
+
+  void train_batch(std::int64_t phase, Tally& tally) {
+    at::Generator& generator = state_.model->generator;
+    generator.set_current_seed(seed_of_batch(state_, group_.rank()));
+    const auto [input, target] = train_->batch(state_.batch % plan_.batches_per_phase);
+    const std::optional<double> share =
+        config_.mixup ? std::optional(draw_mixup_share(*config_.mixup, generator)) : std::nullopt;
+    const bool completes_step = ++state_.accumulated >= plan_.batches_per_step;
+    at::Tensor logits;
+    {
+      const Autocast autocast(config_.autocast);
+      logits = parallel_->forward(share ? mix(input, *share) : input, completes_step);
+    }
+    const at::Tensor loss = loss_of(config_, logits, target, share);
+    const double value = outcome_.losses.emplace_back(loss.item<double>());
+    if (!std::isfinite(value))
+      usage_error("the loss is {} at step {}; the last checkpoint stands", value, state_.step);
+    parallel_->backward(loss);
+    tally.add(logits, target, value);
+
+    const double where = plan_.where(state_.batch++);
+    if (completes_step) {
+      state_.updater->step(where, std::exchange(state_.accumulated, 0));
+      ++state_.step;
+    }
+    if (state_.average)
+      update_average(*state_.average, *state_.model, config_.ema->decay, config_.ema->consider_bn_buffers);
+    if (completes_step && observer_.on_step) {
+      observer_.on_step({phase, state_.step, where, value, state_.updater->learning_rate(),
+                         tally.samples_per_second() * static_cast<double>(group_.size())});
+    }
+  }
+
+  void test_phase(std::int64_t phase) {
+    if (!test_) return;
+    Model& model = state_.average ? *state_.average : *state_.model;
+    if (config_.distributed.broadcast_buffers != BufferBroadcast::disabled) group_.broadcast(model.buffers());
+    model.eval();
+    Tally tally(config_.meters);
+    std::vector<double> losses;
+    for (std::int64_t index = 0; index < test_->batches(); ++index) {
+      const at::NoGradGuard no_grad;
+      const Autocast autocast(config_.autocast);
+      const auto [input, target] = test_->batch(index);
+      const at::Tensor logits = model.forward(input);
+      tally.add(logits, target,
+                losses.emplace_back(loss_of(config_, logits, target, std::nullopt).item<double>()));
+    }
+    end_phase(tally, false, phase, losses);
+  }
+
+  void end_phase(const Tally& tally, bool is_train, std::int64_t phase, std::span<const double> losses) {
+    PhaseReport& report = outcome_.phases.emplace_back(tally.report(group_));
+    report.is_train = is_train;
+    report.index = phase;
+    if (observer_.on_phase) observer_.on_phase(report);
+    if (request_.folder.empty() || !ended_a_phase()) return;
+    const SavingConfig& saving = config_.saving;
+    const bool is_due = (phase + 1) % saving.period == 0 || phase + 1 == plan_.phases;
+    if (!is_due || !(is_train ? saving.after_train : saving.after_test)) return;
+    save_if_new();
+    if (request_.classy_layout && group_.rank() == 0) save_classy(state_, plan_, request_, report, losses);
+  }
+
+  void save_if_new() {
+    if (!request_.folder.empty() && std::exchange(saved_batch_, state_.batch) != state_.batch)
+      save_last(state_, plan_, request_, group_);
+  }
+
+  const Request& request_;
+  const Config& config_;
+  Group group_;
+  Observer observer_;
+  Plan plan_;
+  std::optional<Dataset> train_;
+  std::optional<Dataset> test_;
+  State state_;
+  std::unique_ptr<Parallel> parallel_;
+  std::int64_t last_step_ = INT64_MAX;
+  std::int64_t saved_batch_ = -1;
+  std::vector<double> batch_seconds_;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+Outcome run_rank(const Request& request, const Rendezvous& rendezvous, const Observer& observer) {
+  at::set_num_threads(static_cast<int>(request.threads));
+  return Run(request, rendezvous, observer).run();
+}
+
+}  // namespace trainer

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+
+#include "engine/group.hpp"
+
+namespace trainer {
+
+/// The loss and the meters of one phase.
+class Tally {
+ public:
+  explicit Tally(const std::vector<MeterConfig>& meters) : meters_(&meters) {}
+
+  void add(const at::Tensor& logits, const at::Tensor& target, double loss);
+  /// Of this rank alone.
+  [[nodiscard]] double samples_per_second() const;
+  /// Sums over the ranks, all of which must call it.
+  [[nodiscard]] PhaseReport report(const Group& group) const;
+
+ private:
+  const std::vector<MeterConfig>* meters_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double samples_ = 0;
+  double targets_ = 0;
+  double summed_loss_ = 0;
+  std::map<std::int64_t, double> hits_;  // by k
+};
+
+}  // namespace trainer

@@ -1,0 +1,149 @@
+#include "engine/updater.hpp"
+
+#include <torch/nn/utils/clip_grad.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/optim/sgd.h>
+
+#include "ckpt/select.hpp"
+
+namespace trainer {
+namespace {
+
+namespace optim = torch::optim;
+
+struct ParameterGroup {
+  OptionSchedules options;
+  std::vector<at::Tensor> parameters;
+};
+
+/// ClassyVision's two groups, the second for batch norm, and then the config's own. Empty ones are left out.
+std::vector<ParameterGroup> make_groups(const Config& config, const std::vector<Parameter>& parameters) {
+  const OptimizerConfig& optimizer = config.optimizer.value();
+  constexpr std::size_t kBuiltIn = 2;
+  std::vector<ParameterGroup> groups(kBuiltIn, {optimizer.options});
+  if (!config.bn_weight_decay) groups.back().options["weight_decay"] = fixed_value(0);
+  for (const GroupConfig& own : optimizer.groups) groups.push_back({own.options});
+  for (const Parameter& parameter : parameters) {
+    const auto own = std::ranges::find_if(optimizer.groups, [&](const GroupConfig& group) {
+      return !group.params.empty() && ckpt::Filter{.include = group.params}.includes(parameter.name);
+    });
+    const std::size_t index = own != optimizer.groups.end()
+                                  ? kBuiltIn + static_cast<std::size_t>(own - optimizer.groups.begin())
+                              : parameter.is_batch_norm ? 1
+                                                        : 0;
+    groups[index].parameters.push_back(parameter.tensor);
+  }
+  for (std::size_t index = kBuiltIn; index < groups.size(); ++index) {
+    if (groups[index].parameters.empty())
+      usage_error("\"optimizer.param_groups[{}].params\" matches no trainable parameter that is still free",
+                  index - kBuiltIn);
+  }
+  std::erase_if(groups, [](const ParameterGroup& group) { return group.parameters.empty(); });
+  return groups;
+}
+
+std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerConfig& config,
+                                                 const std::vector<optim::OptimizerParamGroup>& groups) {
+  const std::tuple betas(config.betas[0], config.betas[1]);
+  if (config.name == "adam")
+    return std::make_unique<optim::Adam>(groups, optim::AdamOptions().betas(betas).amsgrad(config.amsgrad));
+  if (config.name == "adamw")
+    return std::make_unique<optim::AdamW>(groups, optim::AdamWOptions().betas(betas).amsgrad(config.amsgrad));
+  if (config.name == "rmsprop")
+    return std::make_unique<optim::RMSprop>(groups, optim::RMSpropOptions().centered(config.centered));
+  return std::make_unique<optim::SGD>(
+      groups, optim::SGDOptions(0).momentum(config.options.at("momentum").at(0)).nesterov(config.nesterov));
+}
+
+template <typename Options>
+void set_if_of_kind(optim::OptimizerOptions& any, const std::string& name, double value) {
+  auto* options = dynamic_cast<Options*>(&any);
+  if (options == nullptr) return;
+  if (name == "lr") options->lr(value);
+  if (name == "weight_decay") options->weight_decay(value);
+  if constexpr (requires { options->momentum(); }) {
+    if (name == "momentum") options->momentum(value);
+  }
+  if constexpr (requires { options->eps(); }) {
+    if (name == "eps") options->eps(value);
+  }
+  if constexpr (requires { options->alpha(); }) {
+    if (name == "alpha") options->alpha(value);
+  }
+}
+
+void set_option(optim::OptimizerOptions& options, const std::string& name, double value) {
+  set_if_of_kind<optim::SGDOptions>(options, name, value);
+  set_if_of_kind<optim::AdamOptions>(options, name, value);
+  set_if_of_kind<optim::AdamWOptions>(options, name, value);
+  set_if_of_kind<optim::RMSpropOptions>(options, name, value);
+}
+
+void scale_by_larc(const at::Tensor& weight, const LarcConfig& larc, double rate, double decay) {
+  if (!weight.grad().defined()) return;
+  const auto weight_norm = weight.norm().item<double>();
+  const auto gradient_norm = weight.grad().norm().item<double>();
+  if (weight_norm == 0 || gradient_norm == 0) return;
+  double ratio = larc.trust_coefficient * weight_norm / (gradient_norm + (decay * weight_norm) + larc.eps);
+  if (larc.clip) ratio = std::min(ratio / rate, 1.0);
+  weight.grad().add_(weight, decay).mul_(ratio);
+}
+
+}  // namespace
+
+Updater::Updater(const Config& config, const std::vector<Parameter>& parameters) : config_(&config) {
+  if (parameters.empty()) usage_error("the model has no trainable parameter");
+  std::ranges::transform(parameters, std::back_inserter(parameters_), &Parameter::tensor);
+  std::vector<optim::OptimizerParamGroup> groups;
+  for (ParameterGroup& group : make_groups(config, parameters)) {
+    groups.emplace_back(std::move(group.parameters));
+    schedules_.push_back(std::move(group.options));
+  }
+  optimizer_ = make_optimizer(config.optimizer.value(), groups);
+  for (const Interval interval : {Interval::never, Interval::epoch, Interval::step}) refresh(interval, 0);
+}
+
+double Updater::learning_rate() const {
+  return optimizer_->param_groups().front().options().get_lr();
+}
+
+void Updater::refresh(Interval interval, double where) {
+  for (std::size_t group = 0; group < schedules_.size(); ++group) {
+    for (const auto& [name, schedule] : schedules_[group]) {
+      if (schedule.interval == interval)
+        set_option(optimizer_->param_groups()[group].options(), name, schedule.at(where));
+    }
+  }
+}
+
+void Updater::step(double where, std::int64_t batches) {
+  const at::NoGradGuard no_grad;
+  for (const at::Tensor& parameter : parameters_) {
+    if (batches > 1 && parameter.grad().defined()) parameter.grad().div_(batches);
+  }
+  if (config_->clip_grad_norm) torch::nn::utils::clip_grad_norm_(parameters_, *config_->clip_grad_norm);
+  refresh(Interval::step, where);
+  if (const std::optional<LarcConfig>& larc = config_->optimizer->larc) {
+    step_with_larc(*larc);
+  } else {
+    optimizer_->step();
+  }
+  optimizer_->zero_grad();
+}
+
+// LARC applies the decay itself, so SGD must not.
+void Updater::step_with_larc(const LarcConfig& larc) {
+  std::vector<std::pair<double*, double>> decays;
+  for (optim::OptimizerParamGroup& group : optimizer_->param_groups()) {
+    auto& options = dynamic_cast<optim::SGDOptions&>(group.options());
+    for (const at::Tensor& weight : group.params())
+      scale_by_larc(weight, larc, options.lr(), options.weight_decay());
+    decays.emplace_back(&options.weight_decay(), std::exchange(options.weight_decay(), 0));
+  }
+  optimizer_->step();
+  for (const auto& [place, decay] : decays) *place = decay;
+}
+
+}  // namespace trainer

@@ -1,0 +1,242 @@
+#include "launch.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdlib>
+
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "signals.hpp"
+
+namespace trainer {
+namespace {
+
+using ckpt::Error;
+using ckpt::ErrorKind;
+using Clock = std::chrono::steady_clock;
+
+/// How long a rank has to clean up before it is killed.
+constexpr std::chrono::seconds kGrace{3};
+constexpr int kPollMilliseconds = 100;
+constexpr std::string_view kLostPeer = "lost another rank";
+
+int checked(int result, std::string_view action) {
+  if (result < 0)
+    throw Error(ErrorKind::io, {},
+                fmt::format("cannot {}: {}", action, std::generic_category().message(errno)));
+  return result;
+}
+
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no thread has started
+  return value == nullptr ? std::nullopt : std::optional<std::string>(value);
+}
+
+int number_in(const char* name, int least, int most) {
+  const std::string text = variable(name).value_or("");
+  const bool is_digits =
+      !text.empty() && text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
+  const int number = is_digits ? std::stoi(text) : -1;
+  if (number < least || number > most)
+    usage_error("the variable {} is \"{}\"; expected a number from {} to {}", name, text, least, most);
+  return number;
+}
+
+/// A socket at a port that the system picks. Holding it from the start leaves no moment for another to take
+/// the port.
+class Listener {
+ public:
+  Listener() : descriptor_(checked(::socket(AF_INET, SOCK_STREAM, 0), "make a socket")) {
+    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    auto* generic = reinterpret_cast<sockaddr*>(&address);
+    checked(::bind(descriptor_, generic, size), "bind to loopback");
+    checked(::listen(descriptor_, SOMAXCONN), "listen on loopback");
+    checked(::getsockname(descriptor_, generic, &size), "read the port");
+    port_ = ntohs(address.sin_port);
+  }
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener() { ::close(descriptor_); }
+
+  [[nodiscard]] Rendezvous rendezvous(int rank, int ranks) const {
+    return {.rank = rank,
+            .size = ranks,
+            .host = "127.0.0.1",
+            .port = port_,
+            .serves_store = rank == 0,
+            .listener = descriptor_};
+  }
+
+ private:
+  int descriptor_;
+  std::uint16_t port_ = 0;
+};
+
+/// A child writes one JSON object to its pipe, with `result` or `error`.
+[[noreturn]] void be_rank(pid_t parent, int pipe, const std::function<Json()>& work) {
+  // The parent decides when to stop, and says so with SIGTERM. If it is killed, that comes by itself.
+  std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGHUP, SIG_IGN);
+  std::signal(SIGTERM, SIG_DFL);
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (::getppid() != parent) ::_exit(1);
+  Json report;
+  try {
+    report["result"] = with_short_errors(work);
+  } catch (const std::exception& error) {
+    report["error"] = error.what();
+  }
+  const std::string text = report.dump(-1, ' ', false, Json::error_handler_t::replace);
+  for (std::string_view rest = text; !rest.empty();) {
+    const ssize_t written = ::write(pipe, rest.data(), rest.size());
+    if (written < 0) break;
+    rest.remove_prefix(static_cast<std::size_t>(written));
+  }
+  ::_exit(report.contains("error") ? 1 : 0);
+}
+
+class Children {
+ public:
+  Children() = default;
+  Children(const Children&) = delete;
+  Children& operator=(const Children&) = delete;
+  ~Children() {
+    signal_all(SIGKILL);
+    for (Child& child : children_) reap(child);
+  }
+
+  void start(const std::function<Json()>& work) {
+    std::array<int, 2> ends{};
+    checked(::pipe(ends.data()), "make a pipe");
+    std::fflush(nullptr);
+    const pid_t parent = ::getpid();
+    const pid_t pid = checked(::fork(), "start a rank");
+    if (pid == 0) be_rank(parent, ends[1], work);
+    ::close(ends[1]);
+    children_.push_back({.pid = pid, .pipe = ends[0]});
+  }
+
+  Json wait() {
+    const auto has_failed = [](const Child& child) { return child.pipe < 0 && child.status != 0; };
+    const auto is_running = [](const Child& child) { return child.pipe >= 0; };
+    std::optional<Clock::time_point> deadline;
+    while (std::ranges::any_of(children_, is_running)) {
+      collect();
+      if (!deadline && (ckpt::cli::interrupted() || std::ranges::any_of(children_, has_failed))) {
+        // A rank that lost a peer fails too, so the one at fault gets a moment to be heard.
+        if (!ckpt::cli::interrupted()) collect();
+        deadline = Clock::now() + kGrace;
+        signal_all(SIGTERM);
+      }
+      if (deadline && Clock::now() > *deadline) signal_all(SIGKILL);
+    }
+    if (ckpt::cli::interrupted())
+      throw Error(ErrorKind::cancelled, {}, "interrupted; the last checkpoint stands");
+    if (std::ranges::any_of(children_, has_failed)) throw Error(ErrorKind::io, {}, first_cause());
+    return Json::parse(children_.front().report).at("result");
+  }
+
+ private:
+  struct Child {
+    pid_t pid = 0;
+    int pipe = -1;  // until it has ended
+    int status = 0;
+    bool was_stopped = false;
+    std::string report;
+  };
+
+  static void reap(Child& child) {
+    if (child.pipe < 0) return;
+    ::close(std::exchange(child.pipe, -1));
+    ::waitpid(child.pid, &child.status, 0);
+  }
+
+  void collect() {
+    std::vector<pollfd> pipes;
+    for (const Child& child : children_) pipes.push_back({.fd = child.pipe, .events = POLLIN});
+    if (::poll(pipes.data(), pipes.size(), kPollMilliseconds) <= 0) return;
+    for (std::size_t rank = 0; rank < pipes.size(); ++rank) {
+      if (pipes[rank].revents == 0) continue;
+      std::array<char, 65536> block{};
+      const ssize_t count = ::read(pipes[rank].fd, block.data(), block.size());
+      if (count > 0) children_[rank].report.append(block.data(), static_cast<std::size_t>(count));
+      if (count == 0) reap(children_[rank]);
+    }
+  }
+
+  void signal_all(int signal) {
+    for (Child& child : children_) {
+      if (child.pipe < 0) continue;
+      ::kill(child.pid, signal);
+      child.was_stopped = true;
+    }
+  }
+
+  /// A rank that died without a word, then one with an error of its own, then one that lost a peer.
+  [[nodiscard]] std::string first_cause() const {
+    std::multimap<int, std::string> causes;
+    for (std::size_t rank = 0; rank < children_.size(); ++rank) {
+      const Child& child = children_[rank];
+      const Json report = Json::parse(child.report, nullptr, /*allow_exceptions=*/false);
+      if (report.contains("error")) {
+        const auto text = report.at("error").get<std::string>();
+        causes.emplace(text.starts_with(kLostPeer) ? 3 : child.was_stopped ? 2 : 1, text);
+      } else if (WIFSIGNALED(child.status) && !child.was_stopped) {
+        causes.emplace(0, fmt::format("rank {} died of signal {}; the last checkpoint stands", rank,
+                                      WTERMSIG(child.status)));
+      }
+    }
+    return causes.empty() ? "a rank ended without saying why" : causes.begin()->second;
+  }
+
+  std::vector<Child> children_;
+};
+
+}  // namespace
+
+std::optional<Rendezvous> rendezvous_from_environment() {
+  constexpr int kMostRanks = 1'000'000;
+  if (!variable("RANK") || !variable("WORLD_SIZE") || !variable("MASTER_ADDR")) return std::nullopt;
+  const int size = number_in("WORLD_SIZE", 1, kMostRanks);
+  const int rank = number_in("RANK", 0, size - 1);
+  return Rendezvous{.rank = rank,
+                    .size = size,
+                    .host = variable("MASTER_ADDR").value_or(""),
+                    .port = static_cast<std::uint16_t>(number_in("MASTER_PORT", 1, UINT16_MAX)),
+                    .serves_store = rank == 0 && variable("TORCHELASTIC_USE_AGENT_STORE") != "True",
+                    .attempt = variable("TORCHELASTIC_RESTART_COUNT").value_or("0")};
+}
+
+Json launch(int ranks, const std::function<Json(const Rendezvous&)>& work) {
+  const ckpt::cli::DeferredSignals deferred;
+  std::optional<Listener> listener;
+  if (ranks > 1) listener.emplace();
+  Children children;
+  for (int rank = 0; rank < ranks; ++rank) {
+    children.start([&] { return work(listener ? listener->rendezvous(rank, ranks) : Rendezvous()); });
+  }
+  return children.wait();
+}
+
+Json with_short_errors(const std::function<Json()>& work) {
+  try {
+    return work();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    const std::string_view whole = error.what();
+    const std::string_view line = whole.substr(0, whole.find('\n'));
+    const bool lost_peer =
+        line.find("gloo") != std::string_view::npos || line.find("Connection") != std::string_view::npos;
+    throw Error(ErrorKind::io, {}, fmt::format("{}: {}", lost_peer ? kLostPeer : "LibTorch", line));
+  }
+}
+
+}  // namespace trainer

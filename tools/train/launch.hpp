@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "run.hpp"
+
+namespace trainer {
+
+/// This process's place in a job that torchrun started; nullopt if it is in none.
+[[nodiscard]] std::optional<Rendezvous> rendezvous_from_environment();
+
+/// Forks `ranks` processes that meet on loopback, and returns what `work` returned on rank 0.
+/// If one fails or a signal comes, all are stopped and the first cause is thrown.
+///
+/// This process must not have run any LibTorch operation, since its thread pools do not survive a fork.
+Json launch(int ranks, const std::function<Json(const Rendezvous&)>& work);
+
+/// Runs `work`, and turns LibTorch's long exceptions into an Error of one line.
+Json with_short_errors(const std::function<Json()>& work);
+
+}  // namespace trainer

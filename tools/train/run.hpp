@@ -1,0 +1,91 @@
+// One training run, as the commands see it. Nothing here needs LibTorch's headers.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/checkpoint.hpp"
+
+#include "config/config.hpp"
+
+namespace trainer {
+
+enum class Strategy : std::uint8_t { single, dp, ddp };
+
+/// How a rank finds the others.
+struct Rendezvous {
+  int rank = 0;
+  int size = 1;
+  std::string host;
+  std::uint16_t port = 0;
+  bool serves_store = false;
+  /// A socket on loopback, if we started the ranks ourselves.
+  std::optional<int> listener;
+  /// Keeps a restarted job from reading the keys of the attempt before.
+  std::string attempt;
+};
+
+struct Request {
+  Config config;
+  Strategy strategy = Strategy::single;
+  std::int64_t replicas = 1;  ///< Ranks under ddp, and threads under dp.
+  std::optional<std::int64_t> global_batch;
+  std::int64_t threads = 1;  ///< For each replica's operations.
+  /// Opens the checkpoint to resume from. Empty for a new run.
+  std::function<ckpt::Checkpoint()> resume;
+  /// Overrides the checkpoint's own position, in batches.
+  std::optional<std::int64_t> first_batch;
+  /// Stops after this many optimizer steps, even in the middle of a phase.
+  std::optional<std::int64_t> steps;
+  /// Evaluates first, and takes `steps` even past the end of the schedule.
+  bool is_trial = false;
+  std::filesystem::path folder;  ///< Empty to save nothing.
+  bool save_unwrapped = false;
+  bool classy_layout = false;
+};
+
+struct StepReport {
+  std::int64_t phase = 0;
+  std::int64_t step = 0;
+  double where = 0;
+  double loss = 0;
+  double learning_rate = 0;
+  double samples_per_second = 0;
+};
+
+struct PhaseReport {
+  bool is_train = true;
+  std::int64_t index = 0;  ///< Of the train phase, or of the one before a test phase.
+  double loss = 0;
+  /// Such as {"accuracy", {{"top_1", 0.5}}}.
+  std::map<std::string, std::map<std::string, double>> meters;
+  double samples_per_second = 0;
+};
+
+/// Called on rank 0 alone. Any may be empty.
+struct Observer {
+  std::function<void(const StepReport&)> on_step;
+  std::function<void(const PhaseReport&)> on_phase;
+  std::function<void(const ckpt::Note&)> on_note;
+};
+
+struct Outcome {
+  std::vector<PhaseReport> phases;
+  std::vector<double> losses;  ///< This rank's, batch by batch.
+  std::int64_t first_batch = 0;
+  std::int64_t step = 0;         ///< Counted from the start of training.
+  double seconds_per_batch = 0;  ///< The median.
+};
+
+/// One rank's share of a run.
+[[nodiscard]] Outcome run_rank(const Request& request, const Rendezvous& rendezvous,
+                               const Observer& observer);
+
+inline std::filesystem::path last_checkpoint(const std::filesystem::path& folder) {
+  return folder / "last.pt";
+}
+
+}  // namespace trainer

@@ -1,0 +1,195 @@
+#include <chrono>
+
+#include "ckpt/text.hpp"
+
+#include "commands.hpp"
+#include "input.hpp"
+#include "json.hpp"
+#include "launch.hpp"
+#include "units.hpp"
+
+namespace trainer {
+namespace {
+
+using namespace ckpt::cli;
+
+std::string phase_text(const PhaseReport& phase) {
+  std::string text =
+      fmt::format("{:<5} {:>3}  loss {:<9.4g}", phase.is_train ? "train" : "test", phase.index, phase.loss);
+  for (const auto& [meter, values] : phase.meters) {
+    for (const auto& [name, value] : values) text += fmt::format("  {} {} {:.3f}", meter, name, value);
+  }
+  return text +
+         fmt::format("  {} samples/s", count_text(static_cast<std::uint64_t>(phase.samples_per_second)));
+}
+
+Observer printing_observer(const Config& config, Console& console) {
+  using Clock = std::chrono::steady_clock;
+  const bool prints = !console.quiet() && !console.json();
+  return {.on_step =
+              [&config, &console, prints, next_status = Clock::now()](const StepReport& step) mutable {
+                const bool logs = prints && config.log_freq && step.step % *config.log_freq == 0;
+                if (!logs && Clock::now() < next_status) return;
+                next_status = Clock::now() + std::chrono::milliseconds(100);
+                const std::string text =
+                    fmt::format("{:3.0f}%  phase {}  step {}  loss {:.4g}  lr {:.4g}  {} samples/s",
+                                100 * step.where, step.phase, step.step, step.loss, step.learning_rate,
+                                count_text(static_cast<std::uint64_t>(step.samples_per_second)));
+                if (logs) {
+                  console.line(text);
+                  console.flush();
+                } else {
+                  console.status(text);
+                }
+              },
+          .on_phase =
+              [&console, prints](const PhaseReport& phase) {
+                if (prints) console.line(phase_text(phase));
+                console.flush();
+              },
+          .on_note = [&console](const ckpt::Note& note) { console.note(note); }};
+}
+
+class Train final : public Command {
+ public:
+  [[nodiscard]] Help help() const override {
+    return {"train",
+            "Train a small model alone, with DataParallel or with real DDP",
+            {"ckpt train --strategy ddp --nproc 2 --out run",
+             "ckpt train config.json --resume run/last.pt --out run",
+             "torchrun --no-python --nproc-per-node 2 ckpt train config.json --out run"}};
+  }
+
+  void declare(Arguments& arguments) override {
+    constexpr std::int64_t kMostReplicas = 1024;
+    arguments.optional("CONFIG", config_path_, "A ClassyVision task config; there is a built-in one");
+    arguments.choice<std::optional<Strategy>, Strategy>(
+        "--strategy", strategy_, {{"single", Strategy::single}, {"dp", Strategy::dp}, {"ddp", Strategy::ddp}},
+        "Default: ddp for several processes, and else single");
+    arguments.count({"--nproc", "N", "How many ranks or replicas (default: 2 for dp and ddp)"}, replicas_,
+                    kMostReplicas);
+    arguments.option({"--out", "DIR", "Where checkpoints go; the last one is DIR/last.pt"}, folder_);
+    arguments.option({"--resume", "IN", "Go on from any checkpoint that the config fits"}, resume_);
+    arguments.count({"--global-batch", "N", "The batch over all replicas, instead of the config's"},
+                    request_.global_batch, INT32_MAX);
+    arguments.count({"--steps", "N", "Stop and save after N more optimizer steps"}, request_.steps,
+                    INT64_MAX);
+    arguments.flag("--save-unwrapped", request_.save_unwrapped, "Save keys without 'module.'");
+    arguments.choice<bool>("--layout", request_.classy_layout, {{"torch", false}, {"classy", true}},
+                           "'classy' also writes ClassyVision's checkpoint files");
+    arguments.flag("-f,--force", overwrite_, "Replace the checkpoint of another run in DIR");
+    arguments.flag("--print-config", print_config_, "Print the built-in config, and do nothing else");
+    input_.declare(arguments);
+  }
+
+  Exit run(Console& console) override {
+    if (print_config_) {
+      console.verbatim(default_config_text());
+      return Exit::yes;
+    }
+    const std::optional<Rendezvous> joined = rendezvous_from_environment();
+    request_.config = read_config(config_path_);
+    request_.threads = console.threads().value_or(1);
+    settle_strategy(joined);
+    settle_folder();
+    if (resume_)
+      request_.resume = [&] {
+        return input_.open(*resume_, request_.config.test_only ? Need::weights : Need::everything, console);
+      };
+
+    const auto work = [&](const Rendezvous& rendezvous) {
+      const Outcome outcome = run_rank(request_, rendezvous, printing_observer(request_.config, console));
+      if (rendezvous.rank == 0) report(outcome, console);
+      return Json();
+    };
+    if (joined) {
+      with_short_errors([&] { return work(*joined); });
+    } else {
+      launch(request_.strategy == Strategy::ddp ? static_cast<int>(request_.replicas) : 1, work);
+    }
+    return Exit::yes;
+  }
+
+ private:
+  void settle_strategy(const std::optional<Rendezvous>& joined) {
+    request_.strategy =
+        strategy_.value_or(joined || replicas_.value_or(1) > 1 ? Strategy::ddp : Strategy::single);
+    request_.replicas = replicas_.value_or(joined                                  ? joined->size
+                                           : request_.strategy == Strategy::single ? 1
+                                                                                   : 2);
+    if (joined && request_.strategy != Strategy::ddp) usage_error("under torchrun the strategy must be ddp");
+    if (joined && request_.replicas != joined->size)
+      usage_error("--nproc is {}, but torchrun started {} ranks", request_.replicas, joined->size);
+    if (request_.strategy == Strategy::single && request_.replicas != 1)
+      usage_error("--strategy single is one process; for --nproc {} take dp or ddp", request_.replicas);
+  }
+
+  void settle_folder() {
+    if (request_.config.test_only) return;
+    request_.folder = folder_.value_or(request_.config.saving.folder);
+    if (request_.folder.empty()) usage_error("name a folder for the checkpoints with --out");
+    std::error_code ignored;
+    const auto is_resumed = [&](const std::filesystem::path& path) {
+      return resume_ && std::filesystem::equivalent(*resume_, path, ignored);
+    };
+    const std::filesystem::path last = last_checkpoint(request_.folder);
+    const std::filesystem::path classy = request_.folder / "checkpoint.torch";
+    if (overwrite_ || is_resumed(last) || is_resumed(classy)) return;
+    for (const std::filesystem::path& path : {last, classy}) {
+      if (std::filesystem::exists(path, ignored))
+        usage_error("{0} exists; pass --resume {0} to go on from it, or --force to replace it",
+                    path.string());
+    }
+  }
+
+  void report(const Outcome& outcome, Console& console) const {
+    const std::string last = request_.folder.empty() ? "" : last_checkpoint(request_.folder).string();
+    if (console.json()) {
+      Json result = {{"strategy", strategy_name(request_.strategy)},
+                     {"nproc", request_.replicas},
+                     {"checkpoint", last.empty() ? Json() : Json(last)}};
+      result.update(outcome_json(outcome));
+      console.result(std::move(result));
+    } else if (!console.quiet() && !last.empty()) {
+      console.print("wrote {} at step {}", last, outcome.step);
+    }
+    console.flush();
+  }
+
+  std::string config_path_;
+  std::optional<Strategy> strategy_;
+  std::optional<std::int64_t> replicas_;
+  std::optional<std::string> folder_;
+  std::optional<std::string> resume_;
+  bool overwrite_ = false;
+  bool print_config_ = false;
+  Request request_;
+  Input input_;
+};
+
+}  // namespace
+
+std::string_view strategy_name(Strategy strategy) {
+  return strategy == Strategy::single ? "single" : strategy == Strategy::dp ? "dp" : "ddp";
+}
+
+Json outcome_json(const Outcome& outcome) {
+  Json phases = Json::array();
+  for (const PhaseReport& phase : outcome.phases) {
+    phases.push_back({{"type", phase.is_train ? "train" : "test"},
+                      {"index", phase.index},
+                      {"loss", number_json(phase.loss)},
+                      {"meters", phase.meters}});
+  }
+  return {{"first_batch", outcome.first_batch},
+          {"step", outcome.step},
+          {"seconds_per_batch", outcome.seconds_per_batch},
+          {"phases", phases},
+          {"losses", outcome.losses}};
+}
+
+CommandPtr train_command() {
+  return std::make_unique<Train>();
+}
+
+}  // namespace trainer

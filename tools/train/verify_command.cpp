@@ -1,0 +1,135 @@
+#include <algorithm>
+
+#include "ckpt/text.hpp"
+
+#include "commands.hpp"
+#include "input.hpp"
+#include "json.hpp"
+#include "proofs.hpp"
+#include "table.hpp"
+
+namespace trainer {
+namespace {
+
+using namespace ckpt::cli;
+
+Json proofs_json(const std::vector<Proof>& proofs) {
+  Json list = Json::array();
+  for (const Proof& proof : proofs) {
+    list.push_back({{"strategy", proof.strategy},
+                    {"check", proof.check},
+                    {"difference", number_json(proof.difference)},
+                    {"tolerance", proof.tolerance},
+                    {"control", proof.control},
+                    {"control_difference", number_json(proof.control_difference)},
+                    {"passed", proof.passed()}});
+  }
+  return list;
+}
+
+void print_proofs(const std::vector<Proof>& proofs, Console& console) {
+  Table table("<<>><><");
+  table.heading({"strategy", "check", "difference", "allowed", "control", "difference", "verdict"});
+  for (const Proof& proof : proofs) {
+    table.row({proof.strategy, proof.check, fmt::format("{:.2g}", proof.difference),
+               fmt::format("{:.2g}", proof.tolerance), proof.control,
+               fmt::format("{:.2g}", proof.control_difference),
+               proof.passed()
+                   ? Table::Cell("pass", Style::green)
+                   : Table::Cell(proof.holds() ? "FAIL: the control passed" : "FAIL", Style::red)});
+  }
+  table.print(console);
+}
+
+void print_trial(const std::string& path, const Json& outcome, std::int64_t ranks, Console& console) {
+  const Json& evaluation = outcome.at("phases").front();
+  console.print("{}: loads strictly", path);
+  console.print("evaluation: loss {}, meters {}", evaluation.at("loss").dump(),
+                evaluation.at("meters").dump());
+  const Json& losses = outcome.at("losses");
+  if (losses.empty()) return;
+  console.print("{} under ddp on {}: loss {:.4g} to {:.4g}", ckpt::counted(losses.size(), "batch", "batches"),
+                ckpt::counted(static_cast<std::uint64_t>(ranks), "rank"), losses.front().get<double>(),
+                losses.back().get<double>());
+}
+
+class Verify final : public Command {
+ public:
+  [[nodiscard]] Help help() const override {
+    return {"verify",
+            "Prove that training resumes exactly from converted checkpoints",
+            {"ckpt verify", "ckpt verify full.pt --config config.json",
+             "ckpt verify run/step-900 --config config.json --against full.pt"}};
+  }
+
+  void declare(Arguments& arguments) override {
+    constexpr std::int64_t kMostRanks = 1024;
+    arguments.optional("CHECKPOINT", path_,
+                       "Load this strictly, evaluate it and take a few DDP steps; without it, ckpt proves "
+                       "its own operations");
+    arguments.option({"--config", "FILE", "The config that the checkpoint fits (default: the built-in one)"},
+                     config_path_);
+    arguments.option({"--against", "OTHER", "Require the same trajectory from this checkpoint"}, other_);
+    arguments.count({"--nproc", "N", "How many ranks take the steps (default: 2)"}, ranks_, kMostRanks);
+    arguments.count({"--steps", "N", "How many steps (default: 5)"}, steps_, INT64_MAX);
+    input_.declare(arguments);
+    input_.set_several();
+  }
+
+  Exit run(Console& console) override {
+    Trial trial;
+    if (path_.empty()) {
+      if (!config_path_.empty() || other_ || ranks_ || steps_ || input_.any_given())
+        usage_error("these options need a CHECKPOINT to verify");
+      trial.proofs =
+          prove_operations([&](const std::string& strategy) { console.status("verifying " + strategy); });
+    } else {
+      trial = try_given(console);
+    }
+    console.notes(trial.notes);
+    const bool passed = std::ranges::all_of(trial.proofs, &Proof::passed);
+    if (console.json()) {
+      console.result({{"passed", passed}, {"checks", proofs_json(trial.proofs)}, {"trial", trial.outcome}});
+    } else if (!console.quiet()) {
+      if (!path_.empty()) print_trial(path_, trial.outcome, ranks_.value_or(kRanks), console);
+      if (!trial.proofs.empty()) print_proofs(trial.proofs, console);
+    }
+    return passed ? Exit::yes : Exit::no;
+  }
+
+ private:
+  static constexpr std::int64_t kRanks = 2;
+  static constexpr std::int64_t kSteps = 5;
+
+  Trial try_given(Console& console) const {
+    const auto opener = [&](const std::string& path) -> OpenCheckpoint {
+      return [this, path, &console] { return input_.open(path, Need::everything, console); };
+    };
+    const Request request{.config = read_config(config_path_),
+                          .strategy = Strategy::ddp,
+                          .replicas = ranks_.value_or(kRanks),
+                          .threads = console.threads().value_or(1),
+                          .resume = opener(path_),
+                          .steps = steps_.value_or(kSteps),
+                          .is_trial = true};
+    if (request.config.test_only)
+      usage_error("{}: \"test_only\" leaves no steps to take; `ckpt train` evaluates with such a config",
+                  config_path_);
+    return try_checkpoint(request, other_ ? opener(*other_) : OpenCheckpoint());
+  }
+
+  std::string path_;
+  std::string config_path_;
+  std::optional<std::string> other_;
+  std::optional<std::int64_t> ranks_;
+  std::optional<std::int64_t> steps_;
+  Input input_;
+};
+
+}  // namespace
+
+CommandPtr verify_command() {
+  return std::make_unique<Verify>();
+}
+
+}  // namespace trainer
