@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/torch.hpp"
