@@ -6,9 +6,11 @@ export PATH=$PWD/.conda/bin:$PATH
 
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
-sources '*.cpp' '*.hpp' | xargs clang-format --dry-run --Werror
+sources '*.cpp' '*.hpp' '*.h' | xargs clang-format --dry-run --Werror
 sources '*.sh' .ci/run | xargs shellcheck
 ruff format --check --quiet
 ruff check --quiet
 mypy
-sources '*.cpp' | xargs -P "$(nproc)" -n 1 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option
+# What the build compiles, in reverse: the slow files that hold all LibTorch code come last there.
+grep -o '"file": "[^"]*"' build/compile_commands.json | cut -d '"' -f 4 | tac |
+  xargs -d '\n' -P "$(nproc)" -n 1 clang-tidy -p build --quiet --config-file=.clang-tidy --extra-arg=-Wno-unknown-warning-option

@@ -145,7 +145,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=HERE.parents[1] / "build", help="where the files go")
     options = parser.parse_args()
     jobs = [job for job in JOBS if options.only in job.name]
-    if not jobs or options.runs < 1:
+    times_ddp = options.only in "DDP step"
+    if not (jobs or times_ddp) or options.runs < 1:
         parser.error("that leaves nothing to run")
 
     print("| Job | Input | ckpt | Against | Ratio | Target | The Python way |\n|---|---|---|---|---|---|---|")
@@ -156,6 +157,9 @@ def main() -> None:
             met += [
                 report(job, size, measure(job, Path(name), options.runs)) for job in jobs if job.kind == kind
             ]
+    if times_ddp:
+        script = [sys.executable, str(HERE / "ddp_step.py"), *PROGRAMS["ckpt"], str(options.runs)]
+        met.append(subprocess.run(script).returncode == 0)
     sys.exit(0 if all(met) else 1)
 
 

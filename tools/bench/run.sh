@@ -3,6 +3,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-CKPT_TARGET=ckpt tools/setup.sh
+tools/setup.sh
 tools/setup-peers.sh
 PATH=$PATH:$PWD/.conda/bin exec .peers/bin/python tools/bench/bench.py "$@"

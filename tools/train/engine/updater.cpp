@@ -130,7 +130,8 @@ void Updater::step(double where, std::int64_t batches) {
   } else {
     optimizer_->step();
   }
-  optimizer_->zero_grad();
+  // Not zero_grad(), which refuses gradients that are views of DDP's buckets.
+  for (const at::Tensor& parameter : parameters_) parameter.mutable_grad().reset();
 }
 
 // LARC applies the decay itself, so SGD must not.
