@@ -32,6 +32,11 @@ class DistributedDataParallel final : public Parallel {
         config.find_unused_parameters,
         /*gradient_as_bucket_view=*/true, std::unordered_map<std::size_t, std::string>(), first_cap,
         /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false, std::vector<std::int64_t>());
+    // The reducer has moved restored gradients into its buckets, where it would scale them with another
+    // rounding.
+    for (const at::Tensor& parameter : reversed) {
+      if (parameter.grad().defined()) parameter.mutable_grad() = parameter.grad().clone();
+    }
     if (config.fp16_grad_compress)
       reducer_->register_builtin_comm_hook(c10d::BuiltinCommHookType::FP16_COMPRESS);
   }
