@@ -67,7 +67,7 @@ def time_ours(ckpt: str, folder: Path, hidden: list[int]) -> float:
 
 
 def main(ckpt: str, runs: int) -> bool:
-    print("\n| DDP step | ckpt | Python | Ratio | Target |\n|---|---|---|---|---|")
+    print("\n| DDP step | ckpt | Python | Ratio (target: 1.0) |\n|---|---|---|---|")
     met = True
     with tempfile.TemporaryDirectory() as name:
         folder, samples = Path(name), RANKS * BATCH * STEPS
@@ -80,11 +80,7 @@ def main(ckpt: str, runs: int) -> bool:
             ours, python = map(min, zip(*times, strict=True))
             met = met and ours <= python
             widths = "-".join(map(str, [INPUTS, *hidden, CLASSES]))
-            target = "1.0" if ours <= python else "1.0 MISSED"
-            print(
-                f"| MLP {widths} | {ours * 1e3:.2f} ms | {python * 1e3:.2f} ms | {ours / python:.2f} | {target} |",
-                flush=True,
-            )
+            print(f"| MLP {widths} | {ours * 1e3:.2f} ms | {python * 1e3:.2f} ms | {ours / python:.2f} |")
     return met
 
 

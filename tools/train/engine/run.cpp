@@ -2,9 +2,11 @@
 #include "run.hpp"
 
 #include <algorithm>
+#include <climits>
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <malloc.h>
 
 #include "ckpt/torch.hpp"
 
@@ -50,6 +52,16 @@ void update_average(Model& average, const Model& model, double decay, bool with_
       tensor.detach().copy_(value);
     }
   }
+}
+
+/// Each step frees its gradients and makes them anew. By default glibc hands their pages back to the system
+/// in between.
+void keep_freed_memory() {
+  constexpr int kLargestFromHeap = 32 << 20;  // the most that glibc allows
+  // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
+  ::mallopt(M_MMAP_THRESHOLD, kLargestFromHeap);
+  ::mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  // NOLINTEND(concurrency-mt-unsafe)
 }
 
 class Run {
@@ -257,6 +269,7 @@ class Run {
 }  // namespace
 
 Outcome run_rank(const Request& request, const Rendezvous& rendezvous, const Observer& observer) {
+  keep_freed_memory();
   at::set_num_threads(static_cast<int>(request.threads));
   return Run(request, rendezvous, observer).run();
 }
