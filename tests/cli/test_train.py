@@ -338,3 +338,45 @@ def test_ckpt_does_not_link_libtorch_and_says_how_to_get_the_trainer(command):
     done = subprocess.run([shutil.copy(BINARY, "./ckpt"), command], capture_output=True, text=True)
     assert done.returncode == 2
     assert "-DCKPT_WITH_TORCH=ON" in done.stderr
+
+
+def test_bad_weights_never_replace_a_good_checkpoint():
+    config = changed(default_config(), "dataset.train.num_samples", 8)
+    config |= {
+        "num_epochs": 3,
+        "optimizer": {"name": "adam", "eps": {"name": "step", "values": [1e-8, 0, 0]}},
+    }
+    assert "NaN or infinity at step 2" in ckpt("train", written(config), "--out", "run", code=2).stderr
+    assert load("run/last.pt")["step"] == 1
+    ckpt("check", "run/last.pt")
+
+
+def test_an_epochs_phases_cover_unshuffled_data(here):
+    def losses(phases):
+        config = changed(config_for(here, num_epochs=1), "dataset.train.phases_per_epoch", phases)
+        config["dataset"]["train"] |= {"use_shuffle": False, "num_samples": 96}
+        return ckpt_json("train", written(config), "--out", f"run{phases}")["losses"]
+
+    assert losses(4) == losses(1)
+
+
+def test_an_older_classy_file_does_not_replace_a_newer_run():
+    ckpt("train", "--out", "run", "--layout", "classy", "--steps", 24)
+    resume = ["train", "--out", "run", "--resume", "run/checkpoint.torch", "--steps", 1]
+    ckpt(*resume)
+    assert "--force" in refusal(*resume)
+
+
+def test_an_optimizer_of_another_kind_is_refused_even_without_state():
+    ckpt("train", written(default_config() | {"optimizer": {"name": "sgd"}}), "--steps", 1, "--out", "run")
+    adam = written(default_config() | {"optimizer": {"name": "adam"}})
+    assert "not that of Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
+
+
+def test_verify_does_not_pass_nan(here):
+    config = written(config_for(here, CONVNET))
+    ckpt("train", config, "--nproc", 2, "--steps", 3, "--out", "run")
+    saved = load("run/last.pt")
+    saved["model"]["module.features.1.running_var"].fill_(torch.nan)
+    torch.save(saved, "nan.pt")
+    assert "running_var" in refusal("verify", "nan.pt", "--config", config, "--against", "run/last.pt")

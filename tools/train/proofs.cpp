@@ -71,12 +71,17 @@ Ending train(Request request, ScratchFolder& scratch) {
 double largest_difference(const Ending& one, const Ending& other) {
   const ckpt::DiffOptions options{.ignore_prefix = true,
                                   .filter = {.include = {"/model", "/optimizer", "/ema"}}};
+  const Checkpoint first = ckpt::open(one.checkpoint);
+  const Checkpoint second = ckpt::open(other.checkpoint);
   double largest = 0;
-  for (const ckpt::Difference& difference :
-       ckpt::diff(ckpt::open(one.checkpoint), ckpt::open(other.checkpoint), options).differences) {
-    largest = std::max(largest, difference.change && difference.change->new_nans == 0
-                                    ? difference.change->max_absolute
-                                    : HUGE_VAL);
+  // Both ways, since only a NaN in the second counts as new.
+  for (const ckpt::DiffReport& report :
+       {ckpt::diff(first, second, options), ckpt::diff(second, first, options)}) {
+    for (const ckpt::Difference& difference : report.differences) {
+      const bool has_size =
+          difference.change && difference.change->new_nans == 0 && difference.change->max_absolute > 0;
+      largest = std::max(largest, has_size ? difference.change->max_absolute : HUGE_VAL);
+    }
   }
   return largest;
 }

@@ -50,6 +50,17 @@ Observer printing_observer(const Config& config, Console& console) {
           .on_note = [&console](const ckpt::Note& note) { console.note(note); }};
 }
 
+/// A run without --layout classy, or one that stopped within a phase, leaves ClassyVision's file behind.
+bool is_newest(const std::filesystem::path& classy, const std::filesystem::path& last) {
+  if (std::error_code ignored; !std::filesystem::exists(last, ignored)) return true;
+  const ckpt::Checkpoint own = ckpt::open(last);
+  const ckpt::Checkpoint other = ckpt::open(classy);
+  const ckpt::Value data = own.root.at("data");
+  return data.at("batch").as_integer() == 0 &&
+         data.at("phase").as_integer() ==
+             other.root.at("classy_state_dict").at("train_phase_idx").as_integer() + 1;
+}
+
 class Train final : public Command {
  public:
   [[nodiscard]] Help help() const override {
@@ -134,7 +145,7 @@ class Train final : public Command {
     };
     const std::filesystem::path last = last_checkpoint(request_.folder);
     const std::filesystem::path classy = request_.folder / "checkpoint.torch";
-    if (overwrite_ || is_resumed(last) || is_resumed(classy)) return;
+    if (overwrite_ || is_resumed(last) || (is_resumed(classy) && is_newest(classy, last))) return;
     for (const std::filesystem::path& path : {last, classy}) {
       if (std::filesystem::exists(path, ignored))
         usage_error("{0} exists; pass --resume {0} to go on from it, or --force to replace it",

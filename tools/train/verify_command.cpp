@@ -71,6 +71,8 @@ class Verify final : public Command {
                      config_path_);
     arguments.option({"--against", "OTHER", "Require the same trajectory from this checkpoint"}, other_);
     arguments.count({"--nproc", "N", "How many ranks take the steps (default: 2)"}, ranks_, kMostRanks);
+    arguments.count({"--global-batch", "N", "The batch over all ranks, instead of the config's"},
+                    global_batch_, INT32_MAX);
     arguments.count({"--steps", "N", "How many steps (default: 5)"}, steps_, INT64_MAX);
     input_.declare(arguments);
     input_.set_several();
@@ -79,7 +81,7 @@ class Verify final : public Command {
   Exit run(Console& console) override {
     Trial trial;
     if (path_.empty()) {
-      if (!config_path_.empty() || other_ || ranks_ || steps_ || input_.any_given())
+      if (!config_path_.empty() || other_ || ranks_ || steps_ || global_batch_ || input_.any_given())
         usage_error("these options need a CHECKPOINT to verify");
       trial.proofs =
           prove_operations([&](const std::string& strategy) { console.status("verifying " + strategy); });
@@ -108,6 +110,7 @@ class Verify final : public Command {
     const Request request{.config = read_config(config_path_),
                           .strategy = Strategy::ddp,
                           .replicas = ranks_.value_or(kRanks),
+                          .global_batch = global_batch_,
                           .threads = console.threads().value_or(1),
                           .resume = opener(path_),
                           .steps = steps_.value_or(kSteps),
@@ -123,6 +126,7 @@ class Verify final : public Command {
   std::optional<std::string> other_;
   std::optional<std::int64_t> ranks_;
   std::optional<std::int64_t> steps_;
+  std::optional<std::int64_t> global_batch_;
   Input input_;
 };
 

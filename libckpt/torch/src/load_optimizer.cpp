@@ -122,9 +122,10 @@ Groups pair_by_name(const Groups& saved, const optim::Optimizer& optimizer,
       group.slots.push_back(*slot);
     }
   }
-  for (const auto& [parameter, place] : by_parameter) {
-    if (!place.second->state.is_none())
-      bad_request("it has optimizer state for \"{}\", which is not being trained", place.second->name);
+  for (const NamedTorchTensor& named : weights) {
+    const auto left = by_parameter.find(named.tensor.unsafeGetTensorImpl());
+    if (left != by_parameter.end() && !left->second.second->state.is_none())
+      bad_request("it has optimizer state for \"{}\", which is not being trained", named.name);
   }
   return paired;
 }
@@ -145,6 +146,15 @@ bool has_content(Value state) {
          std::ranges::any_of(state.dict(), [](const Dict::Entry& entry) { return !entry.value.is_none(); });
 }
 
+/// A state dict does not name its optimizer, but each kind has a setting that the other three lack.
+void require_kind(Value settings, std::string_view kind) {
+  for (const auto& [setting, owner] :
+       {std::pair("nesterov", "SGD"), std::pair("betas", "Adam"), std::pair("centered", "RMSprop")}) {
+    if (!settings.get(setting).is_none() && !kind.starts_with(owner))
+      bad_request("its optimizer has \"{}\", so its state is not that of {}", setting, kind);
+  }
+}
+
 template <typename Fields>
 void restore(const Groups& groups, optim::Optimizer& optimizer) {
   std::vector<typename Fields::Options> all_options;
@@ -152,6 +162,7 @@ void restore(const Groups& groups, optim::Optimizer& optimizer) {
   for (std::size_t index = 0; index < groups.size(); ++index) {
     const optim::OptimizerParamGroup& own = optimizer.param_groups()[index];
     auto& options = all_options.emplace_back(dynamic_cast<const Fields::Options&>(own.options()));
+    require_kind(groups[index].settings, Fields::kName);
     const SettingsReader settings{groups[index].settings, Fields::kName};
     Fields::settings(options, settings);
     for (std::size_t position = 0; position < own.params().size(); ++position) {

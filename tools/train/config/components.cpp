@@ -46,17 +46,19 @@ void read_sgd(Section& section, OptimizerConfig& config) {
   if (section.flag("use_larc", false)) config.larc = settings;
 }
 
-void read_transforms(Section& parent, std::vector<Normalization>& normalizations) {
+void read_transforms(Section& parent, DatasetConfig& config) {
   for (Section& transform : parent.sections("transforms")) {
     const std::string name = transform.choice(
         "name", {"apply_transform_to_key", "generic_image_transform", "ToTensor", "Normalize"});
     if (name == "Normalize") {
-      const Normalization& added = normalizations.emplace_back(
+      const Normalization& added = config.normalizations.emplace_back(
           Normalization{transform.numbers("mean", kAnyNumber), transform.numbers("std", kPositive)});
       if (added.mean.size() != added.deviation.size()) transform.fail("std", "must be as long as \"mean\"");
-    } else if (name != "ToTensor") {
+    } else if (name == "ToTensor") {
+      config.to_tensor = true;
+    } else {
       transform.refuse("key", "only the input can be transformed", "input");
-      read_transforms(transform, normalizations);
+      read_transforms(transform, config);
     }
     transform.finish();
   }
@@ -109,7 +111,7 @@ DatasetConfig read_dataset(Section section, bool is_train) {
   config.use_shuffle = section.flag("use_shuffle", false);
   if (is_train) config.phases_per_epoch = section.integer("phases_per_epoch", 1, 1);
   section.refuse("use_augmentation", "there is no augmentation but mixup", false);
-  read_transforms(section, config.normalizations);
+  read_transforms(section, config);
   section.finish();
   return config;
 }

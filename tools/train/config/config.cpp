@@ -64,7 +64,8 @@ DistributedConfig read_distributed(Section& task) {
   Section own = task.section_or_empty("distributed");
   // These keys once stood at the top.
   const auto holder = [&](const std::string& key) -> Section& {
-    return own.has(key) || !task.has(key) ? own : task;
+    if (own.has(key) && task.has(key)) task.fail(key, "stands in \"distributed\" too");
+    return task.has(key) ? task : own;
   };
   const std::string broadcast =
       holder("broadcast_buffers")

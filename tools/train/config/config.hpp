@@ -69,6 +69,7 @@ struct DatasetConfig {
   std::int64_t batchsize_per_replica = 0;
   bool use_shuffle = false;
   std::int64_t phases_per_epoch = 1;
+  bool to_tensor = false;  ///< Makes bytes numbers from 0 to 1.
   std::vector<Normalization> normalizations;
 };
 

@@ -35,7 +35,8 @@ Batch synthesize(const SyntheticTokens& tokens, std::int64_t sample) {
 }
 
 at::Tensor normalized(const at::Tensor& input, const Normalization& normalization) {
-  if (!input.is_floating_point() || input.dim() < 2 ||
+  if (!input.is_floating_point()) usage_error("Normalize needs real numbers; ToTensor makes them of bytes");
+  if (input.dim() < 2 ||
       (normalization.mean.size() != 1 && std::ssize(normalization.mean) != input.size(1))) {
     usage_error("Normalize has {} means, which does not fit samples of shape {}", normalization.mean.size(),
                 ckpt::shape_text(input.sizes().slice(1).vec()));
@@ -78,6 +79,8 @@ void Dataset::load(const StoredTensors& stored) {
   } catch (const ckpt::Error& error) {
     throw ckpt::Error(error.kind(), stored.path, error.message());
   }
+  if (config_.to_tensor && stored_.input.scalar_type() == at::kByte)
+    stored_.input = stored_.input.div(UINT8_MAX);
   stored_ = {stored_.input.to(stored_.input.is_floating_point() ? at::kFloat : at::kLong),
              stored_.target.to(at::kLong)};
   size_ = config_.num_samples.value_or(stored_.input.size(0));

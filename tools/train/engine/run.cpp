@@ -74,6 +74,9 @@ class Run {
     make_datasets();
     make_state();
     if (request.resume) resume();
+    if (config_.test_only && !request.resume) warn("without --resume, this tests random weights");
+    if (request.strategy == Strategy::dp && config_.distributed.sync_batch_norm)
+      warn("\"batch_norm_sync_mode\" is for ddp; under dp each replica has its own statistics");
     if (!state_.updater) return;
     if (request.strategy == Strategy::dp) {
       parallel_ = data_parallel(state_.model, request.replicas,
@@ -160,6 +163,12 @@ class Run {
       if (is_due && ended_a_phase() && !request_.is_trial) test_phase(phase);
     }
     save_if_new();
+    if (request_.classy_layout && classy_batch_ != state_.batch)
+      warn(
+          "ClassyVision's files are written at the end of a saved phase, so only last.pt has the end of this "
+          "run");
+    if (state_.step == 0 && state_.accumulated > 0)
+      warn("no optimizer step was taken: the run is shorter than \"simulated_global_batchsize\"");
   }
 
   [[nodiscard]] bool goes_on() const {
@@ -186,7 +195,9 @@ class Run {
   void train_batch(std::int64_t phase, Tally& tally) {
     at::Generator& generator = state_.model->generator;
     generator.set_current_seed(seed_of_batch(state_, group_.rank()));
-    const auto [input, target] = train_->batch(state_.batch % plan_.batches_per_phase);
+    // A shuffle starts anew in each phase. Without one, an epoch's phases follow each other through the data.
+    const std::int64_t phases_in_turn = config_.train->use_shuffle ? 1 : config_.train->phases_per_epoch;
+    const auto [input, target] = train_->batch(state_.batch % (plan_.batches_per_phase * phases_in_turn));
     const std::optional<double> share =
         config_.mixup ? std::optional(draw_mixup_share(*config_.mixup, generator)) : std::nullopt;
     const bool completes_step = ++state_.accumulated >= plan_.batches_per_step;
@@ -243,12 +254,28 @@ class Run {
     const bool is_due = (phase + 1) % saving.period == 0 || phase + 1 == plan_.phases;
     if (!is_due || !(is_train ? saving.after_train : saving.after_test)) return;
     save_if_new();
-    if (request_.classy_layout && group_.rank() == 0) save_classy(state_, plan_, request_, report, losses);
+    if (!request_.classy_layout || group_.rank() != 0) return;
+    save_classy(state_, plan_, request_, report, losses);
+    classy_batch_ = state_.batch;
   }
 
   void save_if_new() {
-    if (!request_.folder.empty() && std::exchange(saved_batch_, state_.batch) != state_.batch)
-      save_last(state_, plan_, request_, group_);
+    if (request_.folder.empty() || std::exchange(saved_batch_, state_.batch) == state_.batch) return;
+    require_finite(*state_.model);
+    if (state_.average) require_finite(*state_.average);
+    save_last(state_, plan_, request_, group_);
+  }
+
+  /// The loss shows a bad step only one batch later, by when a good checkpoint could have been replaced.
+  void require_finite(const Model& model) const {
+    for (const auto& [name, tensor] : ckpt::torch::named_weights(model)) {
+      if (!tensor.isfinite().all().item<bool>())
+        usage_error("\"{}\" has NaN or infinity at step {}; the last checkpoint stands", name, state_.step);
+    }
+  }
+
+  void warn(std::string text) const {
+    if (observer_.on_note) observer_.on_note({ckpt::Note::Level::warning, std::move(text)});
   }
 
   const Request& request_;
@@ -262,6 +289,7 @@ class Run {
   std::unique_ptr<Parallel> parallel_;
   std::int64_t last_step_ = INT64_MAX;
   std::int64_t saved_batch_ = -1;
+  std::int64_t classy_batch_ = -1;
   std::vector<double> batch_seconds_;
   Outcome outcome_;
 };

@@ -50,7 +50,10 @@ void restore_average(State& state, ckpt::Checkpoint& checkpoint) {
       !classy.is_none()) {
     for (const auto& [name, tensor] : ckpt::torch::named_weights(*state.average)) {
       const Value saved = classy.get(classy_ema_name(*state.average, name));
-      if (!saved.is_none()) tensor.detach().copy_(ckpt::torch::to_torch(saved.tensor()));
+      if (saved.is_none()) continue;
+      if (saved.tensor().shape() != tensor.sizes().vec())
+        usage_error("its EMA has \"{}\" in another shape than the model", name);
+      tensor.detach().copy_(ckpt::torch::to_torch(saved.tensor()));
     }
   } else if (std::ranges::count(ckpt::find_parts(checkpoint.root), ckpt::Role::averaged_weights,
                                 &ckpt::Part::role) > 0) {
@@ -116,6 +119,9 @@ void guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint
         "it does not say how far training had come, so data and schedule start from the beginning");
   }
   state.step = state.batch / plan.batches_per_step;
+  if (state.batch % plan.batches_per_step != 0)
+    checkpoint.warn(
+        "it was saved between two optimizer steps, and lacks the gradients that had been accumulated");
 }
 
 }  // namespace
