@@ -1,6 +1,7 @@
 #include "engine/group.hpp"
 
 #include <ATen/Functions.h>
+#include <sched.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -10,6 +11,11 @@ namespace trainer {
 
 Group::Group(const Rendezvous& rendezvous) : rank_(rendezvous.rank), size_(rendezvous.size) {
   if (size_ == 1) return;
+  // Under this policy a thread that wakes does not push the running one off its core. With Gloo's threads on
+  // as few cores as there are ranks, that halved a small model's step.
+  const sched_param no_priority{};
+  if (::sched_getscheduler(0) == SCHED_OTHER) ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
+
   const c10d::TCPStoreOptions store_options{
       .port = rendezvous.port,
       .isServer = rendezvous.serves_store,
