@@ -60,10 +60,9 @@ def deepspeed_run(stage):
             engine.save_checkpoint(f"stage{stage}")
         engine.backward(loss_at(engine, step))
         engine.step()
-    with deepspeed.zero.GatheredParameters(list(model.parameters()), enabled=stage == 3):
-        save_on_rank_0(
-            {key: tensor.clone() for key, tensor in model.state_dict().items()}, f"stage{stage}-end.pt"
-        )
+    # Stage 3's own gathered copies can still be in flight on the CPU, so ask for the master weights.
+    whole = deepspeed.utils.safe_get_full_fp32_param if stage == 3 else torch.Tensor.detach
+    save_on_rank_0({name: whole(tensor) for name, tensor in model.named_parameters()}, f"stage{stage}-end.pt")
 
 
 def fairscale_oss():
