@@ -71,12 +71,12 @@ Ending train(Request request, ScratchFolder& scratch) {
 double largest_difference(const Ending& one, const Ending& other) {
   const ckpt::DiffOptions options{.ignore_prefix = true,
                                   .filter = {.include = {"/model", "/optimizer", "/ema"}}};
-  const Checkpoint first = ckpt::open(one.checkpoint);
-  const Checkpoint second = ckpt::open(other.checkpoint);
+  const Checkpoint left = ckpt::open(one.checkpoint);
+  const Checkpoint right = ckpt::open(other.checkpoint);
   double largest = 0;
   // Both ways, since only a NaN in the second counts as new.
   for (const ckpt::DiffReport& report :
-       {ckpt::diff(first, second, options), ckpt::diff(second, first, options)}) {
+       {ckpt::diff(left, right, options), ckpt::diff(right, left, options)}) {
     for (const ckpt::Difference& difference : report.differences) {
       const bool has_size =
           difference.change && difference.change->new_nans == 0 && difference.change->max_absolute > 0;
