@@ -22,6 +22,7 @@ COMMANDS = [
     "add-prefix",
     "rename",
     "consolidate",
+    "reshard",
     "convert",
     "average",
     "diff",
@@ -160,7 +161,7 @@ def test_colour_on_a_terminal(environment, coloured):
 def test_help_has_examples_and_the_manual_has_every_flag(command):
     text = ckpt(command, "--help").stdout
     assert f"Examples:\n  ckpt {command}" in text
-    manual = (ROOT / "docs/commands.md").read_text() + (ROOT / "docs/training.md").read_text()
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [flag for flag in re.findall(r"--[a-z-]+", text) if flag not in manual] == []
 
 

@@ -223,7 +223,7 @@ def changed(config, path, value):
         ("simulated_global_batchsize", 24, "no multiple of the global batch, 16"),
         ("amp_args", {"amp_type": "apex"}, "needs CUDA"),
         ("use_gpu", True, '"use_gpu" is not supported'),
-        ("use_sharded_ddp", True, '"use_sharded_ddp" is not supported'),
+        ("use_sharded_ddp", True, '"use_sharded_ddp" needs the optimizer "zero"'),
         ("mixup", {}, '"mixup.alpha" is missing'),
         ("hooks", [EMA, EMA], "second time"),
         ("hooks", [{"name": "precise_bn"}], "not supported"),
@@ -301,9 +301,10 @@ def test_when_one_process_is_stopped_all_stop_and_the_checkpoint_stands(victim, 
 def test_verify_proves_each_strategy_and_each_control_fails():
     result = ckpt_json("verify")
     assert result["passed"]
-    assert {check["strategy"] for check in result["checks"]} == {"single", "dp", "ddp"}
+    assert {check["strategy"] for check in result["checks"]} == {"single", "dp", "ddp", "zero", "fsdp"}
     for check in result["checks"]:
-        assert check["difference"] <= (1e-5 if check["check"].startswith("resume under") else 0)
+        may_round = check["check"].startswith(("resume under", "resume on", "equals ddp"))
+        assert check["difference"] <= (1e-5 if may_round else 0)
         assert check["control_difference"] > 1e-3
 
 

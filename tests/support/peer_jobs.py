@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from moved_runs import RichNet, forget_moments, groups_of
 from training import (
     BATCH,
     STEPS_AFTER,
@@ -82,3 +83,34 @@ def ddp_gpt2():
     model = DistributedDataParallel(GPT2LMHeadModel.from_pretrained("openai-community/gpt2"))
     if dist.get_rank() == 0:
         torch.save(model.state_dict(), "gpt2-ddp.pt")
+
+
+def moved_deepspeed(name, stage, lines=None, fresh_moments=False):
+    """In the manner of moved_runs.fsdp2. Stage 3 gets several sub-groups."""
+    model = RichNet(blank=bool(lines))
+    engine = start_deepspeed(
+        model,
+        groups_of(model, blank=bool(lines)),
+        stage,
+        checkpoint={"load_universal": bool(lines)},
+        zero_optimization={"stage": stage, "reduce_bucket_size": 1000, "sub_group_size": 30},
+    )
+    import deepspeed
+
+    if lines:
+        exec(lines, {"torch": torch, "deepspeed": deepspeed, "engine": engine})
+    if fresh_moments:
+        forget_moments(engine.optimizer.optimizer)
+    for step in range(STEPS_BEFORE if lines else 0, STEPS_BEFORE + STEPS_AFTER):
+        if step == STEPS_BEFORE and not lines:
+            engine.save_checkpoint(name)
+        engine.backward(loss_at(engine, step))
+        engine.step()
+    end = {}
+    for key, tensor in model.state_dict(keep_vars=True).items():
+        if stage == 3 and tensor.requires_grad:
+            end[key] = deepspeed.utils.safe_get_full_fp32_param(tensor)
+            continue
+        with deepspeed.zero.GatheredParameters([tensor]):
+            end[key] = tensor.detach().clone()
+    save_on_rank_0(end, f"{name}-end.pt")

@@ -88,7 +88,7 @@ def make_model(config):
     return {"mlp": Mlp, "convnet": ConvNet, "transformer": Transformer}[settings.pop("name")](**settings)
 
 
-def make_optimizer(config, model):
+def make_optimizer(config, model, make=None):
     settings = {
         key: value for key, value in config["optimizer"].items() if key not in ("name", "param_schedulers")
     }
@@ -97,7 +97,8 @@ def make_optimizer(config, model):
     ]
     groups = [{"params": [p for p in model.parameters() if all(p is not q for q in normed)]}]
     groups += [{"params": normed, "weight_decay": 0}] if normed else []
-    return OPTIMIZERS[config["optimizer"]["name"]](groups, **settings)
+    kind = OPTIMIZERS[config["optimizer"]["name"]]
+    return make(groups, kind, **settings) if make else kind(groups, **settings)
 
 
 def batches(config, ranks, rank):

@@ -73,8 +73,8 @@ struct Training {
   explicit Training(std::string_view optimizer) {
     Json json = Json::parse(default_config_text());
     json["optimizer"] = Json::parse(optimizer);
-    config = parse_config(json.dump());
-    updater.emplace(config, std::vector<Parameter>{{"a", a}, {"b", b}});
+    request.config = parse_config(json.dump());
+    updater.emplace(request, std::vector<Parameter>{{"a", a}, {"b", b}}, group);
   }
 
   void step(double where, const Values& gradient) {
@@ -84,7 +84,8 @@ struct Training {
 
   at::Tensor a = at::tensor({3.0, 4.0}, at::kDouble).requires_grad_();
   at::Tensor b = a.detach().clone().requires_grad_();
-  Config config;
+  Request request;
+  Group group{Rendezvous()};
   std::optional<Updater> updater;
 };
 

@@ -35,6 +35,7 @@ class Job:
 
 
 ZERO_TO_FP32 = "python in/zero_to_fp32.py in out"
+TO_UNIVERSAL = "snippet universal in out"
 SHA256 = "openssl dgst -sha256 in"
 JOBS = [
     Job("strip-prefix", "ddp", "ckpt strip-prefix in out", "cp in out", "snippet strip in out", 1.25),
@@ -55,8 +56,34 @@ JOBS = [
     ),
     Job("consolidate ZeRO-2", "zero2", "ckpt consolidate in out", "cp -r in out", ZERO_TO_FP32, 1.5),
     Job("consolidate ZeRO-3", "zero3", "ckpt consolidate in out", "cp -r in out", ZERO_TO_FP32, 1.5),
+    Job("reshard DCP to DeepSpeed", "dcp", "ckpt reshard in out --to deepspeed", "cp -r in out", None, 1.5),
+    Job(
+        "reshard ZeRO-2 to DeepSpeed",
+        "zero2",
+        "ckpt reshard in out --to deepspeed",
+        "cp -r in out",
+        TO_UNIVERSAL,
+        1.5,
+    ),
+    Job(
+        "reshard ZeRO-3 to DeepSpeed",
+        "zero3",
+        "ckpt reshard in out --to deepspeed",
+        "cp -r in out",
+        TO_UNIVERSAL,
+        1.5,
+    ),
+    Job(
+        "reshard ZeRO-3 to DCP",
+        "zero3",
+        "ckpt reshard in out --to dcp --world-size 6",
+        "cp -r in out",
+        None,
+        1.5,
+    ),
     Job("strip-prefix, one tensor", "one-tensor", "ckpt strip-prefix in out", "cp in out", None),
 ]
+OWN_TABLES = {"DDP step": "ddp_step.py", "rank memory": "rank_memory.py"}
 
 
 @dataclass(frozen=True)
@@ -145,11 +172,13 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=HERE.parents[1] / "build", help="where the files go")
     options = parser.parse_args()
     jobs = [job for job in JOBS if options.only in job.name]
-    times_ddp = options.only in "DDP step"
-    if not (jobs or times_ddp) or options.runs < 1:
+    scripts = [script for name, script in OWN_TABLES.items() if options.only in name]
+    if not (jobs or scripts) or options.runs < 1:
         parser.error("that leaves nothing to run")
 
-    print("| Job | Input | ckpt | Against | Ratio | Target | The Python way |\n|---|---|---|---|---|---|---|")
+    if jobs:
+        print("| Job | Input | ckpt | Against | Ratio | Target | The Python way |")
+        print("|---|---|---|---|---|---|---|")
     met = []
     for kind in dict.fromkeys(job.kind for job in jobs):
         with tempfile.TemporaryDirectory(dir=options.folder) as name:
@@ -157,9 +186,9 @@ def main() -> None:
             met += [
                 report(job, size, measure(job, Path(name), options.runs)) for job in jobs if job.kind == kind
             ]
-    if times_ddp:
-        script = [sys.executable, str(HERE / "ddp_step.py"), *PROGRAMS["ckpt"], str(options.runs)]
-        met.append(subprocess.run(script).returncode == 0)
+    for script in scripts:
+        command = [sys.executable, str(HERE / script), *PROGRAMS["ckpt"], str(options.runs)]
+        met.append(subprocess.run(command).returncode == 0)
     sys.exit(0 if all(met) else 1)
 
 

@@ -1,8 +1,10 @@
 """The snippets that people use without ckpt: python_way.py JOB PATH..."""
 
 import hashlib
+import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -22,6 +24,15 @@ def consolidate(source: str, target: str) -> None:
     from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
     dcp_to_torch_save(source, target)
+
+
+def universal(source: str, target: str) -> None:
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    from deepspeed.checkpoint import ds_to_universal
+
+    tag = Path(source, Path(source, "latest").read_text())
+    sys.argv[1:] = [f"--input_folder={tag}", f"--output_folder={target}/universal", "--inject_missing_state"]
+    ds_to_universal.main(ds_to_universal.parse_arguments())
 
 
 def inspect(source: str) -> None:
@@ -57,7 +68,17 @@ def verify_one_tensor(source: str) -> None:
             sys.exit(f"{source} is wrong after element {start}")
 
 
-JOBS: list[Callable[..., None]] = [strip, cast, consolidate, inspect, diff, check, digest, verify_one_tensor]
+JOBS: list[Callable[..., None]] = [
+    strip,
+    cast,
+    consolidate,
+    universal,
+    inspect,
+    diff,
+    check,
+    digest,
+    verify_one_tensor,
+]
 
 if __name__ == "__main__":
     {job.__name__: job for job in JOBS}[sys.argv[1]](*sys.argv[2:])

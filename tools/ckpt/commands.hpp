@@ -1,13 +1,14 @@
 #pragma once
 
 #include "command.hpp"
+#include "distributed.hpp"
 
 namespace ckpt::cli {
 
 CommandPtr add_prefix_command();
 CommandPtr average_command();
 CommandPtr check_command();
-CommandPtr consolidate_command();
+
 CommandPtr convert_command();
 CommandPtr diff_command();
 CommandPtr hash_command();

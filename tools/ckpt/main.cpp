@@ -6,10 +6,10 @@
 int main(int argc, char** argv) {
   using namespace ckpt::cli;
   const std::span words(argv, static_cast<std::size_t>(argc));
-  if (words.size() > 1 && is_trainer_command(words[1])) return hand_over_to_trainer(words);
+  if (needs_trainer(words)) return hand_over_to_trainer(words);
   const std::array commands = {inspect_command(), strip_prefix_command(), add_prefix_command(),
-                               rename_command(),  consolidate_command(),  convert_command(),
-                               average_command(), diff_command(),         hash_command(),
-                               check_command(),   publish_command()};
+                               rename_command(),  consolidate_command(),  reshard_command(),
+                               convert_command(), average_command(),      diff_command(),
+                               hash_command(),    check_command(),        publish_command()};
   return run_program(words, commands, kTrainerHelp);
 }

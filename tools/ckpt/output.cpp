@@ -8,6 +8,18 @@
 
 namespace ckpt::cli {
 
+void declare_writing_flags(Arguments& arguments, SaveOptions& options) {
+  arguments.flag("-f,--force", options.overwrite, "Replace an existing output");
+  arguments.flag("--sync", options.sync, "Wait until the output is on the disk");
+  arguments.flag("-n,--dry-run", options.dry_run, "Say what would be written, and write nothing");
+}
+
+std::uint64_t total_size(std::span<const FileEntry> files) {
+  std::uint64_t bytes = 0;
+  for (const FileEntry& file : files) bytes += file.size;
+  return bytes;
+}
+
 void Output::declare(Arguments& arguments) {
   offers_in_place_ = true;
   arguments.optional("OUT", path_, "The file to write: safetensors if it ends so, and else torch.save");
@@ -33,9 +45,7 @@ void Output::declare_flags(Arguments& arguments) {
                      options_.max_shard_size = parse_size(text);
                      has_shard_size_ = true;
                    });
-  arguments.flag("-f,--force", options_.overwrite, "Replace an existing output");
-  arguments.flag("--sync", options_.sync, "Wait until the output is on the disk");
-  arguments.flag("-n,--dry-run", options_.dry_run, "Say what would be written, and write nothing");
+  declare_writing_flags(arguments, options_);
 }
 
 void Output::validate() const {
@@ -68,13 +78,11 @@ Saved Output::write(const Checkpoint& checkpoint, Console& console) const {
 }
 
 std::string Output::text(const Saved& saved) const {
-  std::uint64_t bytes = 0;
-  for (const FileEntry& file : saved.files) bytes += file.size;
   const std::string files =
       saved.format == OutputFormat::hub ? " in " + counted(saved.files.size(), "file") : "";
   return fmt::format("{} {}: {}, {}{}", options_.dry_run ? "would write" : "wrote",
                      in_place_ ? saved.files.front().name : path_, counted(saved.tensors, "tensor"),
-                     size_text(bytes), files);
+                     size_text(total_size(saved.files)), files);
 }
 
 Json Output::json(const Saved& saved) const {

@@ -10,6 +10,11 @@
 
 namespace ckpt::cli {
 
+/// --force, --sync and --dry-run.
+void declare_writing_flags(Arguments& arguments, SaveOptions& options);
+
+[[nodiscard]] std::uint64_t total_size(std::span<const FileEntry> files);
+
 /// The arguments of every command that writes one checkpoint.
 class Output {
  public:
@@ -23,6 +28,8 @@ class Output {
 
   /// What the output's format can hold of an input.
   [[nodiscard]] Need need() const;
+  [[nodiscard]] OutputFormat format() const;
+  void share_among(std::optional<Team> team) { options_.team = std::move(team); }
   void keep_whole_storages() { options_.trim_storages = false; }
 
   /// Saves, and passes on the notes of the checkpoint and of the writer.
@@ -33,7 +40,6 @@ class Output {
 
  private:
   void declare_flags(Arguments& arguments);
-  [[nodiscard]] OutputFormat format() const;
 
   std::string path_;
   bool in_place_ = false;

@@ -8,12 +8,10 @@ namespace ckpt::cli {
 
 constexpr std::string_view kTrainerHelp =
     "WITH LIBTORCH:\n"
-    "  train                       Train a small model alone, with DataParallel or with real DDP\n"
+    "  train                       Train a small model alone, or with DataParallel, DDP, ZeRO or FSDP\n"
     "  verify                      Prove that training resumes exactly from converted checkpoints\n\n";
 
-[[nodiscard]] inline bool is_trainer_command(std::string_view word) {
-  return word == "train" || word == "verify";
-}
+[[nodiscard]] bool needs_trainer(std::span<char*> words);
 
 /// Becomes the `ckpt-train` beside this program. Returns only if it cannot, with the exit code.
 [[nodiscard]] int hand_over_to_trainer(std::span<char*> words);

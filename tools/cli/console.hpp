@@ -39,6 +39,12 @@ class Console {
   [[nodiscard]] bool json() const { return settings_.json; }
   [[nodiscard]] bool quiet() const { return settings_.quiet; }
   [[nodiscard]] std::optional<std::int64_t> threads() const { return settings_.threads; }
+  /// For a worker whose results and notes another one prints.
+  void mute() {
+    settings_ = {.quiet = true, .threads = settings_.threads};
+    is_muted_ = true;
+  }
+
   /// Threads, the progress bar and Ctrl-C, for a call into the library.
   [[nodiscard]] RunOptions run_options();
 
@@ -62,6 +68,8 @@ class Console {
   void status(std::string_view text);
 
   void note(const Note& note);
+  /// One that no other worker knows of, so that mute() does not hide it.
+  void own_note(const Note& note);
   void notes(std::span<const Note> notes);
   void error(std::string_view text);
 
@@ -70,6 +78,7 @@ class Console {
 
   Settings settings_;
   bool colour_;
+  bool is_muted_ = false;
   ProgressBar progress_;
   std::vector<Note> notes_;
 };

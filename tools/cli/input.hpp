@@ -21,7 +21,7 @@ enum class Need : std::uint8_t {
 /// The flags of every command that opens a checkpoint.
 class Input {
  public:
-  void declare(Arguments& arguments);
+  void declare(Arguments& arguments, const std::string& world_size_flag = "--world-size");
 
   /// With several inputs, --tag and --world-size apply to those that they can apply to.
   void set_several() { several_ = true; }

@@ -12,5 +12,5 @@ target_link_libraries(ckpt-train-engine PUBLIC ckpt-train-config ckpt::torch)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(ckpt-train ${sources})
-target_link_libraries(ckpt-train PRIVATE ckpt-train-engine)
+target_link_libraries(ckpt-train PRIVATE ckpt-train-engine ckpt-commands)
 install(TARGETS ckpt-train)

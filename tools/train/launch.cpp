@@ -89,7 +89,7 @@ class Listener {
   if (::getppid() != parent) ::_exit(1);
   Json report;
   try {
-    report["result"] = with_short_errors(work);
+    with_short_errors([&] { report["result"] = work(); });
   } catch (const std::exception& error) {
     report["error"] = error.what();
   }
@@ -214,6 +214,19 @@ std::optional<Rendezvous> rendezvous_from_environment() {
                     .attempt = variable("TORCHELASTIC_RESTART_COUNT").value_or("0")};
 }
 
+ckpt::Team join_torchrun() {
+  const std::optional<Rendezvous> joined = rendezvous_from_environment();
+  if (!joined) usage_error("--distributed needs workers; start it with `torchrun --no-python`");
+  ckpt::Team team;
+  with_short_errors([&] { team = join_team(*joined); });
+  team.exchange = [exchange = team.exchange](const std::string& message) {
+    std::vector<std::string> messages;
+    with_short_errors([&] { messages = exchange(message); });
+    return messages;
+  };
+  return team;
+}
+
 Json launch(int ranks, const std::function<Json(const Rendezvous&)>& work) {
   const ckpt::cli::DeferredSignals deferred;
   std::optional<Listener> listener;
@@ -225,16 +238,17 @@ Json launch(int ranks, const std::function<Json(const Rendezvous&)>& work) {
   return children.wait();
 }
 
-Json with_short_errors(const std::function<Json()>& work) {
+void with_short_errors(const std::function<void()>& work) {
   try {
-    return work();
+    work();
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
     const std::string_view whole = error.what();
     const std::string_view line = whole.substr(0, whole.find('\n'));
     const bool lost_peer =
-        line.find("gloo") != std::string_view::npos || line.find("Connection") != std::string_view::npos;
+        std::ranges::any_of(std::array{"gloo", "Connection", "Broken pipe"},
+                            [&](const char* sign) { return line.find(sign) != std::string_view::npos; });
     throw Error(ErrorKind::io, {}, fmt::format("{}: {}", lost_peer ? kLostPeer : "LibTorch", line));
   }
 }

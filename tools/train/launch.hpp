@@ -10,6 +10,9 @@ namespace trainer {
 /// This process's place in a job that torchrun started; nullopt if it is in none.
 [[nodiscard]] std::optional<Rendezvous> rendezvous_from_environment();
 
+/// The workers of that job. Throws if there is none.
+[[nodiscard]] ckpt::Team join_torchrun();
+
 /// Forks `ranks` processes that meet on loopback, and returns what `work` returned on rank 0.
 /// If one fails or a signal comes, all are stopped and the first cause is thrown.
 ///
@@ -17,6 +20,6 @@ namespace trainer {
 Json launch(int ranks, const std::function<Json(const Rendezvous&)>& work);
 
 /// Runs `work`, and turns LibTorch's long exceptions into an Error of one line.
-Json with_short_errors(const std::function<Json()>& work);
+void with_short_errors(const std::function<void()>& work);
 
 }  // namespace trainer

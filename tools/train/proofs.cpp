@@ -1,14 +1,9 @@
 #include "proofs.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <cstdlib>
-
 #include "ckpt/ckpt.hpp"
 
 #include "commands.hpp"
-#include "launch.hpp"
-#include "signals.hpp"
+#include "experiment.hpp"
 
 namespace trainer {
 namespace {
@@ -17,140 +12,15 @@ namespace fs = std::filesystem;
 using ckpt::Checkpoint;
 
 constexpr std::int64_t kReplicas = 2;
+/// More than the rows of the last layer, so that some shards are empty.
+constexpr std::int64_t kOtherReplicas = 4;
 constexpr std::int64_t kGlobalBatch = 16;
 /// In the middle of a phase, so that the data position matters.
 constexpr std::int64_t kStepsBefore = 17;
 /// Strategies add a batch's gradients in different orders.
 constexpr double kAcrossStrategies = 1e-5;
 
-class ScratchFolder {
- public:
-  ScratchFolder() {
-    std::string name = fs::temp_directory_path() / "ckpt-verify-XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr)
-      throw ckpt::Error(ckpt::ErrorKind::io, name,
-                        "cannot create: " + std::generic_category().message(errno));
-    path_ = name;
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] fs::path fresh_name() { return path_ / std::to_string(++names_); }
-
- private:
-  ckpt::cli::DeferredSignals deferred_;
-  fs::path path_;
-  int names_ = 0;
-};
-
-struct Ending {
-  fs::path checkpoint;
-  Json outcome;
-};
-
-Ending train(Request request, ScratchFolder& scratch) {
-  request.folder = scratch.fresh_name();
-  request.config.saving.after_train = request.config.saving.after_test = false;
-  const int ranks = request.strategy == Strategy::ddp ? static_cast<int>(request.replicas) : 1;
-  return {last_checkpoint(request.folder), launch(ranks, [&](const Rendezvous& rendezvous) {
-            Json notes = Json::array();
-            const auto keep = [&](const ckpt::Note& note) {
-              notes.push_back({note.level == ckpt::Note::Level::warning, note.text});
-            };
-            Json outcome = outcome_json(run_rank(request, rendezvous, {.on_note = keep}));
-            outcome["notes"] = notes;
-            return outcome;
-          })};
-}
-
-/// Infinite if the two differ in more than their numbers.
-double largest_difference(const Ending& one, const Ending& other) {
-  const ckpt::DiffOptions options{.ignore_prefix = true,
-                                  .filter = {.include = {"/model", "/optimizer", "/ema"}}};
-  const Checkpoint left = ckpt::open(one.checkpoint);
-  const Checkpoint right = ckpt::open(other.checkpoint);
-  double largest = 0;
-  // Both ways, since only a NaN in the second counts as new.
-  for (const ckpt::DiffReport& report :
-       {ckpt::diff(left, right, options), ckpt::diff(right, left, options)}) {
-    for (const ckpt::Difference& difference : report.differences) {
-      const bool has_size =
-          difference.change && difference.change->new_nans == 0 && difference.change->max_absolute > 0;
-      largest = std::max(largest, has_size ? difference.change->max_absolute : HUGE_VAL);
-    }
-  }
-  return largest;
-}
-
-struct Control {
-  std::string_view name;
-  /// Returns whether there was anything to spoil.
-  bool (*spoil)(Checkpoint&);
-};
-
-bool zero_moments(Checkpoint& checkpoint) {
-  bool any = false;
-  for (const ckpt::Part& part : ckpt::find_parts(checkpoint.root)) {
-    if (part.role != ckpt::Role::optimizer) continue;
-    ckpt::walk(part.value, [&](const ckpt::Visit& at) {
-      if (!at.value.is(ckpt::Kind::tensor) || at.value.tensor().shape().empty()) return true;
-      ckpt::Tensor& moment = at.value.tensor_object().tensor;
-      moment =
-          ckpt::Tensor::from_bytes(moment.dtype(), moment.shape(), std::string(moment.byte_size(), '\0'));
-      return any = true;
-    });
-  }
-  return any;
-}
-
-bool swap_two_tensors(Checkpoint& checkpoint) {
-  const ckpt::Part model = ckpt::choose_weights(checkpoint.root);
-  if (!model.is_state_dict()) return false;
-  const ckpt::Dict& weights = model.value.dict();
-  for (const auto& [key, one] : weights) {
-    for (const auto& [other_key, other] : weights) {
-      if (!one.is(ckpt::Kind::tensor) || !other.is(ckpt::Kind::tensor) ||
-          !ckpt::is_floating_point(one.tensor().dtype()))
-        continue;
-      if (one.tensor().shape() != other.tensor().shape() ||
-          one.tensor().read_all() == other.tensor().read_all())
-        continue;
-      std::swap(one.tensor_object().tensor, other.tensor_object().tensor);
-      return true;
-    }
-  }
-  return false;
-}
-
-/// For a model in which no two tensors have one shape.
-bool zero_one_tensor(Checkpoint& checkpoint) {
-  ckpt::select_weights(checkpoint);
-  ckpt::Tensor& first = checkpoint.root.dict().begin()->value.tensor_object().tensor;
-  first = ckpt::Tensor::from_bytes(first.dtype(), first.shape(), std::string(first.byte_size(), '\0'));
-  return true;
-}
-
-constexpr Control kMomentsZeroed{"moments zeroed", zero_moments};
-constexpr Control kTensorsSwapped{"two tensors swapped", swap_two_tensors};
-constexpr Control kTensorZeroed{"one tensor zeroed", zero_one_tensor};
-
-/// Resumes as `request` says, once as it is and once spoilt.
-Proof prove(Request request, const Ending& due, const Control& control, ScratchFolder& scratch) {
-  Proof proof{.strategy = std::string(strategy_name(request.strategy)),
-              .difference = largest_difference(due, train(request, scratch)),
-              .control = std::string(control.name)};
-  request.resume = [&control, sound = request.resume] {
-    Checkpoint checkpoint = sound();
-    control.spoil(checkpoint);
-    return checkpoint;
-  };
-  proof.control_difference = largest_difference(due, train(request, scratch));
-  return proof;
-}
+constexpr LarcConfig kLarc{.trust_coefficient = 0.001, .clip = true, .eps = 1e-8};
 
 Request default_request(Strategy strategy) {
   return {.config = read_config(""),
@@ -162,13 +32,21 @@ Request default_request(Strategy strategy) {
 class OperationProofs {
  public:
   OperationProofs(Strategy strategy, ScratchFolder& scratch)
-      : request_(default_request(strategy)), scratch_(scratch), uninterrupted_(train(request_, scratch)) {
-    Request first_part = request_;
-    first_part.steps = kStepsBefore;
-    saved_ = train(first_part, scratch).checkpoint;
-  }
+      : request_(default_request(strategy)),
+        scratch_(scratch),
+        uninterrupted_(train(request_, scratch)),
+        saved_(first_part(request_)) {}
 
   void run(Strategy other, std::vector<Proof>& proofs) {
+    proofs.push_back(resume("resume", request_, saved_, kMomentsZeroed));
+    is_sharded(request_.strategy) ? run_for_shards(proofs) : run_for_file(proofs);
+    proofs.push_back(resume(fmt::format("resume under {}", strategy_name(other)), default_request(other),
+                            saved_, kMomentsZeroed));
+    proofs.back().tolerance = kAcrossStrategies;
+  }
+
+ private:
+  void run_for_file(std::vector<Proof>& proofs) {
     const fs::path stripped =
         rewritten(saved_, [](Checkpoint& checkpoint) { ckpt::strip_prefix(checkpoint); });
     const fs::path wrapped =
@@ -182,18 +60,63 @@ class OperationProofs {
     const fs::path published =
         release / ckpt::publish(ckpt::open(saved_), release, {.name = "model"}).files.front().name;
 
-    proofs.push_back(resume("resume", request_, saved_, kMomentsZeroed));
     proofs.push_back(resume("strip-prefix", request_, stripped, kTensorsSwapped));
     proofs.push_back(resume("add-prefix", request_, wrapped, kTensorsSwapped));
     proofs.push_back(resume("convert, state by name", request_, named, kMomentsZeroed));
     proofs.push_back(resume("convert to safetensors", request_, with_weights_of(flat), kTensorsSwapped));
     proofs.push_back(resume("publish", request_, with_weights_of(published), kTensorsSwapped));
-    proofs.push_back(resume(fmt::format("resume under {}", strategy_name(other)), default_request(other),
-                            saved_, kMomentsZeroed));
-    proofs.back().tolerance = kAcrossStrategies;
   }
 
- private:
+  void run_for_shards(std::vector<Proof>& proofs) {
+    const fs::path consolidated = rewritten(saved_, [](Checkpoint&) {});
+    proofs.push_back(resume("consolidate", request_, consolidated, kTensorsSwapped));
+    Request resized = request_;
+    resized.replicas = kOtherReplicas;
+    proofs.push_back(
+        resume(fmt::format("resume on {} ranks", kOtherReplicas), resized, saved_, kMomentsZeroed));
+    proofs.back().tolerance = kAcrossStrategies;
+
+    const fs::path of_ddp = first_part(default_request(Strategy::ddp));
+    const fs::path spoilt = rewritten(consolidated, kMomentsZeroed.spoil);
+    proofs.push_back(
+        compared("consolidated state equals ddp's", of_ddp, consolidated, kMomentsZeroed.name, spoilt));
+
+    for (const bool recomputes : {false, true}) {
+      if (recomputes && request_.strategy != Strategy::fsdp) continue;
+      for (const bool has_larc : {false, true}) proofs.push_back(equals_ddp(has_larc, recomputes));
+    }
+  }
+
+  Proof equals_ddp(bool has_larc, bool recomputes) {
+    Request request = request_;
+    if (has_larc) request.config.optimizer->larc = kLarc;
+    Request reference = request;
+    reference.strategy = Strategy::ddp;
+    request.checkpoints_activations = recomputes;
+    Request faulty = request;
+    const bool sums_norms = has_larc && request.strategy == Strategy::fsdp;
+    faulty.fault = sums_norms ? Fault::norms_not_summed : Fault::gradients_not_reduced;
+    return compared(
+        fmt::format("equals ddp{}{}", has_larc ? ", LARC" : "", recomputes ? ", recomputed layers" : ""),
+        first_part(reference), first_part(request), sums_norms ? "norms not summed" : "gradients not reduced",
+        first_part(faulty));
+  }
+
+  [[nodiscard]] Proof compared(std::string check, const fs::path& due, const fs::path& sound,
+                               std::string_view control, const fs::path& spoilt) const {
+    return {std::string(strategy_name(request_.strategy)),
+            std::move(check),
+            largest_difference(due, sound),
+            kAcrossStrategies,
+            std::string(control),
+            largest_difference(due, spoilt)};
+  }
+
+  fs::path first_part(Request request) {
+    request.steps = kStepsBefore;
+    return train(std::move(request), scratch_).checkpoint;
+  }
+
   fs::path rewritten(const fs::path& path, const std::function<void(Checkpoint&)>& change) {
     Checkpoint checkpoint = ckpt::open(path);
     change(checkpoint);
@@ -211,7 +134,7 @@ class OperationProofs {
 
   Proof resume(std::string check, Request request, const fs::path& path, const Control& control) {
     request.resume = [path] { return ckpt::open(path); };
-    Proof proof = prove(std::move(request), uninterrupted_, control, scratch_);
+    Proof proof = prove_resuming(std::move(request), uninterrupted_, control, scratch_);
     proof.strategy = strategy_name(request_.strategy);
     proof.check = std::move(check);
     return proof;
@@ -226,7 +149,8 @@ class OperationProofs {
 }  // namespace
 
 std::vector<Proof> prove_operations(const std::function<void(const std::string&)>& on_start) {
-  constexpr std::array kStrategies = {Strategy::single, Strategy::dp, Strategy::ddp};
+  constexpr std::array kStrategies = {Strategy::single, Strategy::dp, Strategy::ddp, Strategy::zero,
+                                      Strategy::fsdp};
   ScratchFolder scratch;
   std::vector<Proof> proofs;
   for (std::size_t index = 0; index < kStrategies.size(); ++index) {
@@ -252,7 +176,7 @@ Trial try_checkpoint(Request request, const OpenCheckpoint& other) {
   request.first_batch = first.outcome.at("first_batch").get<std::int64_t>();
   for (const Control& control : {kMomentsZeroed, kTensorsSwapped, kTensorZeroed}) {
     if (Checkpoint probe = other(); !control.spoil(probe)) continue;
-    trial.proofs.push_back(prove(request, first, control, scratch));
+    trial.proofs.push_back(prove_resuming(request, first, control, scratch));
     trial.proofs.back().check = "same trajectory";
     break;
   }

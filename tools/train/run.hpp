@@ -10,28 +10,26 @@
 #include "ckpt/checkpoint.hpp"
 
 #include "config/config.hpp"
+#include "rendezvous.hpp"
 
 namespace trainer {
 
-enum class Strategy : std::uint8_t { single, dp, ddp };
+enum class Strategy : std::uint8_t { single, dp, ddp, zero, fsdp };
 
-/// How a rank finds the others.
-struct Rendezvous {
-  int rank = 0;
-  int size = 1;
-  std::string host;
-  std::uint16_t port = 0;
-  bool serves_store = false;
-  /// A socket on loopback, if we started the ranks ourselves.
-  std::optional<int> listener;
-  /// Keeps a restarted job from reading the keys of the attempt before.
-  std::string attempt;
-};
+[[nodiscard]] inline bool has_ranks(Strategy strategy) {
+  return strategy != Strategy::single && strategy != Strategy::dp;
+}
+[[nodiscard]] inline bool is_sharded(Strategy strategy) {
+  return strategy == Strategy::zero || strategy == Strategy::fsdp;
+}
+
+/// What `ckpt verify` breaks on purpose, to show that its checks can fail.
+enum class Fault : std::uint8_t { none, gradients_not_reduced, norms_not_summed };
 
 struct Request {
   Config config;
   Strategy strategy = Strategy::single;
-  std::int64_t replicas = 1;  ///< Ranks under ddp, and threads under dp.
+  std::int64_t replicas = 1;  ///< Ranks, or threads under dp.
   std::optional<std::int64_t> global_batch;
   std::int64_t threads = 1;  ///< For each replica's operations.
   /// Opens the checkpoint to resume from. Empty for a new run.
@@ -45,6 +43,8 @@ struct Request {
   std::filesystem::path folder;  ///< Empty to save nothing.
   bool save_unwrapped = false;
   bool classy_layout = false;
+  bool checkpoints_activations = false;
+  Fault fault = Fault::none;
 };
 
 struct StepReport {
@@ -84,8 +84,13 @@ struct Outcome {
 [[nodiscard]] Outcome run_rank(const Request& request, const Rendezvous& rendezvous,
                                const Observer& observer);
 
-inline std::filesystem::path last_checkpoint(const std::filesystem::path& folder) {
-  return folder / "last.pt";
+/// A file, or for a run that shards a folder.
+inline std::filesystem::path last_checkpoint(const std::filesystem::path& folder, bool sharded) {
+  return folder / (sharded ? "last" : "last.pt");
+}
+
+inline std::filesystem::path last_checkpoint(const Request& request) {
+  return last_checkpoint(request.folder, is_sharded(request.strategy));
 }
 
 }  // namespace trainer

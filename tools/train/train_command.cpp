@@ -13,6 +13,12 @@ namespace {
 
 using namespace ckpt::cli;
 
+constexpr auto kStrategies = std::to_array<std::pair<const char*, Strategy>>({{"single", Strategy::single},
+                                                                              {"dp", Strategy::dp},
+                                                                              {"ddp", Strategy::ddp},
+                                                                              {"zero", Strategy::zero},
+                                                                              {"fsdp", Strategy::fsdp}});
+
 std::string phase_text(const PhaseReport& phase) {
   std::string text =
       fmt::format("{:<5} {:>3}  loss {:<9.4g}", phase.is_train ? "train" : "test", phase.index, phase.loss);
@@ -65,7 +71,7 @@ class Train final : public Command {
  public:
   [[nodiscard]] Help help() const override {
     return {"train",
-            "Train a small model alone, with DataParallel or with real DDP",
+            "Train a small model alone, or with DataParallel, DDP, ZeRO or FSDP",
             {"ckpt train --strategy ddp --nproc 2 --out run",
              "ckpt train config.json --resume run/last.pt --out run",
              "torchrun --no-python --nproc-per-node 2 ckpt train config.json --out run"}};
@@ -75,16 +81,21 @@ class Train final : public Command {
     constexpr std::int64_t kMostReplicas = 1024;
     arguments.optional("CONFIG", config_path_, "A ClassyVision task config; there is a built-in one");
     arguments.choice<std::optional<Strategy>, Strategy>(
-        "--strategy", strategy_, {{"single", Strategy::single}, {"dp", Strategy::dp}, {"ddp", Strategy::ddp}},
-        "Default: ddp for several processes, and else single");
-    arguments.count({"--nproc", "N", "How many ranks or replicas (default: 2 for dp and ddp)"}, replicas_,
+        "--strategy", strategy_, {kStrategies.begin(), kStrategies.end()},
+        "Default: zero for a config with that optimizer, ddp for several processes, and else single");
+    arguments.count({"--nproc", "N", "How many ranks or replicas (default: 2, and 1 for single)"}, replicas_,
                     kMostReplicas);
-    arguments.option({"--out", "DIR", "Where checkpoints go; the last one is DIR/last.pt"}, folder_);
+    arguments.option(
+        {"--out", "DIR",
+         "Where checkpoints go; the last one is DIR/last.pt, or the folder DIR/last of a sharded run"},
+        folder_);
     arguments.option({"--resume", "IN", "Go on from any checkpoint that the config fits"}, resume_);
     arguments.count({"--global-batch", "N", "The batch over all replicas, instead of the config's"},
                     request_.global_batch, INT32_MAX);
     arguments.count({"--steps", "N", "Stop and save after N more optimizer steps"}, request_.steps,
                     INT64_MAX);
+    arguments.flag("--checkpoint-activations", request_.checkpoints_activations,
+                   "Under fsdp, run each layer again for the backward pass");
     arguments.flag("--save-unwrapped", request_.save_unwrapped, "Save keys without 'module.'");
     arguments.choice<bool>("--layout", request_.classy_layout, {{"torch", false}, {"classy", true}},
                            "'classy' also writes ClassyVision's checkpoint files");
@@ -114,21 +125,25 @@ class Train final : public Command {
       return Json();
     };
     if (joined) {
-      with_short_errors([&] { return work(*joined); });
+      with_short_errors([&] { work(*joined); });
     } else {
-      launch(request_.strategy == Strategy::ddp ? static_cast<int>(request_.replicas) : 1, work);
+      launch(has_ranks(request_.strategy) ? static_cast<int>(request_.replicas) : 1, work);
     }
     return Exit::yes;
   }
 
  private:
   void settle_strategy(const std::optional<Rendezvous>& joined) {
-    request_.strategy =
-        strategy_.value_or(joined || replicas_.value_or(1) > 1 ? Strategy::ddp : Strategy::single);
+    const Strategy by_count = joined || replicas_.value_or(1) > 1 ? Strategy::ddp : Strategy::single;
+    const bool is_zero = request_.config.optimizer && request_.config.optimizer->is_zero;
+    request_.strategy = strategy_.value_or(is_zero ? Strategy::zero : by_count);
     request_.replicas = replicas_.value_or(joined                                  ? joined->size
                                            : request_.strategy == Strategy::single ? 1
                                                                                    : 2);
-    if (joined && request_.strategy != Strategy::ddp) usage_error("under torchrun the strategy must be ddp");
+    if (joined && !has_ranks(request_.strategy))
+      usage_error("under torchrun the strategy must be ddp, zero or fsdp");
+    if (request_.checkpoints_activations && request_.strategy != Strategy::fsdp)
+      usage_error("--checkpoint-activations needs --strategy fsdp");
     if (joined && request_.replicas != joined->size)
       usage_error("--nproc is {}, but torchrun started {} ranks", request_.replicas, joined->size);
     if (request_.strategy == Strategy::single && request_.replicas != 1)
@@ -143,9 +158,15 @@ class Train final : public Command {
     const auto is_resumed = [&](const std::filesystem::path& path) {
       return resume_ && std::filesystem::equivalent(*resume_, path, ignored);
     };
-    const std::filesystem::path last = last_checkpoint(request_.folder);
+    const std::filesystem::path file = last_checkpoint(request_.folder, false);
+    const std::filesystem::path shards = last_checkpoint(request_.folder, true);
     const std::filesystem::path classy = request_.folder / "checkpoint.torch";
-    if (overwrite_ || is_resumed(last) || (is_resumed(classy) && is_newest(classy, last))) return;
+    if (overwrite_) return;
+    if (std::filesystem::exists(file, ignored) && std::filesystem::exists(shards, ignored))
+      usage_error("both {} and {} exist; move the one that you do not need, or pass --force", file.string(),
+                  shards.string());
+    const std::filesystem::path& last = std::filesystem::exists(shards, ignored) ? shards : file;
+    if (is_resumed(last) || (is_resumed(classy) && is_newest(classy, last))) return;
     for (const std::filesystem::path& path : {last, classy}) {
       if (std::filesystem::exists(path, ignored))
         usage_error("{0} exists; pass --resume {0} to go on from it, or --force to replace it",
@@ -154,7 +175,7 @@ class Train final : public Command {
   }
 
   void report(const Outcome& outcome, Console& console) const {
-    const std::string last = request_.folder.empty() ? "" : last_checkpoint(request_.folder).string();
+    const std::string last = request_.folder.empty() ? "" : last_checkpoint(request_).string();
     if (console.json()) {
       Json result = {{"strategy", strategy_name(request_.strategy)},
                      {"nproc", request_.replicas},
@@ -181,7 +202,7 @@ class Train final : public Command {
 }  // namespace
 
 std::string_view strategy_name(Strategy strategy) {
-  return strategy == Strategy::single ? "single" : strategy == Strategy::dp ? "dp" : "ddp";
+  return std::ranges::find(kStrategies, strategy, &std::pair<const char*, Strategy>::second)->first;
 }
 
 Json outcome_json(const Outcome& outcome) {

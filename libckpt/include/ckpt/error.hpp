@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace ckpt {
 
@@ -30,5 +31,15 @@ class Error : public std::runtime_error {
   std::string where_;
   std::string message_;
 };
+
+/// Runs `body`; an Error that names no file gets this one.
+template <typename Body>
+decltype(auto) in_file(const std::string& name, Body&& body) {
+  try {
+    return std::forward<Body>(body)();
+  } catch (const Error& error) {
+    throw Error(error.kind(), error.where().empty() ? name : error.where(), error.message());
+  }
+}
 
 }  // namespace ckpt

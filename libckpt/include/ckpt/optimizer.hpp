@@ -8,7 +8,11 @@
 namespace ckpt {
 
 enum class OptimizerKeys : std::uint8_t { as_opened, name, index };
-enum class ParameterOrder : std::uint8_t { saved, model };
+enum class ParameterOrder : std::uint8_t {
+  saved,
+  model,
+  any,  ///< As saved, for a reader that pairs by name: there is no warning.
+};
 
 struct ArrangeOptions {
   OptimizerKeys keys = OptimizerKeys::as_opened;

@@ -8,6 +8,7 @@
 
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/io.hpp"
+#include "ckpt/team.hpp"
 
 namespace ckpt {
 
@@ -32,9 +33,11 @@ struct SaveOptions {
   bool dry_run = false;
   /// Leaves out the bytes of a storage that no tensor looks at. torch.save itself keeps them.
   bool trim_storages = true;
-  /// For a Hub folder: the most bytes of tensors in one shard, unless one tensor alone is larger.
+  /// For a Hub or DCP folder: the most bytes of tensors in one shard, unless one tensor alone is larger.
   std::uint64_t max_shard_size = 5'000'000'000;
   RunOptions run;
+  /// For a folder: the processes that write it together. The bytes are the same as from one.
+  std::optional<Team> team;
 };
 
 struct Saved {

@@ -23,6 +23,11 @@ class Storage {
     std::uint64_t size = 0;
   };
 
+  struct CheckedRange {
+    Range range;
+    std::uint32_t crc = 0;
+  };
+
   explicit Storage(SourcePtr bytes, std::optional<std::uint32_t> crc = std::nullopt);
 
   [[nodiscard]] std::string name() const { return bytes_->name(); }
@@ -35,6 +40,9 @@ class Storage {
   /// What verify() would still have to read.
   [[nodiscard]] std::vector<Range> unchecked() const;
 
+  /// The CRCs of what was read so far, for another process that has opened the same storage to adopt().
+  [[nodiscard]] std::vector<CheckedRange> checked() const;
+  void adopt(const CheckedRange& checked) const;
   /// Reads what is unchecked, and throws ErrorKind::corrupt if the CRC is not the stored one.
   void verify() const;
 

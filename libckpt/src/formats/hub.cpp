@@ -100,7 +100,7 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
   out.origin.layout = fmt::format("Hub folder ({})", counted(shards.size(), "shard"));
 }
 
-std::vector<PlannedFile> plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size) {
+FolderPlan plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size) {
   std::vector<Safetensors> shards = {{.metadata = content.metadata}};
   std::uint64_t in_shard = 0;
   std::uint64_t total = 0;
@@ -114,23 +114,23 @@ std::vector<PlannedFile> plan_hub_folder(const Safetensors& content, std::uint64
     shards.back().tensors.push_back(named);
     in_shard += size;
   }
-  if (shards.size() == 1) return {{"model.safetensors", plan_safetensors(shards.front())}};
+  if (shards.size() == 1) return {{{"model.safetensors", plan_safetensors(shards.front())}}, content.tensors};
 
-  std::vector<PlannedFile> files;
+  FolderPlan folder{.sources = content.tensors};
   Tree tree;
   const Value index = tree.dict();
   tree.set(index, "metadata", tree.dict());
   tree.set(index.at("metadata"), "total_size", Value::integer(static_cast<std::int64_t>(total)));
   tree.set(index, "weight_map", tree.dict());
   for (const Safetensors& shard : shards) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", files.size() + 1, shards.size());
+    const std::string name =
+        fmt::format("model-{:05}-of-{:05}.safetensors", folder.files.size() + 1, shards.size());
     for (const NamedTensor& named : shard.tensors)
       tree.set(index.at("weight_map"), named.name, tree.string(name));
-    files.push_back({name, plan_safetensors(shard)});
+    folder.files.push_back({name, plan_safetensors(shard)});
   }
-  files.push_back({"model.safetensors.index.json", {}});
-  files.back().plan.add_bytes(to_json(index, true));
-  return files;
+  folder.add_text("model.safetensors.index.json", to_json(index, true));
+  return folder;
 }
 
 }  // namespace ckpt

@@ -6,6 +6,7 @@
 
 #include "formats/folder.hpp"
 #include "formats/safetensors.hpp"
+#include "model/folder_plan.hpp"
 
 namespace ckpt {
 
@@ -16,13 +17,7 @@ void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoin
 void read_hub_index(const Folder& folder, const std::string& index_name, const OpenOptions& options,
                     Checkpoint& out);
 
-struct PlannedFile {
-  std::string name;
-  FilePlan plan;
-};
-
 /// `model.safetensors` if one shard takes all; otherwise numbered shards and their index.
-[[nodiscard]] std::vector<PlannedFile> plan_hub_folder(const Safetensors& content,
-                                                       std::uint64_t max_shard_size);
+[[nodiscard]] FolderPlan plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size);
 
 }  // namespace ckpt

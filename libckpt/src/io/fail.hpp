@@ -40,16 +40,6 @@ template <typename... Args>
 /// Throws ErrorKind::io for the current `errno`, as "cannot <action>: <reason>".
 [[noreturn]] void fail_errno(const std::string& where, std::string_view action);
 
-/// Runs `body`; an Error that names no file gets this one.
-template <typename Body>
-decltype(auto) in_file(const std::string& name, Body&& body) {
-  try {
-    return std::forward<Body>(body)();
-  } catch (const Error& error) {
-    throw Error(error.kind(), error.where().empty() ? name : error.where(), error.message());
-  }
-}
-
 /// Runs `body`; an Error's message gets the tensor's name in front.
 template <typename Body>
 decltype(auto) in_tensor(std::string_view name, Body&& body) {

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <random>
+#include <set>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -33,6 +34,14 @@ void sync_folder_of(const fs::path& path) {
   // The rename has happened, so a folder that we may write but not read is no reason to report failure.
   const int fd = ::open(folder_of(path).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd >= 0) Descriptor(fd, path, "sync").sync();
+}
+
+void sync_all_folders(const fs::path& root) {
+  sync_folder_of(root / ".");
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root, ignored)) {
+    if (entry.is_directory(ignored)) sync_folder_of(entry.path() / ".");
+  }
 }
 
 /// Fails if another writer has taken the name since we looked.
@@ -131,15 +140,21 @@ StagedFolder::~StagedFolder() {
 }
 
 void StagedFolder::commit(bool sync) {
+  if (sync) sync_all_folders(temporary_);
   rename_to_new(temporary_, target_);
   if (sync) sync_folder_of(target_);
 }
 
 void StagedFolder::replace(const std::vector<fs::path>& superseded) {
   try {
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(target_)) {
+    const std::set<fs::path> dropped(superseded.begin(), superseded.end());
+    for (fs::recursive_directory_iterator at(target_), end; at != end; ++at) {
+      const fs::directory_entry& entry = *at;
       const fs::path name = entry.path().lexically_relative(target_);
-      if (std::ranges::count(superseded, name) > 0) continue;
+      if (dropped.contains(name)) {
+        at.disable_recursion_pending();
+        continue;
+      }
       if (entry.is_directory() && !entry.is_symlink()) {
         fs::create_directory(temporary_ / name, entry.path());
       } else if (::link(entry.path().c_str(), (temporary_ / name).c_str()) != 0) {
@@ -150,7 +165,7 @@ void StagedFolder::replace(const std::vector<fs::path>& superseded) {
   } catch (const fs::filesystem_error& error) {
     fail(ErrorKind::io, error.path1(), "cannot keep it in the new folder: {}", error.code().message());
   }
-  sync_folder_of(temporary_ / ".");
+  sync_all_folders(temporary_);
   // Either way the old folder ends up under the temporary name, where the destructor removes it.
   if (::renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
     const fs::path aside = temporary_beside(target_);

@@ -48,6 +48,9 @@ class StagedFile final : public ByteSink {
 class StagedFolder {
  public:
   explicit StagedFolder(const std::filesystem::path& target);
+  /// Takes over a folder that was built elsewhere on the same file system.
+  StagedFolder(std::filesystem::path target, std::filesystem::path built)
+      : target_(std::move(target)), temporary_(std::move(built)) {}
   StagedFolder(const StagedFolder&) = delete;
   StagedFolder& operator=(const StagedFolder&) = delete;
   ~StagedFolder();
@@ -56,7 +59,7 @@ class StagedFolder {
 
   /// The target must not exist.
   void commit(bool sync);
-  /// Takes the place of the existing target, and keeps all in it but the files named in `superseded`.
+  /// Takes the place of the existing target, and keeps all in it but what is named in `superseded`.
   void replace(const std::vector<std::filesystem::path>& superseded);
 
  private:

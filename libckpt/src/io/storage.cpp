@@ -58,6 +58,18 @@ std::vector<Storage::Range> Storage::unchecked() const {
   return gaps;
 }
 
+std::vector<Storage::CheckedRange> Storage::checked() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<CheckedRange> ranges;
+  for (const auto& [offset, run] : checked_) ranges.push_back({{offset, run.size}, run.crc});
+  return ranges;
+}
+
+void Storage::adopt(const CheckedRange& checked) const {
+  bytes_->require_range(checked.range.offset, checked.range.size);
+  if (checked.range.size > 0) record(checked.range.offset, {checked.range.size, checked.crc});
+}
+
 void Storage::verify() const {
   if (!expected_crc_) return;
   Buffer buffer;

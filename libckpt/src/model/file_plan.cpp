@@ -4,6 +4,7 @@
 
 #include "io/crc.hpp"
 #include "io/fail.hpp"
+#include "model/checksums.hpp"
 #include "model/tiles.hpp"
 
 namespace ckpt {
@@ -23,6 +24,23 @@ void FilePlan::add_tensor(NamedTensor tensor) {
   tensors_.push_back(std::move(tensor));
 }
 
+void FilePlan::append(FilePlan other) {
+  for (Segment segment : other.segments_) {
+    segment.offset += size_;
+    segment.index += segment.literal ? literals_.size() : tensors_.size();
+    segments_.push_back(segment);
+  }
+  for (PatchedPart& part : other.patched_) {
+    part.offset += size_;
+    part.first_tensor += tensors_.size();
+    patched_.push_back(std::move(part));
+  }
+  literals_ += other.literals_;
+  std::ranges::move(other.tensors_, std::back_inserter(tensors_));
+  block_size_ = std::max(block_size_, other.block_size_);
+  size_ = checked_add(size_, other.size_);
+}
+
 std::vector<FilePlan::PartialCrc> FilePlan::fill(std::uint64_t offset, std::span<std::byte> block) const {
   std::vector<PartialCrc> crcs;
   auto segment = std::prev(std::ranges::upper_bound(segments_, offset, {}, &Segment::offset));
@@ -36,7 +54,7 @@ std::vector<FilePlan::PartialCrc> FilePlan::fill(std::uint64_t offset, std::span
       const NamedTensor& named = tensors_[segment->index];
       const auto first = static_cast<std::int64_t>(skipped / element_size(named.tensor.dtype()));
       in_tensor(named.name, [&] { named.tensor.read(first, part); });
-      if (patcher_) crcs.push_back({segment->index, part.size(), crc_of(part)});
+      if (!patched_.empty()) crcs.push_back({segment->index, part.size(), crc_of(part)});
     }
     offset += part.size();
     block = block.subspan(part.size());
@@ -45,8 +63,14 @@ std::vector<FilePlan::PartialCrc> FilePlan::fill(std::uint64_t offset, std::span
 }
 
 void FilePlan::write(ByteSink& sink, Executor& executor) const {
-  sink.reserve(size_);
   executor.expect(size_);
+  write_unverified(sink, executor);
+  verify_checksums(executor, tensors_);
+  executor.throw_if_cancelled();
+}
+
+void FilePlan::write_unverified(ByteSink& sink, Executor& executor) const {
+  sink.reserve(size_);
   std::vector<std::uint32_t> crcs(tensors_.size());
   // Blocks are cut by output offset, not by tensor: every write is page-aligned and large, however small
   // the tensors are.
@@ -64,11 +88,10 @@ void FilePlan::write(ByteSink& sink, Executor& executor) const {
         for (const PartialCrc& part : parts)
           crcs[part.tensor] = join_crcs(crcs[part.tensor], part.crc, part.size);
       });
-  verify_checksums(executor, tensors_);
-  if (patcher_) {
-    for (const Patch& patch : patcher_(crcs)) sink.write(patch.offset, bytes_of(patch.bytes));
+  for (const PatchedPart& part : patched_) {
+    for (const Patch& patch : part.patcher(std::span(crcs).subspan(part.first_tensor, part.tensors)))
+      sink.write(part.offset + patch.offset, bytes_of(patch.bytes));
   }
-  executor.throw_if_cancelled();
 }
 
 }  // namespace ckpt

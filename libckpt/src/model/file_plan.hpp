@@ -27,12 +27,25 @@ class FilePlan {
   void add_bytes(std::string_view bytes);
   /// The tensor's elements in row-major order. size() must be a multiple of its element size.
   void add_tensor(NamedTensor tensor);
-  void set_patcher(Patcher patcher) { patcher_ = std::move(patcher); }
+  /// For all that was added so far.
+  void set_patcher(Patcher patcher) { patched_ = {{0, 0, tensors_.size(), std::move(patcher)}}; }
+  /// Adds zeros up to a multiple of `alignment`.
+  void pad_to(std::uint64_t alignment) {
+    add_bytes(std::string((alignment - (size_ % alignment)) % alignment, '\0'));
+  }
+  /// Adds a whole other file. size() must be a multiple of its tensors' element sizes.
+  void append(FilePlan other);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
+  [[nodiscard]] bool has_tensors() const { return !tensors_.empty(); }
+  /// All that is not a tensor's elements, end to end.
+  [[nodiscard]] std::string_view literal_bytes() const { return literals_; }
+
   /// Writes the file on all threads, and verifies every stored CRC of the data used before it returns.
   void write(ByteSink& sink, Executor& executor) const;
+  /// For one of several files that read the same storages. The caller verifies them, and announces the bytes.
+  void write_unverified(ByteSink& sink, Executor& executor) const;
 
  private:
   struct Segment {
@@ -40,6 +53,12 @@ class FilePlan {
     std::uint64_t size;
     bool literal;
     std::size_t index;  // into literals_ or tensors_
+  };
+  struct PatchedPart {
+    std::uint64_t offset;
+    std::size_t first_tensor;
+    std::size_t tensors;
+    Patcher patcher;
   };
   struct PartialCrc {
     std::size_t tensor;
@@ -52,7 +71,7 @@ class FilePlan {
   std::vector<Segment> segments_;
   std::string literals_;
   std::vector<NamedTensor> tensors_;
-  Patcher patcher_;
+  std::vector<PatchedPart> patched_;
   std::uint64_t size_ = 0;
   std::size_t block_size_ = kBlockSize;
 };

@@ -121,6 +121,15 @@ Groups read_groups(Value optimizer) {
   return groups;
 }
 
+void name_in_order(Groups& groups, const Names& names) {
+  std::vector<Slot*> slots;
+  for (Group& group : groups) {
+    for (Slot& slot : group.slots) slots.push_back(&slot);
+  }
+  if (slots.size() != names.size()) return;
+  for (std::size_t index = 0; index < names.size(); ++index) slots[index]->name = names[index];
+}
+
 void write_groups(Tree& tree, Value optimizer, const Groups& groups, OptimizerKeys keys) {
   const Value states = tree.dict();
   const Value saved_groups = tree.list();

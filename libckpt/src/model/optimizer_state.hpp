@@ -47,6 +47,9 @@ using Groups = std::vector<Group>;
 /// Takes names from the keys or from `param_names`, and shapes from the moments.
 [[nodiscard]] Groups read_groups(Value optimizer);
 
+/// Gives the slots these names, group after group, if there is one for each.
+void name_in_order(Groups& groups, const Names& names);
+
 /// Fills the dict `optimizer` with `state` and `param_groups`, keyed by name or by position.
 void write_groups(Tree& tree, Value optimizer, const Groups& groups, OptimizerKeys keys);
 

@@ -1,7 +1,6 @@
 #include "model/tiles.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "io/fail.hpp"
 
@@ -32,45 +31,6 @@ std::span<std::byte> read_tile(const NamedTensor& tensor, const Tile& tile, Buff
   const auto bytes = buffer.take(static_cast<std::size_t>(tile.count) * element_size(tensor.tensor.dtype()));
   in_tensor(tensor.name, [&] { tensor.tensor.read(tile.first, bytes); });
   return bytes;
-}
-
-void verify_checksums(Executor& executor, std::span<const NamedTensor> tensors) {
-  struct Use {
-    const Storage* storage;
-    const std::string* name;
-  };
-  struct Gap {
-    Use use;
-    std::uint64_t offset;
-  };
-  std::vector<Use> uses;
-  std::vector<Gap> gaps;
-  Tiling blocks;
-  std::unordered_set<const Storage*> seen;
-  std::vector<const Storage*> storages;
-  for (const auto& [name, tensor] : tensors) {
-    storages.clear();
-    in_tensor(name, [&] { tensor.source().list_storages(storages); });
-    for (const Storage* storage : storages) {
-      if (!storage->has_checksum() || !seen.insert(storage).second) continue;
-      uses.push_back({storage, &name});
-      for (const Storage::Range range : storage->unchecked()) {
-        gaps.push_back({uses.back(), range.offset});
-        blocks.add(static_cast<std::int64_t>(range.size), kBlockSize);
-        executor.expect(range.size);
-      }
-    }
-  }
-
-  executor.run(blocks.size(), [&](std::size_t index, Workspace& workspace) {
-    const Tile block = blocks[index];
-    const Gap& gap = gaps[block.tensor];
-    const auto bytes = workspace.first.take(static_cast<std::size_t>(block.count));
-    in_tensor(*gap.use.name,
-              [&] { gap.use.storage->read(gap.offset + static_cast<std::uint64_t>(block.first), bytes); });
-    executor.advance(bytes.size());
-  });
-  for (const Use& use : uses) in_tensor(*use.name, [&] { use.storage->verify(); });
 }
 
 }  // namespace ckpt

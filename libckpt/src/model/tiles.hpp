@@ -67,8 +67,4 @@ void scan(Executor& executor, std::span<const NamedTensor> tensors, const Measur
       [&](std::size_t index, const auto& result) { fold(tiling[index], result); });
 }
 
-/// Checks the stored CRC of every storage behind the tensors, reading what was not read yet.
-/// Throws for the first that is wrong, naming a tensor that uses it.
-void verify_checksums(Executor& executor, std::span<const NamedTensor> tensors);
-
 }  // namespace ckpt

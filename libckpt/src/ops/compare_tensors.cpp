@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "model/checksums.hpp"
 #include "model/numbers.hpp"
 #include "model/tiles.hpp"
 #include "model/vectorised.hpp"

@@ -7,6 +7,7 @@
 
 #include "codecs/sha256.hpp"
 #include "io/fail.hpp"
+#include "model/checksums.hpp"
 #include "model/names.hpp"
 #include "model/tiles.hpp"
 

@@ -41,7 +41,7 @@ class Arranger {
     const OptimizerKeys saved_keys =
         is_keyed_by_name(optimizer_.value) ? OptimizerKeys::name : OptimizerKeys::index;
     const OptimizerKeys keys = options_.keys == OptimizerKeys::as_opened ? saved_keys : options_.keys;
-    take_names_from_shards();
+    if (!all_named(groups_)) name_in_order(groups_, checkpoint_.origin.parameter_names);
     if (!all_named(groups_) &&
         (keys == OptimizerKeys::name || options_.order == ParameterOrder::model || options_.parameters)) {
       const Value model = models_.size() == 1 ? models_.front() : Value();
@@ -50,7 +50,7 @@ class Arranger {
       }
     }
     warn_of_one_ranks_share();
-    const bool reordered = all_named(groups_) && settle_order();
+    const bool reordered = all_named(groups_) && options_.order != ParameterOrder::any && settle_order();
     if (reordered || keys != saved_keys) write_groups(checkpoint_.tree, optimizer_.value, groups_, keys);
     if (options_.keys != OptimizerKeys::as_opened || options_.order != ParameterOrder::saved) {
       separate_step_counts(checkpoint_.tree, optimizer_.value);
@@ -77,16 +77,6 @@ class Arranger {
         fmt::format("{} lists {} of the model's {} entries; unless the rest are frozen or buffers, each rank "
                     "saved its own optimizer, and DCP has not kept them all",
                     path_text(optimizer_.path), slots, candidates));
-  }
-
-  void take_names_from_shards() {
-    const Names& names = checkpoint_.origin.parameter_names;
-    std::vector<Slot*> slots;
-    for (Group& group : groups_) {
-      for (Slot& slot : group.slots) slots.push_back(&slot);
-    }
-    if (all_named(groups_) || slots.size() != names.size()) return;
-    for (std::size_t index = 0; index < names.size(); ++index) slots[index]->name = names[index];
   }
 
   /// Where each of the optimizer's parameters stands in the model; nullopt if no model has them all.

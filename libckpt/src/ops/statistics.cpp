@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/checksums.hpp"
 #include "model/moments.hpp"
 #include "model/numbers.hpp"
 #include "model/tiles.hpp"

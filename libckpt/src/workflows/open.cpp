@@ -104,7 +104,7 @@ void require_options_met(Checkpoint& checkpoint, const OpenOptions& options) {
     checkpoint.warn(
         fmt::format("--world-size was not checked: {} does not show how many ranks wrote it", origin.name));
   } else if (origin.world_size != options.world_size) {
-    fail(ErrorKind::corrupt, origin.name, "it has the files of {}, but --world-size says {}",
+    fail(ErrorKind::corrupt, origin.name, "it has the files of {}, but the world size was given as {}",
          counted(static_cast<std::uint64_t>(*origin.world_size), "rank"), *options.world_size);
   }
 }

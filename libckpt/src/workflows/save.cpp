@@ -1,12 +1,14 @@
 #include "ckpt/save.hpp"
 
+#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "formats/hub.hpp"
 #include "formats/torch/writer.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
 #include "workflows/flat_weights.hpp"
-#include "workflows/save_hub.hpp"
+#include "workflows/write_folder.hpp"
 
 namespace ckpt {
 namespace {
@@ -31,6 +33,7 @@ FilePlan plan_file(const Checkpoint& checkpoint, const SaveOptions& options, Sav
 
 Saved save_file(const Checkpoint& checkpoint, const fs::path& path, OutputFormat format,
                 const SaveOptions& options) {
+  if (options.team) bad_request("several processes can share the writing of a folder, but not of one file");
   require_file_target(path, options.overwrite);
   Saved saved{.format = format};
   const FilePlan plan = plan_file(checkpoint, options, saved);
@@ -40,6 +43,26 @@ Saved save_file(const Checkpoint& checkpoint, const fs::path& path, OutputFormat
   Executor executor(options.run);
   plan.write(sink, executor);
   sink.commit();
+  return saved;
+}
+
+Saved save_hub_folder(const Checkpoint& checkpoint, const fs::path& path, const SaveOptions& options) {
+  if (options.max_shard_size == 0) bad_request("the shard size must be more than 0");
+  const FolderTarget target = require_folder_target(checkpoint.origin, path, options.overwrite);
+  Saved saved{.format = OutputFormat::hub};
+  const FolderPlan plan = in_file(checkpoint.origin.name, [&] {
+    Safetensors content = flat_weights(checkpoint, saved.notes);
+    content.metadata.insert_or_assign("format", "pt");
+    return plan_hub_folder(content, options.max_shard_size);
+  });
+  saved.tensors = plan.sources.size();
+  saved.files = plan.entries(path);
+  if (!path_exists(target.path / "config.json"))
+    saved.notes.push_back(
+        {Note::Level::info, "from_pretrained also needs the model's config.json in the folder"});
+  if (const std::vector<std::string> old(target.superseded.begin(), target.superseded.end()); !old.empty())
+    saved.notes.push_back({Note::Level::info, "this takes the place of " + list_some(old)});
+  write_folder(plan, checkpoint.origin, target, options);
   return saved;
 }
 
@@ -72,20 +95,10 @@ OutputFormat output_format_for(const fs::path& path) {
   return path.native().ends_with(".safetensors") ? OutputFormat::safetensors : OutputFormat::torch;
 }
 
-void require_not_an_input(const Checkpoint& checkpoint, const fs::path& path) {
-  if (!path_exists(path)) return;
-  for (const FileEntry& file : checkpoint.origin.files) {
-    if (std::error_code ignored; fs::equivalent(file.name, path, ignored)) {
-      fail(ErrorKind::bad_request, path, "it is an input; name another output{}",
-           file.name == checkpoint.origin.name ? ", or pass --in-place" : "");
-    }
-  }
-}
-
 Saved save(const Checkpoint& checkpoint, const fs::path& path, const SaveOptions& options) {
   const OutputFormat format = options.format.value_or(output_format_for(path));
   if (format == OutputFormat::hub) return save_hub_folder(checkpoint, path, options);
-  require_not_an_input(checkpoint, path);
+  require_not_an_input(checkpoint.origin, path);
   return save_file(checkpoint, path, format, options);
 }
 

@@ -34,6 +34,7 @@ struct SettingsReader {
     if (!saved.get(name).is_none())
       pair = {saved_number(saved.at(name).at(std::size_t{0})), saved_number(saved.at(name).at(1))};
   }
+  void kernel_choice(std::string_view /*name*/, Value /*python_default*/) const {}
   void fixed(std::string_view name, bool due) const {
     bool flag = due;
     setting(name, flag);
@@ -46,18 +47,23 @@ struct StateReader {
   Value saved;
   std::string_view kind;
   const at::Tensor& parameter;
+  const ReadShard& read_shard;
   Names unread = keys_of(saved);
+  bool is_held = true;
 
   void step(std::int64_t& count) { count = static_cast<std::int64_t>(saved_number(take("step"))); }
 
   void moment(std::string_view name, at::Tensor& tensor, bool is_used) {
     if (!is_used && saved.get(name).is_none()) return;
     const Tensor& stored = take(name).tensor();
-    if (stored.shape() != parameter.sizes().vec()) {
+    const at::Tensor values = read_shard ? read_shard(stored, parameter) : to_torch(stored);
+    is_held = values.defined();
+    if (!is_held) return;
+    if (values.sizes() != parameter.sizes()) {
       bad_request("its {} is {}, but the parameter is {}", name, shape_text(stored.shape()),
                   shape_text(parameter.sizes().vec()));
     }
-    tensor = to_torch(stored).to(parameter.device(), parameter.scalar_type());
+    tensor = values.to(parameter.device(), parameter.scalar_type());
   }
 
   Value take(std::string_view name) {
@@ -74,13 +80,7 @@ Groups saved_groups(const Checkpoint& checkpoint) {
   if (parts.size() != 1)
     bad_request("it holds {}, and one is needed", counted(parts.size(), "optimizer state"));
   Groups groups = read_groups(parts.front().value);
-  const Names& names = checkpoint.origin.parameter_names;
-  std::vector<Slot*> slots;
-  for (Group& group : groups) {
-    for (Slot& slot : group.slots) slots.push_back(&slot);
-  }
-  for (std::size_t index = 0; index < slots.size() && slots.size() == names.size(); ++index)
-    slots[index]->name = names[index];
+  name_in_order(groups, checkpoint.origin.parameter_names);
   return groups;
 }
 
@@ -156,7 +156,7 @@ void require_kind(Value settings, std::string_view kind) {
 }
 
 template <typename Fields>
-void restore(const Groups& groups, optim::Optimizer& optimizer) {
+void restore(const Groups& groups, optim::Optimizer& optimizer, const ReadShard& read_shard) {
   std::vector<typename Fields::Options> all_options;
   std::remove_reference_t<decltype(optimizer.state())> states;
   for (std::size_t index = 0; index < groups.size(); ++index) {
@@ -171,13 +171,13 @@ void restore(const Groups& groups, optim::Optimizer& optimizer) {
       auto state = std::make_unique<typename Fields::State>();
       in_tensor(slot.name.empty() ? fmt::format("parameter {} of group {}", position, index) : slot.name,
                 [&] {
-                  StateReader reader{slot.state, Fields::kName, own.params()[position]};
+                  StateReader reader{slot.state, Fields::kName, own.params()[position], read_shard};
                   Fields::state(*state, options, reader);
                   if (!reader.unread.empty())
                     bad_request("its state has {}, which {} does not keep", list_some(reader.unread),
                                 Fields::kName);
+                  if (reader.is_held) states[own.params()[position].unsafeGetTensorImpl()] = std::move(state);
                 });
-      states[own.params()[position].unsafeGetTensorImpl()] = std::move(state);
     }
   }
   for (std::size_t index = 0; index < groups.size(); ++index) {
@@ -190,12 +190,12 @@ void restore(const Groups& groups, optim::Optimizer& optimizer) {
 }  // namespace
 
 void load_optimizer(optim::Optimizer& optimizer, const ::torch::nn::Module& module,
-                    const Checkpoint& checkpoint) {
+                    const Checkpoint& checkpoint, const ReadShard& read_shard) {
   in_file(checkpoint.origin.name, [&] {
     Groups groups = saved_groups(checkpoint);
     if (!groups.empty() && all_named(groups)) groups = pair_by_name(groups, optimizer, named_weights(module));
     require_same_sizes(groups, optimizer);
-    with_fields(optimizer, [&]<typename Fields>(Fields) { restore<Fields>(groups, optimizer); });
+    with_fields(optimizer, [&]<typename Fields>(Fields) { restore<Fields>(groups, optimizer, read_shard); });
   });
 }
 

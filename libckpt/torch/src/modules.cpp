@@ -27,16 +27,17 @@ std::int64_t version_of(const Module& module) {
   return module.named_buffers(/*recurse=*/false).contains("num_batches_tracked") ? 2 : 1;
 }
 
-const Tensor& fitting_tensor(Value saved, const at::Tensor& own) {
+const Tensor& plain_tensor(Value saved) {
   if (!saved.is(Kind::tensor) || !saved.tensor().has_data() || !saved.tensor_object().quantizer.is_none()) {
     unsupported("it is not a plain tensor with data");
   }
-  if (saved.tensor().shape() != own.sizes().vec()) {
-    bad_request("it is {} in the checkpoint, but {} in the model", shape_text(saved.tensor().shape()),
-                shape_text(own.sizes().vec()));
-  }
-  saved.tensor().verify();
   return saved.tensor();
+}
+
+void require_shape(const Shape& saved, const at::Tensor& own) {
+  if (saved != own.sizes().vec())
+    bad_request("it is {} in the checkpoint, but {} in the model", shape_text(saved),
+                shape_text(own.sizes().vec()));
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
     const NameLookup lookup(weights, keys);
 
     LoadReport report;
-    std::vector<std::pair<at::Tensor, Tensor>> copies;
+    std::vector<std::pair<at::Tensor, NamedTensor>> copies;
     std::unordered_set<const void*> covered;  // one name of a tied pair is enough
     for (const std::string& key : keys) {
       const std::optional<std::size_t> index = lookup.find(key);
@@ -72,7 +73,13 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
         continue;
       }
       const at::Tensor& own = weights[*index].tensor;
-      copies.emplace_back(own, in_tensor(key, [&] { return fitting_tensor(saved.at(key), own); }));
+      in_tensor(key, [&] {
+        const Tensor& tensor = plain_tensor(saved.at(key));
+        copies.push_back({own, {key, tensor}});
+        if (options.read_shard) return;
+        require_shape(tensor.shape(), own);
+        tensor.verify();
+      });
       covered.insert(own.unsafeGetTensorImpl());
     }
     const bool may_predate_counters = saved.dict().attributes.get("_metadata").is_none();
@@ -87,7 +94,14 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
       bad_request("its keys do not fit the model; missing: {}; unexpected: {}", listed(report.missing),
                   listed(report.unexpected));
     }
-    for (const auto& [own, tensor] : copies) own.detach().copy_(to_torch(tensor));
+    for (const auto& [own, named] : copies) {
+      in_tensor(named.name, [&] {
+        const at::Tensor values =
+            options.read_shard ? options.read_shard(named.tensor, own) : to_torch(named.tensor);
+        require_shape(values.sizes().vec(), own);
+        own.detach().copy_(values);
+      });
+    }
     return report;
   });
 }

@@ -9,11 +9,21 @@
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
+#include "ckpt/value.hpp"
+
 #include "io/fail.hpp"
 
 namespace ckpt::torch {
 
 namespace optim = ::torch::optim;
+
+/// How Python runs a step. They change no result, but dcp.load asks for them.
+void kernel_choices(auto& visitor, bool has_capturable, bool has_fused) {
+  visitor.kernel_choice("foreach", Value());
+  if (has_capturable) visitor.kernel_choice("capturable", Value::boolean(false));
+  visitor.kernel_choice("differentiable", Value::boolean(false));
+  if (has_fused) visitor.kernel_choice("fused", Value());
+}
 
 /// A visitor has `setting(name, field)`, `fixed(name, value)` for what LibTorch has no choice in, and for
 /// state `step(field)` and `moment(name, field, is_used)`.
@@ -29,6 +39,7 @@ struct SgdFields {
     visitor.setting("weight_decay", options.weight_decay());
     visitor.setting("nesterov", options.nesterov());
     visitor.fixed("maximize", false);
+    kernel_choices(visitor, /*has_capturable=*/false, /*has_fused=*/true);
   }
 
   static void state(State& state, const Options& /*options*/, auto& visitor) {
@@ -50,6 +61,7 @@ struct AdamFields {
     visitor.setting("weight_decay", options.weight_decay());
     visitor.setting("amsgrad", options.amsgrad());
     visitor.fixed("maximize", false);
+    kernel_choices(visitor, /*has_capturable=*/true, /*has_fused=*/true);
     visitor.fixed("decoupled_weight_decay", kDecoupled);
   }
 
@@ -74,6 +86,7 @@ struct RmsPropFields {
     visitor.setting("centered", options.centered());
     visitor.setting("weight_decay", options.weight_decay());
     visitor.fixed("maximize", false);
+    kernel_choices(visitor, /*has_capturable=*/true, /*has_fused=*/false);
   }
 
   static void state(State& state, const Options& options, auto& visitor) {

@@ -17,6 +17,9 @@ struct FieldWriter {
   }
   void fixed(std::string_view name, bool flag) const { setting(name, flag); }
 
+  void kernel_choice(std::string_view name, Value python_default) const {
+    tree.set(dict, name, python_default);
+  }
   void step(std::int64_t count) const { moment("step", at::scalar_tensor(count, at::kFloat), true); }
   void moment(std::string_view name, const at::Tensor& tensor, bool /*is_used*/) const {
     if (tensor.defined()) tree.set(dict, name, tree.tensor(from_torch(tensor)));

@@ -50,9 +50,7 @@ class TensorMemory final : public ByteSource {
   at::Tensor tensor_;
 };
 
-}  // namespace
-
-at::Tensor to_torch(const Tensor& tensor) {
+at::Tensor read_unverified(const Tensor& tensor) {
   const auto* type =
       std::ranges::find(kScalarTypes, tensor.dtype(), &std::pair<DType, at::ScalarType>::first);
   if (type == kScalarTypes.end())
@@ -60,8 +58,19 @@ at::Tensor to_torch(const Tensor& tensor) {
   if (!tensor.has_data()) unsupported("a meta tensor has no values");
   at::Tensor result = at::empty(tensor.shape(), type->second);
   tensor.read(0, {static_cast<std::byte*>(result.data_ptr()), result.nbytes()});
+  return result;
+}
+
+}  // namespace
+
+at::Tensor to_torch(const Tensor& tensor) {
+  at::Tensor result = read_unverified(tensor);
   tensor.verify();
   return result;
+}
+
+at::Tensor read_rows(const Tensor& tensor, Rows rows) {
+  return read_unverified(rows_of(tensor, rows));
 }
 
 Tensor from_torch(const at::Tensor& tensor) {

@@ -27,7 +27,9 @@ void print_simplified(const std::vector<Simplified>& simplified, Console& consol
 
 class Convert final : public Command {
  public:
-  Convert(Help help, bool needs_whole) : help_(std::move(help)), needs_whole_(needs_whole) {}
+  /// Only `consolidate` can be distributed, and only it refuses a lone shard.
+  Convert(Help help, std::optional<Distribution> distribution)
+      : help_(std::move(help)), distribution_(std::move(distribution)) {}
 
   [[nodiscard]] Help help() const override { return help_; }
 
@@ -50,13 +52,19 @@ class Convert final : public Command {
                                      {{"saved", ParameterOrder::saved}, {"model", ParameterOrder::model}},
                                      "The order of each optimizer group's parameters (default: saved)");
     output_.declare(arguments);
+    if (distribution_) distribution_->declare(arguments);
     input_.declare(arguments);
   }
 
   Exit run(Console& console) override {
     output_.validate();
+    if (distribution_) {
+      if (distribution_->is_wanted() && output_.format() != OutputFormat::hub)
+        usage_error("--distributed needs --format hub, which has files to share out");
+      output_.share_among(distribution_->join(input_, console));
+    }
     Checkpoint checkpoint = open_input(console);
-    if (needs_whole_ && checkpoint.origin.is_one_shard)
+    if (distribution_ && checkpoint.origin.is_one_shard)
       usage_error("{}: it is one rank's shard; name its folder", path_);
     const Json origin = origin_json(checkpoint);
     const Totals found = summarize(checkpoint.root).totals;
@@ -128,13 +136,13 @@ class Convert final : public Command {
       paths.push_back(path_text(overflow.path));
     }
     if (elements == 0) return;
-    console.note({Note::Level::warning, fmt::format("overflow: {} too large for {} in {}",
-                                                    counted(elements, "value is", "values are"),
-                                                    dtype_name(*dtype_), list_some(paths))});
+    console.own_note({Note::Level::warning, fmt::format("overflow: {} too large for {} in {}",
+                                                        counted(elements, "value is", "values are"),
+                                                        dtype_name(*dtype_), list_some(paths))});
   }
 
   Help help_;
-  bool needs_whole_;
+  std::optional<Distribution> distribution_;
   std::string path_;
   std::string at_;
   bool weights_only_ = false;
@@ -151,14 +159,14 @@ class Convert final : public Command {
 
 }  // namespace
 
-CommandPtr consolidate_command() {
+CommandPtr consolidate_command(JoinTeam join) {
   return std::make_unique<Convert>(
       Help{"consolidate",
            "Join FSDP, DeepSpeed or ZeRO shards into one file, optimizer state included",
            {"ckpt consolidate run/step-900 full.pt",
             "ckpt consolidate run/step-900 full.pt --param-order model",
             "ckpt consolidate run model.safetensors --strip-prefix --dtype bfloat16"}},
-      /*needs_whole=*/true);
+      Distribution(std::move(join)));
 }
 
 CommandPtr convert_command() {
@@ -168,7 +176,7 @@ CommandPtr convert_command() {
            {"ckpt convert model.pt model.safetensors",
             "ckpt convert last.ckpt small.pt --weights-only --dtype float16",
             "ckpt convert model.pt hub-folder --format hub --max-shard-size 2GB"}},
-      /*needs_whole=*/false);
+      std::nullopt);
 }
 
 }  // namespace ckpt::cli

@@ -116,10 +116,17 @@ DatasetConfig read_dataset(Section section, bool is_train) {
   return config;
 }
 
-OptimizerConfig read_optimizer(Section section, std::int64_t phases) {
-  OptimizerConfig config{.name = section.choice("name", {"sgd", "adam", "adamw", "rmsprop"})};
+OptimizerConfig read_optimizer(Section outer, std::int64_t phases) {
+  std::vector<std::string> names = {"sgd", "adam", "adamw", "rmsprop", "zero"};
+  std::optional<Section> base;
+  if (outer.choice("name", names) == "zero") base = outer.section("base_optimizer");
+  names.pop_back();
+  Section& section = base ? *base : outer;
+  OptimizerConfig config{.name = section.choice("name", names), .is_zero = base.has_value()};
   const std::vector<OptionSpec> specs = options_of(config.name);
   config.options = read_options(section, specs, phases, {});
+  // ClassyVision keeps the schedulers beside the base optimizer.
+  if (base) config.options = read_options(outer, specs, phases, config.options);
   if (config.name == "sgd") {
     read_sgd(section, config);
   } else if (config.name == "rmsprop") {
@@ -136,6 +143,7 @@ OptimizerConfig read_optimizer(Section section, std::int64_t phases) {
     group.finish();
   }
   section.finish();
+  outer.finish();
   return config;
 }
 

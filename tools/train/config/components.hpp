@@ -7,6 +7,6 @@ namespace trainer {
 
 [[nodiscard]] ModelConfig read_model(Section section);
 [[nodiscard]] DatasetConfig read_dataset(Section section, bool is_train);
-[[nodiscard]] OptimizerConfig read_optimizer(Section section, std::int64_t phases);
+[[nodiscard]] OptimizerConfig read_optimizer(Section outer, std::int64_t phases);
 
 }  // namespace trainer

@@ -137,7 +137,6 @@ Config parse_config(std::string_view text) {
   Section task(json, "");
   task.choice("name", {"classification_task"}, "classification_task");
   task.refuse("use_gpu", "the trainer runs on the CPU", false);
-  task.refuse("use_sharded_ddp", "the trainer does not shard", false);
 
   Config config{.seed = task.integer("seed", 0, 0),
                 .num_epochs = task.integer("num_epochs", 1),
@@ -152,6 +151,8 @@ Config parse_config(std::string_view text) {
   } else {
     config.optimizer = read_optimizer(task.section("optimizer"), config.train_phases());
   }
+  if (task.flag("use_sharded_ddp", false) && config.optimizer && !config.optimizer->is_zero)
+    task.fail("use_sharded_ddp", "needs the optimizer \"zero\"");
   config.bn_weight_decay = task.flag("bn_weight_decay", false);
   if (task.has("simulated_global_batchsize"))
     config.simulated_global_batchsize = task.integer("simulated_global_batchsize", 1);
@@ -170,12 +171,10 @@ Config read_config(const std::string& path) {
   if (path.empty()) return parse_config(kDefaultConfig);
   constexpr std::uint64_t kLargest = 16'000'000;
   const ckpt::SourcePtr file = ckpt::file_source(path);
-  try {
+  return ckpt::in_file(path, [&] {
     if (file->size() > kLargest) usage_error("it is too large to be a config");
     return parse_config(file->read(0, file->size()));
-  } catch (const ckpt::Error& error) {
-    throw ckpt::Error(error.kind(), path, error.message());
-  }
+  });
 }
 
 }  // namespace trainer

@@ -96,6 +96,7 @@ struct OptimizerConfig {
   bool centered = false;
   std::optional<LarcConfig> larc;
   std::vector<GroupConfig> groups;
+  bool is_zero = false;  ///< Wrapped in ClassyVision's `zero`.
 };
 
 struct MixupConfig {

@@ -63,7 +63,7 @@ Dataset::Dataset(DatasetConfig config, std::int64_t batch, const Group& group, b
 
 void Dataset::load(const StoredTensors& stored) {
   const ckpt::Checkpoint file = ckpt::open(stored.path);
-  try {
+  ckpt::in_file(stored.path, [&] {
     stored_ = {ckpt::torch::to_torch(ckpt::value_at(file.root, stored.input).tensor()),
                ckpt::torch::to_torch(ckpt::value_at(file.root, stored.target).tensor())};
     if (stored_.input.dim() == 0 || stored_.target.dim() == 0 ||
@@ -76,9 +76,7 @@ void Dataset::load(const StoredTensors& stored) {
       usage_error("the target must hold class numbers, and is not of an integer dtype");
     if (size_ > stored_.input.size(0))
       usage_error("it has {} samples, but \"num_samples\" is {}", stored_.input.size(0), size_);
-  } catch (const ckpt::Error& error) {
-    throw ckpt::Error(error.kind(), stored.path, error.message());
-  }
+  });
   if (config_.to_tensor && stored_.input.scalar_type() == at::kByte)
     stored_.input = stored_.input.div(UINT8_MAX);
   stored_ = {stored_.input.to(stored_.input.is_floating_point() ? at::kFloat : at::kLong),
@@ -88,6 +86,11 @@ void Dataset::load(const StoredTensors& stored) {
 
 std::int64_t Dataset::batches() const {
   return (own_samples_.size(0) + batch_ - 1) / batch_;
+}
+
+std::int64_t Dataset::most_batches() const {
+  const std::int64_t global_batch = batch_ * group_->size();
+  return (size_ + global_batch - 1) / global_batch;
 }
 
 void Dataset::shuffle(std::int64_t seed) {

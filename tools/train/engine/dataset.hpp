@@ -19,6 +19,8 @@ class Dataset {
   Dataset(DatasetConfig config, std::int64_t batch, const Group& group, bool even);
 
   [[nodiscard]] std::int64_t batches() const;
+  /// Those of rank 0, which has the most.
+  [[nodiscard]] std::int64_t most_batches() const;
   /// Puts the samples in the order of this seed, if the config shuffles.
   void shuffle(std::int64_t seed);
   [[nodiscard]] Batch batch(std::int64_t index) const;

@@ -2,27 +2,21 @@
 
 #include <ATen/Functions.h>
 #include <sched.h>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <torch/csrc/distributed/c10d/comm.hpp>
+
+#include "engine/store.hpp"
 
 namespace trainer {
 
 Group::Group(const Rendezvous& rendezvous) : rank_(rendezvous.rank), size_(rendezvous.size) {
+  const StorePtr store = connect_store(rendezvous);
+  team_ = team_on(store, rendezvous);
   if (size_ == 1) return;
   // Under this policy a thread that wakes does not push the running one off its core. With Gloo's threads on
   // as few cores as there are ranks, that halved a small model's step.
   const sched_param no_priority{};
   if (::sched_getscheduler(0) == SCHED_OTHER) ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
-
-  const c10d::TCPStoreOptions store_options{
-      .port = rendezvous.port,
-      .isServer = rendezvous.serves_store,
-      .waitWorkers = false,
-      .masterListenFd = rendezvous.serves_store ? rendezvous.listener : std::nullopt};
-  const auto store = c10::make_intrusive<c10d::PrefixStore>(
-      "ckpt/" + rendezvous.attempt, c10::make_intrusive<c10d::TCPStore>(rendezvous.host, store_options));
 
   using Gloo = c10d::ProcessGroupGloo;
   // The default follows GLOO_SOCKET_IFNAME or the host's name, as a job over several machines needs.
@@ -56,10 +50,36 @@ at::Tensor Group::differentiable_mean(const at::Tensor& tensor) const {
 
 void Group::broadcast(const std::vector<at::Tensor>& tensors) const {
   if (!process_group_ || tensors.empty()) return;
-  constexpr std::size_t kBufferBytes = 250U << 20U;
+  constexpr std::size_t kBufferBytes = 8U << 20U;
   std::vector<at::Tensor> data;
   for (const at::Tensor& tensor : tensors) data.push_back(tensor.variable_data());
   c10d::broadcast_coalesced(process_group_, data, kBufferBytes);
+}
+
+void Group::broadcast(const std::vector<std::pair<at::Tensor, std::int64_t>>& tensors) const {
+  if (!process_group_) return;
+  std::vector<c10::intrusive_ptr<c10d::Work>> under_way;
+  for (const auto& [tensor, source] : tensors) {
+    std::vector<at::Tensor> data = {tensor.variable_data()};
+    under_way.push_back(process_group_->broadcast(data, {.rootRank = source}));
+  }
+  for (const auto& work : under_way) work->wait();
+}
+
+void Group::all_gather(at::Tensor whole, at::Tensor own) const {
+  if (process_group_) {
+    process_group_->all_gather_single(whole, own)->wait();
+  } else {
+    whole.copy_(own);
+  }
+}
+
+void Group::reduce_scatter(at::Tensor own, at::Tensor whole) const {
+  if (process_group_) {
+    process_group_->reduce_scatter_single(own, whole)->wait();
+  } else {
+    own.copy_(whole);
+  }
 }
 
 at::Tensor Group::stack(const at::Tensor& tensor) const {

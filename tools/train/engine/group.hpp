@@ -19,12 +19,20 @@ class Group {
   /// Null with one rank.
   [[nodiscard]] const c10::intrusive_ptr<c10d::ProcessGroup>& process_group() const { return process_group_; }
 
+  [[nodiscard]] const ckpt::Team& team() const { return team_; }
+
   /// In place, and unseen by autograd.
   void sum(const at::Tensor& tensor) const;
   /// A mean over the ranks that gradients flow back through.
   [[nodiscard]] at::Tensor differentiable_mean(const at::Tensor& tensor) const;
   /// Rank 0's values, in place.
   void broadcast(const std::vector<at::Tensor>& tensors) const;
+  /// The values of the rank that each tensor is paired with, in place.
+  void broadcast(const std::vector<std::pair<at::Tensor, std::int64_t>>& tensors) const;
+  /// Lays every rank's `own` end to end in `whole`.
+  void all_gather(at::Tensor whole, at::Tensor own) const;
+  /// This rank's piece of the sum of every rank's `whole`.
+  void reduce_scatter(at::Tensor own, at::Tensor whole) const;
   /// Every rank's tensor, along a new first dimension.
   [[nodiscard]] at::Tensor stack(const at::Tensor& tensor) const;
   void barrier() const;
@@ -32,6 +40,7 @@ class Group {
  private:
   std::int64_t rank_;
   std::int64_t size_;
+  ckpt::Team team_;
   c10::intrusive_ptr<c10d::ProcessGroup> process_group_;
 };
 

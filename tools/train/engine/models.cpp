@@ -27,56 +27,68 @@ void require_input(bool fits, const at::Tensor& input, std::string_view wanted) 
               ckpt::shape_text(input.sizes().slice(1).vec()));
 }
 
-class Mlp final : public Model {
+/// Adds modules to a Sequential that gives them their names, and makes one layer of them.
+class LayerBuilder {
  public:
-  Mlp(const MlpConfig& config, const Group* sync_group)
-      : input_dim_(config.input_dim), layers_(register_module("mlp", nn::Sequential())) {
-    std::int64_t width = config.input_dim;
-    for (const std::int64_t hidden : config.hidden_dims) {
-      layers_->push_back(nn::Linear(std::exchange(width, hidden), hidden));
-      if (config.use_batchnorm) layers_->push_back(std::make_shared<BatchNorm>(hidden, sync_group));
-      if (config.dropout > 0) layers_->push_back(std::make_shared<Dropout>(config.dropout, generator));
-      layers_->push_back(nn::ReLU());
-    }
-    layers_->push_back(nn::Linear(width, config.output_dim));
-    if (config.unused_dim > 0) register_module("unused", nn::Linear(width, config.unused_dim));
+  explicit LayerBuilder(nn::Sequential named) : named_(std::move(named)) {}
+
+  LayerBuilder& then(const auto& module) {
+    named_->push_back(module);
+    own_->push_back(module);
+    return *this;
   }
 
-  at::Tensor forward(const at::Tensor& input) override {
-    require_input(input.is_floating_point() && input.numel() == input.size(0) * input_dim_, input,
-                  fmt::format("{} real numbers", input_dim_));
-    return layers_->forward(input.reshape({-1, input_dim_}));
+  [[nodiscard]] Layer layer() const {
+    return {own_->parameters(), [own = own_.ptr()](const at::Tensor& input) { return own->forward(input); }};
   }
 
  private:
-  std::int64_t input_dim_;
-  nn::Sequential layers_;
+  nn::Sequential named_;
+  nn::Sequential own_;
+};
+
+class Mlp final : public Model {
+ public:
+  Mlp(const MlpConfig& config, const Group* sync_group) {
+    add_layer({.apply = [size = config.input_dim](const at::Tensor& input) {
+      require_input(input.is_floating_point() && input.numel() == input.size(0) * size, input,
+                    fmt::format("{} real numbers", size));
+      return input.reshape({-1, size});
+    }});
+    const nn::Sequential mlp = register_module("mlp", nn::Sequential());
+    std::int64_t width = config.input_dim;
+    for (const std::int64_t hidden : config.hidden_dims) {
+      LayerBuilder builder(mlp);
+      builder.then(nn::Linear(std::exchange(width, hidden), hidden));
+      if (config.use_batchnorm) builder.then(std::make_shared<BatchNorm>(hidden, sync_group));
+      if (config.dropout > 0) builder.then(std::make_shared<Dropout>(config.dropout, generator));
+      add_layer(builder.then(nn::ReLU()).layer());
+    }
+    add_layer(LayerBuilder(mlp).then(nn::Linear(width, config.output_dim)).layer());
+    if (config.unused_dim > 0) register_module("unused", nn::Linear(width, config.unused_dim));
+  }
 };
 
 class ConvNet final : public Model {
  public:
-  ConvNet(const ConvNetConfig& config, const Group* sync_group)
-      : in_channels_(config.in_channels), features_(register_module("features", nn::Sequential())) {
+  ConvNet(const ConvNetConfig& config, const Group* sync_group) {
+    add_layer({.apply = [channels = config.in_channels](const at::Tensor& input) {
+      require_input(input.is_floating_point() && input.dim() == 4 && input.size(1) == channels, input,
+                    fmt::format("images of {} channels", channels));
+      return input;
+    }});
+    const nn::Sequential features = register_module("features", nn::Sequential());
     std::int64_t width = config.in_channels;
     for (const std::int64_t channels : config.channels) {
-      features_->push_back(
+      LayerBuilder builder(features);
+      builder.then(
           nn::Conv2d(nn::Conv2dOptions(std::exchange(width, channels), channels, 3).padding(1).bias(false)));
-      features_->push_back(std::make_shared<BatchNorm>(channels, sync_group));
-      features_->push_back(nn::ReLU());
+      add_layer(builder.then(std::make_shared<BatchNorm>(channels, sync_group)).then(nn::ReLU()).layer());
     }
-    classifier_ = register_module("classifier", nn::Linear(width, config.num_classes));
+    const auto classifier = register_module("classifier", nn::Linear(width, config.num_classes));
+    add_layer({classifier->parameters(),
+               [classifier](const at::Tensor& input) { return classifier->forward(input.mean({2, 3})); }});
   }
-
-  at::Tensor forward(const at::Tensor& input) override {
-    require_input(input.is_floating_point() && input.dim() == 4 && input.size(1) == in_channels_, input,
-                  fmt::format("images of {} channels", in_channels_));
-    return classifier_((features_->is_empty() ? input : features_->forward(input)).mean({2, 3}));
-  }
-
- private:
-  std::int64_t in_channels_;
-  nn::Sequential features_;
-  nn::Linear classifier_ = nullptr;
 };
 
 class TransformerBlock : public nn::Module {
@@ -111,38 +123,36 @@ class TransformerBlock : public nn::Module {
 
 class Transformer final : public Model {
  public:
-  explicit Transformer(const TransformerConfig& config)
-      : config_(config),
-        embedding_(register_module("embedding", nn::Embedding(config.vocab_size, config.dim))),
-        position_(register_module("position", nn::Embedding(config.max_length, config.dim))),
-        blocks_(register_module("blocks", nn::Sequential())),
-        norm_(register_module("norm", nn::LayerNorm(nn::LayerNormOptions({config.dim})))),
-        head_(register_module("head", std::make_shared<TiedLinear>(embedding_->weight))) {
-    for (std::int64_t layer = 0; layer < config.num_layers; ++layer)
-      blocks_->push_back(std::make_shared<TransformerBlock>(config.dim, config.num_heads));
+  explicit Transformer(const TransformerConfig& config) {
+    const auto embedding = register_module("embedding", nn::Embedding(config.vocab_size, config.dim));
+    const auto position = register_module("position", nn::Embedding(config.max_length, config.dim));
+    const nn::Sequential blocks = register_module("blocks", nn::Sequential());
+    const auto norm = register_module("norm", nn::LayerNorm(nn::LayerNormOptions({config.dim})));
+    const auto head = register_module("head", std::make_shared<TiedLinear>(embedding->weight));
     // Unit variance would make the tied head's first logits huge.
     constexpr double kEmbeddingScale = 0.1;
-    embedding_->weight.detach().mul_(kEmbeddingScale);
-    position_->weight.detach().mul_(kEmbeddingScale);
-  }
+    embedding->weight.detach().mul_(kEmbeddingScale);
+    position->weight.detach().mul_(kEmbeddingScale);
 
-  at::Tensor forward(const at::Tensor& input) override {
-    const bool fits = input.scalar_type() == at::kLong && input.dim() == 2 &&
-                      input.size(1) <= config_.max_length && input.min().item<std::int64_t>() >= 0 &&
-                      input.max().item<std::int64_t>() < config_.vocab_size;
-    require_input(fits, input,
-                  fmt::format("up to {} tokens below {}", config_.max_length, config_.vocab_size));
-    const at::Tensor embedded = embedding_(input) + position_(at::arange(input.size(1)));
-    return head_->forward(norm_(blocks_->is_empty() ? embedded : blocks_->forward(embedded)));
+    add_layer({{embedding->weight, position->weight}, [config, embedding, position](const at::Tensor& input) {
+                 require_tokens(input, config);
+                 return embedding->forward(input) + position->forward(at::arange(input.size(1)));
+               }});
+    for (std::int64_t layer = 0; layer < config.num_layers; ++layer)
+      add_layer(LayerBuilder(blocks)
+                    .then(std::make_shared<TransformerBlock>(config.dim, config.num_heads))
+                    .layer());
+    add_layer({{norm->weight, norm->bias, embedding->weight},
+               [norm, head](const at::Tensor& input) { return head->forward(norm->forward(input)); }});
   }
 
  private:
-  TransformerConfig config_;
-  nn::Embedding embedding_;
-  nn::Embedding position_;
-  nn::Sequential blocks_;
-  nn::LayerNorm norm_;
-  std::shared_ptr<TiedLinear> head_;
+  static void require_tokens(const at::Tensor& input, const TransformerConfig& config) {
+    const bool fits = input.scalar_type() == at::kLong && input.dim() == 2 &&
+                      input.size(1) <= config.max_length && input.min().item<std::int64_t>() >= 0 &&
+                      input.max().item<std::int64_t>() < config.vocab_size;
+    require_input(fits, input, fmt::format("up to {} tokens below {}", config.max_length, config.vocab_size));
+  }
 };
 
 std::shared_ptr<Model> build(const MlpConfig& config, const Group* group) {
@@ -156,6 +166,11 @@ std::shared_ptr<Model> build(const TransformerConfig& config, const Group* /*gro
 }
 
 }  // namespace
+
+at::Tensor Model::forward(at::Tensor input) const {
+  for (const Layer& layer : layers_) input = layer.apply(input);
+  return input;
+}
 
 std::vector<Parameter> Model::trainable() const {
   const auto buffers = named_buffers();

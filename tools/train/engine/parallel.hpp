@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/models.hpp"
+#include "engine/shards.hpp"
 
 namespace trainer {
 
@@ -34,6 +35,9 @@ class Parallel {
 [[nodiscard]] std::unique_ptr<Parallel> distributed_data_parallel(std::shared_ptr<Model> model,
                                                                   const DistributedConfig& config,
                                                                   const Group& group);
+
+[[nodiscard]] std::unique_ptr<Parallel> fully_sharded(std::shared_ptr<Model> model, Shards& shards,
+                                                      const Request& request, const Group& group);
 
 inline at::Tensor Parallel::forward(const at::Tensor& input, bool /*completes_step*/) {
   return model_->forward(input);

@@ -5,11 +5,11 @@
 #include <climits>
 
 #include <ATen/Parallel.h>
-#include <ATen/autocast_mode.h>
 #include <malloc.h>
 
 #include "ckpt/torch.hpp"
 
+#include "engine/autocast.hpp"
 #include "engine/objective.hpp"
 #include "engine/parallel.hpp"
 #include "engine/snapshot.hpp"
@@ -17,20 +17,6 @@
 
 namespace trainer {
 namespace {
-
-class Autocast {
- public:
-  explicit Autocast(bool enabled) {
-    at::autocast::set_autocast_dtype(at::kCPU, at::kBFloat16);
-    at::autocast::set_autocast_enabled(at::kCPU, enabled);
-  }
-  Autocast(const Autocast&) = delete;
-  Autocast& operator=(const Autocast&) = delete;
-  ~Autocast() {
-    at::autocast::set_autocast_enabled(at::kCPU, false);
-    at::autocast::clear_cache();
-  }
-};
 
 /// Multiplying by large odd numbers keeps the seeds of neighbouring ranks, replicas and batches apart.
 std::uint64_t seed_of_batch(const State& state, std::int64_t rank) {
@@ -77,13 +63,9 @@ class Run {
     if (config_.test_only && !request.resume) warn("without --resume, this tests random weights");
     if (request.strategy == Strategy::dp && config_.distributed.sync_batch_norm)
       warn("\"batch_norm_sync_mode\" is for ddp; under dp each replica has its own statistics");
-    if (!state_.updater) return;
-    if (request.strategy == Strategy::dp) {
-      parallel_ = data_parallel(state_.model, request.replicas,
-                                [this] { return make_model(config_.model, nullptr); });
-    } else {
-      parallel_ = distributed_data_parallel(state_.model, config_.distributed, group_);
-    }
+    if (request.strategy == Strategy::fsdp && config_.distributed.fp16_grad_compress)
+      warn("\"fp16_grad_compress\" is for ddp and zero; fsdp reduces gradients as they are");
+    if (state_.updater) parallel_ = make_parallel();
   }
 
   Outcome run() {
@@ -101,6 +83,15 @@ class Run {
   }
 
  private:
+  std::unique_ptr<Parallel> make_parallel() {
+    if (request_.strategy == Strategy::dp)
+      return data_parallel(state_.model, request_.replicas,
+                           [this] { return make_model(config_.model, nullptr); });
+    if (state_.shards) return fully_sharded(state_.model, *state_.shards, request_, group_);
+    if (request_.fault == Fault::gradients_not_reduced) return std::make_unique<Parallel>(state_.model);
+    return distributed_data_parallel(state_.model, config_.distributed, group_);
+  }
+
   void make_datasets() {
     const std::optional<DatasetConfig>& evaluated =
         config_.test || !request_.is_trial ? config_.test : config_.train;
@@ -127,11 +118,13 @@ class Run {
     state_.seed = config_.seed;
     state_.model = make_model(config_.model, config_.distributed.sync_batch_norm ? &group_ : nullptr);
     group_.broadcast(state_.model->parameters());
+    if (request_.strategy == Strategy::fsdp) state_.shards.emplace(*state_.model, group_);
     if (config_.ema) {
       state_.average = make_model(config_.model, nullptr);
+      if (state_.shards) state_.average_shards.emplace(*state_.average, group_);
       update_average(*state_.average, *state_.model, 0, true);
     }
-    if (config_.optimizer) state_.updater.emplace(config_, state_.model->trainable());
+    if (config_.optimizer) state_.updater.emplace(request_, state_.model->trainable(), group_);
   }
 
   void resume() {
@@ -165,8 +158,8 @@ class Run {
     save_if_new();
     if (request_.classy_layout && classy_batch_ != state_.batch)
       warn(
-          "ClassyVision's files are written at the end of a saved phase, so only last.pt has the end of this "
-          "run");
+          "ClassyVision's files are written at the end of a saved phase, so only the last checkpoint has the "
+          "end of this run");
     if (state_.step == 0 && state_.accumulated > 0)
       warn("no optimizer step was taken: the run is shorter than \"simulated_global_batchsize\"");
   }
@@ -231,16 +224,20 @@ class Run {
     Model& model = state_.average ? *state_.average : *state_.model;
     if (config_.distributed.broadcast_buffers != BufferBroadcast::disabled) group_.broadcast(model.buffers());
     model.eval();
+    std::optional<Shards>& shards = state_.average ? state_.average_shards : state_.shards;
     Tally tally(config_.meters);
     std::vector<double> losses;
     for (std::int64_t index = 0; index < test_->batches(); ++index) {
       const at::NoGradGuard no_grad;
       const Autocast autocast(config_.autocast);
       const auto [input, target] = test_->batch(index);
-      const at::Tensor logits = model.forward(input);
+      const at::Tensor logits = shards ? shards->evaluate(model, input) : model.forward(input);
       tally.add(logits, target,
                 losses.emplace_back(loss_of(config_, logits, target, std::nullopt).item<double>()));
     }
+    // Test batches are dealt without repeats, so other ranks may still need this one's rows.
+    for (std::int64_t index = test_->batches(); shards && index < test_->most_batches(); ++index)
+      std::ignore = shards->evaluate(model, {});
     end_phase(tally, false, phase, losses);
   }
 

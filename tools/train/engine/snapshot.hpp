@@ -1,45 +1,27 @@
 // A run's state, to and from checkpoints.
 #pragma once
 
-#include "engine/models.hpp"
-#include "engine/updater.hpp"
+#include "engine/state.hpp"
 
 namespace trainer {
 
-/// The length of a run.
-struct Plan {
-  std::int64_t global_batch = 0;
-  std::int64_t batches_per_phase = 0;
-  std::int64_t phases = 0;
-  std::int64_t batches_per_step = 1;
-
-  [[nodiscard]] std::int64_t batches() const { return batches_per_phase * phases; }
-  /// The share of the run that lies before a batch. Past the end, it stays at the last batch's.
-  [[nodiscard]] double where(std::int64_t batch) const {
-    return static_cast<double>(std::min(batch, batches() - 1)) / static_cast<double>(batches());
-  }
-};
-
-/// All that a run needs to go on.
-struct State {
-  std::shared_ptr<Model> model;
-  std::shared_ptr<Model> average;  ///< Null without an EMA.
-  std::optional<Updater> updater;  ///< Absent under `test_only`.
-  /// Random numbers are seeded anew for each batch from this, the rank and `batch`.
-  std::int64_t seed = 0;
-  std::int64_t batch = 0;  ///< Train batches finished.
-  std::int64_t step = 0;
-  std::int64_t accumulated = 0;  ///< The batches whose gradients wait for the next step.
-};
-
-/// Writes `last.pt`. All ranks must call it.
+/// Writes the last checkpoint. All ranks must call it.
 void save_last(const State& state, const Plan& plan, const Request& request, const Group& group);
 
-/// Writes ClassyVision's two files for the end of a phase. For rank 0 alone.
+/// Writes ClassyVision's two files for the end of a phase, from the last checkpoint. For rank 0 alone.
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,
                  std::span<const double> losses);
 
 /// Loads the model strictly, and what else the checkpoint has. Adds notes to it on what it lacks.
+/// All ranks must call it, and each reads only what it will hold.
 void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group);
+
+constexpr std::string_view kClassyRoot = "classy_state_dict";
+constexpr std::string_view kClassyEmaHook = "ExponentialMovingAverageModelHook";
+
+/// ClassyVision's EMA calls a buffer `<module>_buffer_<name>`.
+inline std::string classy_ema_name(const Model& model, std::string name) {
+  return model.named_buffers().contains(name) ? name.replace(name.rfind('.'), 1, "_buffer_") : name;
+}
 
 }  // namespace trainer

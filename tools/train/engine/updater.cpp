@@ -16,6 +16,7 @@ namespace optim = torch::optim;
 struct ParameterGroup {
   OptionSchedules options;
   std::vector<at::Tensor> parameters;
+  std::vector<std::string> names;
 };
 
 /// ClassyVision's two groups, the second for batch norm, and then the config's own. Empty ones are left out.
@@ -34,6 +35,7 @@ std::vector<ParameterGroup> make_groups(const Config& config, const std::vector<
                               : parameter.is_batch_norm ? 1
                                                         : 0;
     groups[index].parameters.push_back(parameter.tensor);
+    groups[index].names.push_back(parameter.name);
   }
   for (std::size_t index = kBuiltIn; index < groups.size(); ++index) {
     if (groups[index].parameters.empty())
@@ -81,10 +83,10 @@ void set_option(optim::OptimizerOptions& options, const std::string& name, doubl
   set_if_of_kind<optim::RMSpropOptions>(options, name, value);
 }
 
-void scale_by_larc(const at::Tensor& weight, const LarcConfig& larc, double rate, double decay) {
-  if (!weight.grad().defined()) return;
-  const auto weight_norm = weight.norm().item<double>();
-  const auto gradient_norm = weight.grad().norm().item<double>();
+void scale_by_larc(const at::Tensor& weight, const at::Tensor& norms, const LarcConfig& larc, double rate,
+                   double decay) {
+  const auto weight_norm = norms[0].item<double>();
+  const auto gradient_norm = norms[1].item<double>();
   if (weight_norm == 0 || gradient_norm == 0) return;
   double ratio = larc.trust_coefficient * weight_norm / (gradient_norm + (decay * weight_norm) + larc.eps);
   if (larc.clip) ratio = std::min(ratio / rate, 1.0);
@@ -93,16 +95,49 @@ void scale_by_larc(const at::Tensor& weight, const LarcConfig& larc, double rate
 
 }  // namespace
 
-Updater::Updater(const Config& config, const std::vector<Parameter>& parameters) : config_(&config) {
+Updater::Updater(const Request& request, const std::vector<Parameter>& parameters, const Group& group)
+    : config_(&request.config),
+      group_(&group),
+      sums_norms_(request.strategy == Strategy::fsdp && request.fault != Fault::norms_not_summed) {
   if (parameters.empty()) usage_error("the model has no trainable parameter");
   std::ranges::transform(parameters, std::back_inserter(parameters_), &Parameter::tensor);
   std::vector<optim::OptimizerParamGroup> groups;
-  for (ParameterGroup& group : make_groups(config, parameters)) {
-    groups.emplace_back(std::move(group.parameters));
-    schedules_.push_back(std::move(group.options));
+  for (ParameterGroup& made : make_groups(*config_, parameters)) {
+    groups.emplace_back(std::move(made.parameters));
+    schedules_.push_back(std::move(made.options));
+    names_.push_back(std::move(made.names));
   }
-  optimizer_ = make_optimizer(config.optimizer.value(), groups);
+  optimizer_ = make_optimizer(config_->optimizer.value(), groups);
+  if (request.strategy == Strategy::zero) deal_to_ranks();
   for (const Interval interval : {Interval::never, Interval::epoch, Interval::step}) refresh(interval, 0);
+}
+
+ckpt::DealOrder Updater::deal_order() const {
+  return config_->optimizer->is_zero ? ckpt::DealOrder::as_given : ckpt::DealOrder::largest_first;
+}
+
+void Updater::deal_to_ranks() {
+  const std::vector<optim::OptimizerParamGroup>& groups = optimizer_->param_groups();
+  std::vector<std::vector<std::int64_t>> sizes;
+  for (const optim::OptimizerParamGroup& group : groups) {
+    sizes.emplace_back();
+    for (const at::Tensor& parameter : group.params()) sizes.back().push_back(parameter.numel());
+  }
+  for (std::int64_t rank = 0;
+       const ckpt::Hand& hand : ckpt::deal_parameters(sizes, group_->size(), deal_order())) {
+    for (std::size_t group = 0; group < groups.size(); ++group) {
+      for (const std::size_t position : hand[group])
+        owners_.emplace_back(groups[group].params()[position], rank);
+    }
+    ++rank;
+  }
+  for (const auto& [parameter, owner] : owners_) {
+    if (owner != group_->rank()) of_other_ranks_.insert(parameter.unsafeGetTensorImpl());
+  }
+}
+
+bool Updater::owns(const at::Tensor& parameter) const {
+  return !of_other_ranks_.contains(parameter.unsafeGetTensorImpl());
 }
 
 double Updater::learning_rate() const {
@@ -123,15 +158,43 @@ void Updater::step(double where, std::int64_t batches) {
   for (const at::Tensor& parameter : parameters_) {
     if (batches > 1 && parameter.grad().defined()) parameter.grad().div_(batches);
   }
-  if (config_->clip_grad_norm) torch::nn::utils::clip_grad_norm_(parameters_, *config_->clip_grad_norm);
+  if (config_->clip_grad_norm) clip(*config_->clip_grad_norm);
+  for (const at::Tensor& parameter : parameters_) {
+    if (!owns(parameter)) parameter.mutable_grad().reset();  // so the optimizer skips it
+  }
   refresh(Interval::step, where);
   if (const std::optional<LarcConfig>& larc = config_->optimizer->larc) {
     step_with_larc(*larc);
   } else {
     optimizer_->step();
   }
+  group_->broadcast(owners_);
   // Not zero_grad(), which refuses gradients that are views of DDP's buckets.
   for (const at::Tensor& parameter : parameters_) parameter.mutable_grad().reset();
+}
+
+at::Tensor Updater::norms_of(const std::vector<at::Tensor>& tensors) const {
+  std::vector<at::Tensor> each;
+  for (const at::Tensor& tensor : tensors) each.push_back(tensor.norm());
+  at::Tensor norms = at::stack(each).to(at::kDouble);
+  if (!sums_norms_) return norms;
+  group_->sum(norms.square_());
+  return norms.sqrt_();
+}
+
+void Updater::clip(double most) const {
+  if (!sums_norms_) {
+    torch::nn::utils::clip_grad_norm_(parameters_, most);
+    return;
+  }
+  std::vector<at::Tensor> gradients;
+  for (const at::Tensor& parameter : parameters_) {
+    if (parameter.grad().defined()) gradients.push_back(parameter.grad());
+  }
+  if (gradients.empty()) return;
+  constexpr double kEpsilon = 1e-6;  // clip_grad_norm_'s
+  const double scale = std::min(most / (norms_of(gradients).norm().item<double>() + kEpsilon), 1.0);
+  for (const at::Tensor& gradient : gradients) gradient.mul_(scale);
 }
 
 // LARC applies the decay itself, so SGD must not.
@@ -139,8 +202,10 @@ void Updater::step_with_larc(const LarcConfig& larc) {
   std::vector<std::pair<double*, double>> decays;
   for (optim::OptimizerParamGroup& group : optimizer_->param_groups()) {
     auto& options = dynamic_cast<optim::SGDOptions&>(group.options());
-    for (const at::Tensor& weight : group.params())
-      scale_by_larc(weight, larc, options.lr(), options.weight_decay());
+    for (const at::Tensor& weight : group.params()) {
+      if (weight.grad().defined())
+        scale_by_larc(weight, norms_of({weight, weight.grad()}), larc, options.lr(), options.weight_decay());
+    }
     decays.emplace_back(&options.weight_decay(), std::exchange(options.weight_decay(), 0));
   }
   optimizer_->step();

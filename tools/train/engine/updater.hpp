@@ -1,21 +1,30 @@
 #pragma once
 
 #include <memory>
+#include <unordered_set>
 
 #include <torch/optim/optimizer.h>
+
+#include "ckpt/sharding.hpp"
 
 #include "engine/models.hpp"
 
 namespace trainer {
 
-/// The optimizer, with its groups, schedules, clipping and LARC.
+/// The optimizer, with its groups, schedules, clipping and LARC. Under `zero` it lists all parameters, but
+/// steps and keeps state for this rank's alone.
 class Updater {
  public:
   /// Throws if there is no parameter to train.
-  Updater(const Config& config, const std::vector<Parameter>& parameters);
+  Updater(const Request& request, const std::vector<Parameter>& parameters, const Group& group);
 
   [[nodiscard]] torch::optim::Optimizer& optimizer() const { return *optimizer_; }
   [[nodiscard]] double learning_rate() const;
+
+  [[nodiscard]] const ckpt::ParameterGroups& names() const { return names_; }
+  [[nodiscard]] ckpt::DealOrder deal_order() const;
+  /// Whether this rank keeps optimizer state for the parameter.
+  [[nodiscard]] bool owns(const at::Tensor& parameter) const;
 
   /// Gives the options of this interval their values at `where`.
   void refresh(Interval interval, double where);
@@ -24,9 +33,18 @@ class Updater {
   void step(double where, std::int64_t batches);
 
  private:
+  void deal_to_ranks();
+  /// The L2 norm of each tensor, over all ranks if each holds only some rows.
+  [[nodiscard]] at::Tensor norms_of(const std::vector<at::Tensor>& tensors) const;
+  void clip(double most) const;
   void step_with_larc(const LarcConfig& larc);
 
   const Config* config_;
+  const Group* group_;
+  bool sums_norms_;
+  ckpt::ParameterGroups names_;
+  std::vector<std::pair<at::Tensor, std::int64_t>> owners_;  // empty unless under `zero`
+  std::unordered_set<const void*> of_other_ranks_;
   std::vector<at::Tensor> parameters_;
   std::vector<OptionSchedules> schedules_;  // by group
   std::unique_ptr<torch::optim::Optimizer> optimizer_;

@@ -3,6 +3,7 @@
 // Folders of torch.distributed.checkpoint.
 
 #include "formats/folder.hpp"
+#include "model/folder_plan.hpp"
 
 namespace ckpt {
 
@@ -13,5 +14,9 @@ void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoin
 /// What HuggingFaceStorageWriter writes with `save_distributed`: safetensors files and no metadata.
 [[nodiscard]] bool is_dcp_hugging_face_folder(const Folder& folder);
 void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+
+/// Cuts each tensor into rows as FSDP2 would on that many ranks. All else goes to rank 0.
+[[nodiscard]] FolderPlan plan_dcp_folder(Checkpoint& checkpoint, std::int64_t world_size,
+                                         std::uint64_t max_file_size);
 
 }  // namespace ckpt

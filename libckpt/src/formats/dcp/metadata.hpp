@@ -46,4 +46,6 @@ struct Entry {
 /// The entries of several ranks' own metadata files. What several of them hold comes from the first.
 [[nodiscard]] std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files, ClassLog& classes);
 
+[[nodiscard]] std::string write_metadata(std::span<const Entry> entries);
+
 }  // namespace ckpt::dcp

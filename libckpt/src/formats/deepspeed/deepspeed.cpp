@@ -11,12 +11,6 @@
 namespace ckpt::deepspeed {
 namespace {
 
-// These describe the shards, and mean nothing once they are merged.
-constexpr auto kLayoutKeys = std::to_array<std::string_view>(
-    {"module", "optimizer", "buffer_names", "param_shapes", "frozen_param_shapes", "frozen_param_fragments",
-     "shared_params", "sparse_tensor_module_names", "csr_tensor_module_names", "dp_world_size",
-     "mp_world_size", "checkpoint_parallel_dimensions", "num_experts", "ds_autoep_layers",
-     "universal_checkpoint_info"});
 constexpr auto kOptionalKeys =
     std::to_array<std::string_view>({"lr_scheduler", "data_sampler", "random_ltd"});
 
@@ -109,9 +103,7 @@ void add_optimizer(const Groups& groups, Checkpoint& out) {
 void add_other_entries(const Stage& first, Checkpoint& out) {
   for (const auto& [key, value] : first.model_file.root.dict()) {
     const std::string name = key.is(Kind::string) ? key.text() : "";
-    if (std::ranges::count(kLayoutKeys, name) > 0 ||
-        (value.is_none() && std::ranges::count(kOptionalKeys, name) > 0))
-      continue;
+    if (is_layout_key(name) || (value.is_none() && std::ranges::count(kOptionalKeys, name) > 0)) continue;
     if (name == "model") out.note("the client state's \"model\" is now \"client_model\"");
     out.root.dict().set(name == "model" ? out.tree.string("client_model") : out.tree.copy(key),
                         out.tree.copy(value));

@@ -1,11 +1,17 @@
 #pragma once
 
 #include "formats/folder.hpp"
+#include "model/folder_plan.hpp"
 
 namespace ckpt {
 
 /// The folder given to `save_checkpoint`, or one of the tags inside it.
 [[nodiscard]] bool is_deepspeed_folder(const Folder& folder);
 void read_deepspeed_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+
+constexpr std::string_view kWrittenTag = "universal";
+
+/// Optimizer state must be keyed by name. Without any, the folder has only the model's file.
+[[nodiscard]] FolderPlan plan_universal_folder(Checkpoint& checkpoint);
 
 }  // namespace ckpt

@@ -60,6 +60,8 @@ void warn_of_newer_tag(const Folder& folder, const Names& tags, const std::strin
 }  // namespace
 
 Files::Files(const Folder& tag) {
+  // A universal folder for all stages has its one model file under both names.
+  const bool is_for_all_stages = tag.has_folder("zero") && tag.has_file(model_file_name(0));
   for (const std::string& name : tag.listing.files) {
     std::optional<std::vector<std::int64_t>> numbers;
     const auto is = [&](std::string_view pattern) {
@@ -68,6 +70,7 @@ Files::Files(const Folder& tag) {
     if (is("mp_rank_#_model_states.pt")) {
       add_rank(models[numbers->at(0)], 0, name);
     } else if (is("zero_pp_rank_#_mp_rank_#_model_states.pt")) {
+      if (is_for_all_stages) continue;
       add_rank(models[numbers->at(1)], numbers->at(0), name);
       has_model_per_rank = true;
     } else if (is("zero_pp_rank_#_mp_rank_#_optim_states.pt") ||
@@ -82,6 +85,15 @@ Files::Files(const Folder& tag) {
       has_expert_optimizers = true;
     }
   }
+}
+
+bool is_layout_key(std::string_view key) {
+  constexpr auto kLayoutKeys = std::to_array<std::string_view>(
+      {"module", "optimizer", "buffer_names", "param_shapes", "frozen_param_shapes", "frozen_param_fragments",
+       "shared_params", "sparse_tensor_module_names", "csr_tensor_module_names", "dp_world_size",
+       "mp_world_size", "checkpoint_parallel_dimensions", "num_experts", "ds_autoep_layers",
+       "universal_checkpoint_info"});
+  return std::ranges::count(kLayoutKeys, key) > 0;
 }
 
 std::string model_file_name(std::int64_t stage) {

@@ -30,4 +30,7 @@ struct Files {
 /// The folder itself if it is a tag; else the tag that was asked for, that `latest` names, or the only one.
 [[nodiscard]] Folder choose_tag(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 
+/// Whether a key of the model file describes the shards, and so means nothing once they are merged.
+[[nodiscard]] bool is_layout_key(std::string_view key);
+
 }  // namespace ckpt::deepspeed

@@ -118,6 +118,13 @@ std::optional<Reading> replay_oss(const Hands& hands) {
   return reading;
 }
 
+Groups groups_of(const Hands& hands, const Reading& reading) {
+  Groups groups;
+  for (const std::vector<Slot>& slots : reading)
+    groups.push_back({hands.front()[groups.size()].settings, slots});
+  return groups;
+}
+
 bool grows_somewhere(const std::vector<Slot>& slots) {
   std::int64_t previous = INT64_MAX;
   return std::ranges::any_of(slots, [&](const Slot& slot) {
@@ -181,7 +188,8 @@ class Verdict {
     }
     const std::optional<Reading> replay = replay_oss(hands_);
     if (replay && proves_oss(hands_, *replay)) {
-      if (weights_.is_none() || has_room_for(chains_of(groups_of(*replay)), candidates_)) admit(*replay);
+      if (weights_.is_none() || has_room_for(chains_of(groups_of(hands_, *replay)), candidates_))
+        admit(*replay);
       if (any_slot(hands_, std::not_fn(has_state)))
         doubt_ =
             "assumed that the parameters without optimizer state were frozen; if they were only unused, pass "
@@ -202,7 +210,7 @@ class Verdict {
   }
 
   void write(Value place, Checkpoint& out) const {
-    const Groups groups = groups_of(*agreed_);
+    const Groups groups = groups_of(hands_, *agreed_);
     write_groups(out.tree, place, groups, OptimizerKeys::index);
     if (assumes_model_order_) out.note(std::string(kModelOrderAssumed));
     if (!doubt_.empty()) out.warn(std::string(doubt_));
@@ -213,15 +221,8 @@ class Verdict {
   }
 
  private:
-  [[nodiscard]] Groups groups_of(const Reading& reading) const {
-    Groups groups;
-    for (const std::vector<Slot>& slots : reading)
-      groups.push_back({hands_.front()[groups.size()].settings, slots});
-    return groups;
-  }
-
   void admit_if_in_model_order(Reading reading) {
-    const auto reaches = fit_chains(chains_of(groups_of(reading)), candidates_);
+    const auto reaches = fit_chains(chains_of(groups_of(hands_, reading)), candidates_);
     if (!reaches) return;
     for (std::size_t group = 0; group < reading.size(); ++group) {
       for (std::size_t index = 0; index < reading[group].size(); ++index) {
@@ -325,6 +326,25 @@ void join_dealt_optimizer(const PerRank& optimizers, Value weights, Value place,
     verdict.consider_unnamed();
   }
   verdict.write(place, out);
+}
+
+void join_recorded_deal(const PerRank& optimizers, Value weights, Value place, const Deal& deal,
+                        Checkpoint& out) {
+  if (weights.is_none()) corrupt("model.pt is missing");
+  if (std::ssize(optimizers.values) != deal.world_size)
+    corrupt("{} is for {} ranks, but there are the files of {}", kDealFile, deal.world_size,
+            optimizers.values.size());
+  const Hands hands = read_hands(optimizers, out);
+  const auto size_of = [](const Names& names) { return names.size(); };
+  const std::optional<Reading> reading =
+      std::ranges::equal(deal.groups, group_sizes(hands), {}, size_of)
+          ? deal_named(hands, deal.groups, weights,
+                       deal.order == DealOrder::largest_first ? Rule::largest_first : Rule::as_given)
+          : std::nullopt;
+  if (!reading)
+    corrupt("the ranks do not hold what {} deals them; the files are not from one checkpoint", kDealFile);
+  write_groups(out.tree, place, groups_of(hands, *reading), OptimizerKeys::index);
+  std::ranges::copy(deal.groups | std::views::join, std::back_inserter(out.origin.parameter_names));
 }
 
 }  // namespace ckpt

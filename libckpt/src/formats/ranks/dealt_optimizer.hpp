@@ -3,6 +3,7 @@
 #include "ckpt/open.hpp"
 
 #include "formats/flat_state.hpp"
+#include "formats/ranks/deal_file.hpp"
 
 namespace ckpt {
 
@@ -13,5 +14,9 @@ namespace ckpt {
 /// `weights` may be None. Throws ErrorKind::ambiguous unless the positions of all state are settled.
 void join_dealt_optimizer(const PerRank& optimizers, Value weights, Value place, const OpenOptions& options,
                           Checkpoint& out);
+
+/// The same for files whose deal is on record.
+void join_recorded_deal(const PerRank& optimizers, Value weights, Value place, const Deal& deal,
+                        Checkpoint& out);
 
 }  // namespace ckpt

@@ -170,7 +170,8 @@ void add_unnumbered_files(const Folder& folder, const std::vector<Family>& famil
 }
 
 /// Returns what sharded the files, if anything did.
-std::string join_optimizers(const std::vector<Merged>& merged, const OpenOptions& options, Checkpoint& out) {
+std::string join_optimizers(const std::vector<Merged>& merged, const std::optional<Deal>& deal,
+                            const OpenOptions& options, Checkpoint& out) {
   const auto sliced =
       std::ranges::find_if(merged, [](const Merged& one) { return !one.fairscale_weights.empty(); });
   const auto distributed =
@@ -187,6 +188,9 @@ std::string join_optimizers(const std::vector<Merged>& merged, const OpenOptions
       if (sliced != merged.end()) {
         join_fairscale_optimizer(fairscale_metadata(sliced->root), sliced->fairscale_weights.front(), by_rank,
                                  optimizer.place, options, out);
+      } else if (deal) {
+        join_recorded_deal(by_rank, weights, optimizer.place, *deal, out);
+        layout = deal->order == DealOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
       } else if (is_replicated(by_rank, weights)) {
         continue;
       } else if (distributed != merged.end()) {
@@ -245,13 +249,15 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   result.finish();
 
   out.origin.format = Format::rank_files;
-  const std::string kind = join_optimizers(merged, options, out);
+  std::optional<Deal> deal;
+  if (folder.has_file(kDealFile)) deal = read_deal(*folder.directory->file(std::string(kDealFile)));
+  const std::string kind = join_optimizers(merged, deal, options, out);
   out.origin.layout = kind.empty() ? "one file per rank" : fmt::format("one file per rank ({})", kind);
   for (const Part& part : parts_where(out.root, is_optimizer)) {
     if (is_optimizer_state(part.value)) separate_step_counts(out.tree, part.value);
   }
   out.origin.world_size = ranks;
-  if (std::ranges::none_of(merged, &Merged::world_size_recorded))
+  if (!deal && std::ranges::none_of(merged, &Merged::world_size_recorded))
     note_counted_ranks(out, options, static_cast<std::size_t>(ranks));
 }
 

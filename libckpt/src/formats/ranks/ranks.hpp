@@ -3,8 +3,10 @@
 #include <string_view>
 
 #include "ckpt/open.hpp"
+#include "ckpt/sharding.hpp"
 
 #include "formats/folder.hpp"
+#include "model/folder_plan.hpp"
 
 // Folders in which each rank called torch.save by itself.
 
@@ -19,5 +21,8 @@ namespace ckpt {
 /// Whether a file by itself holds parts of tensors.
 [[nodiscard]] bool holds_one_ranks_parts(Value root);
 void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+
+/// `model.pt`, each rank's own optimizer state, and `deal.json`. The state must be keyed by name.
+[[nodiscard]] FolderPlan plan_zero_folder(Checkpoint& checkpoint, std::int64_t world_size, DealOrder order);
 
 }  // namespace ckpt

@@ -18,7 +18,7 @@ ZipRecord text_record(const std::string& name, std::string text) {
 
 }  // namespace
 
-FilePlan plan_torch_zip(Value root, bool trim_storages) {
+FilePlan plan_torch_zip(Value root, bool trim_storages, std::string_view label) {
   const StorageLayout layout(root, trim_storages);
   Tree calls;
   std::vector<ZipRecord> storages;
@@ -33,6 +33,7 @@ FilePlan plan_torch_zip(Value root, bool trim_storages) {
           record.content.tensor.byte_size() / element_size(record.dtype.value_or(DType::uint8));
       ids[index] = storage_id(calls, record.dtype, key, record.device, static_cast<std::int64_t>(count));
       storages.push_back({kTopFolder + ("data/" + key), record.content});
+      if (!label.empty()) storages.back().content.name = label;
     }
     return ids[index];
   };

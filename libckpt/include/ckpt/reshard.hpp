@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/optimizer.hpp"
+#include "ckpt/save.hpp"
+#include "ckpt/sharding.hpp"
+
+namespace ckpt {
+
+/// New layouts are added at the end.
+enum class ShardLayout : std::uint8_t {
+  dcp,        ///< A torch.distributed.checkpoint folder, which loads at any world size.
+  deepspeed,  ///< A universal checkpoint, which ZeRO stages 1 to 3 load at any world size.
+  zero,       ///< The model, and a file for each rank of ZeroRedundancyOptimizer.
+};
+
+[[nodiscard]] std::string_view shard_layout_name(ShardLayout layout);
+
+struct ReshardOptions {
+  ShardLayout layout = ShardLayout::dcp;
+  /// How many ranks to cut for. `zero` needs it, `dcp` takes 1 without it, and `deepspeed` has no use for it.
+  std::optional<std::int64_t> world_size;
+  /// Names optimizer state that is keyed by position.
+  std::optional<ParameterGroups> parameters;
+  /// For `zero`, whose deal depends on the order of each group.
+  ParameterOrder order = ParameterOrder::saved;
+  DealOrder deal = DealOrder::largest_first;
+  /// For a training run that saves: `save.team` is its ranks, and each writes its own files. So a rank's
+  /// checkpoint needs only its own rows (see whole_of_shard) or the state of its own parameters.
+  bool ranks_hold_shards = false;
+  /// `format` and `trim_storages` do not apply.
+  SaveOptions save;
+};
+
+struct Resharded {
+  std::vector<FileEntry> files;
+  std::uint64_t tensors = 0;
+  /// The lines of Python that load the folder.
+  std::string recipe;
+};
+
+/// Writes a checkpoint as a folder of shards, with the guarantees of save(). It keys the checkpoint's
+/// optimizer state by name, and adds to its notes what the layout cannot hold.
+///
+/// Throws ErrorKind::ambiguous if the names are not settled, and ErrorKind::unsupported if optimizer state
+/// would be lost.
+Resharded reshard(Checkpoint& checkpoint, const std::filesystem::path& path, const ReshardOptions& options);
+
+}  // namespace ckpt

@@ -1,0 +1,48 @@
+#include "formats/ranks/deal_file.hpp"
+
+#include <algorithm>
+
+#include "codecs/json.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::int64_t kVersion = 1;
+constexpr std::string_view kLargestFirst = "largest-first";
+constexpr std::string_view kAsGiven = "as-given";
+
+}  // namespace
+
+std::string deal_text(const Deal& deal) {
+  Tree tree;
+  const Value groups = tree.list();
+  for (const std::vector<std::string>& names : deal.groups) {
+    const Value group = groups.items().emplace_back(tree.list());
+    for (const std::string& name : names) group.items().push_back(tree.string(name));
+  }
+  const Value root = tree.dict();
+  tree.set(root, "version", Value::integer(kVersion));
+  tree.set(root, "order", tree.string(deal.order == DealOrder::largest_first ? kLargestFirst : kAsGiven));
+  tree.set(root, "world_size", Value::integer(deal.world_size));
+  tree.set(root, "groups", groups);
+  return to_json(root, true);
+}
+
+Deal read_deal(const ByteSource& file) {
+  return in_file(file.name(), [&] {
+    Tree tree;
+    const Value root = parse_json(file.read(0, file.size()), tree);
+    if (const std::int64_t version = root.at("version").as_integer(); version != kVersion)
+      unsupported("it has version {}, and this ckpt reads version {}; get a newer one", version, kVersion);
+    const std::string& order = root.at("order").text();
+    if (order != kLargestFirst && order != kAsGiven) corrupt("the order \"{}\" is unknown", order);
+    Deal deal{order == kAsGiven ? DealOrder::as_given : DealOrder::largest_first,
+              root.at("world_size").as_integer()};
+    for (const Value group : root.at("groups").items())
+      std::ranges::transform(group.items(), std::back_inserter(deal.groups.emplace_back()), &Value::text);
+    return deal;
+  });
+}
+
+}  // namespace ckpt

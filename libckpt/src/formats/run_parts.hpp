@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "ckpt/checkpoint.hpp"
+
+#include "model/optimizer_state.hpp"
+
+namespace ckpt {
+
+/// A checkpoint as the layouts see it that have places for one model and one optimizer.
+struct RunParts {
+  Value weights;  ///< A state dict.
+  /// Every slot has the name and the shape of one of the weights. Empty if there is no optimizer.
+  Groups groups;
+  Value rest;  ///< A dict of all else.
+};
+
+/// The optimizer must be keyed by name. Takes both out of the checkpoint's tree.
+/// Throws ErrorKind::unsupported, naming the `layout`, for state that has no place there.
+[[nodiscard]] RunParts split_run(Checkpoint& checkpoint, std::string_view layout);
+
+}  // namespace ckpt

@@ -1,0 +1,34 @@
+from functools import partial
+
+import pytest
+
+import moved_runs
+import peer_jobs
+from training import run_on_ranks
+
+
+@pytest.fixture(scope="module")
+def moved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("moved")
+    run_on_ranks(3, folder, partial(moved_runs.fsdp2, "fsdp2"))
+    to_deepspeed = moved_runs.recipe(folder / "fsdp2", folder / "universal", "--to", "deepspeed")
+    resumed = [
+        partial(peer_jobs.moved_deepspeed, f"fsdp2-{kind}{stage}", stage, to_deepspeed, kind == "control")
+        for stage in (1, 2, 3)
+        for kind in ("moved", "control")
+    ]
+    run_on_ranks(2, folder, partial(peer_jobs.moved_deepspeed, "stage3", 3), *resumed)
+    to_fsdp2 = moved_runs.recipe(folder / "stage3", folder / "dcp", "--to", "dcp")
+    run_on_ranks(
+        3,
+        folder,
+        partial(moved_runs.fsdp2, "stage3-moved", to_fsdp2),
+        partial(moved_runs.fsdp2, "stage3-control", to_fsdp2, fresh_moments=True),
+    )
+    return folder
+
+
+@pytest.mark.parametrize(("run", "stage"), [("stage3", ""), ("fsdp2", 1), ("fsdp2", 2), ("fsdp2", 3)])
+def test_a_run_goes_on_in_the_other_framework_and_not_without_its_moments(moved, run, stage):
+    assert moved_runs.distance(moved, run, f"{run}-moved{stage}") < 1e-6
+    assert moved_runs.distance(moved, run, f"{run}-control{stage}") > 1e-3

@@ -1,0 +1,172 @@
+#include "ckpt/ckpt.hpp"
+#include "ckpt/torch.hpp"
+
+#include "engine/snapshot.hpp"
+
+namespace trainer {
+namespace {
+
+using ckpt::Kind;
+using ckpt::Value;
+
+/// Reads what this rank will hold, and keeps the list of what all ranks then have to verify.
+class ShardReader {
+ public:
+  explicit ShardReader(const State& state) : state_(&state) {}
+
+  at::Tensor weight(const ckpt::Tensor& saved, const at::Tensor& own) {
+    used_.push_back({.tensor = saved});
+    const Shards::Cut* cut = cut_of(own);
+    if (cut == nullptr) return ckpt::torch::to_torch(saved);
+    if (saved.shape() != cut->shape)
+      usage_error("it is {} in the checkpoint, but {} in the model", ckpt::shape_text(saved.shape()),
+                  ckpt::shape_text(cut->shape));
+    return ckpt::torch::read_rows(saved, cut->own);
+  }
+
+  /// Empty unless the model is sharded.
+  ckpt::torch::ReadShard for_weights() {
+    return state_->shards ? std::bind_front(&ShardReader::weight, this) : ckpt::torch::ReadShard();
+  }
+
+  ckpt::torch::ReadShard for_moments() {
+    if (state_->shards) return for_weights();
+    return [this](const ckpt::Tensor& saved, const at::Tensor& own) {
+      return state_->updater->owns(own) ? ckpt::torch::to_torch(saved) : at::Tensor();
+    };
+  }
+
+  [[nodiscard]] const Shards::Cut* cut_of(const at::Tensor& own) const {
+    const Shards::Cut* cut = state_->shards ? state_->shards->cut_of(own) : nullptr;
+    return cut == nullptr && state_->average_shards ? state_->average_shards->cut_of(own) : cut;
+  }
+
+  void verify(Value root, const Group& group) {
+    if (!state_->shards) return;
+    std::unordered_map<const void*, std::string> paths;
+    for (auto& [path, tensor] : ckpt::list_tensors(root)) paths.emplace(&tensor.source(), std::move(path));
+    for (auto& [name, tensor] : used_) name = paths[&tensor.source()];
+    ckpt::verify_together(used_, group.team());
+  }
+
+ private:
+  const State* state_;
+  std::vector<ckpt::NamedTensor> used_;
+};
+
+void restore_average(State& state, ckpt::Checkpoint& checkpoint, ShardReader& reader) {
+  ckpt::torch::load_weights(*state.average, checkpoint, {.read_shard = reader.for_weights()});
+  if (const Value classy =
+          checkpoint.root.get(kClassyRoot).get("hooks").get(kClassyEmaHook).get("ema_model_state");
+      !classy.is_none()) {
+    for (const auto& [name, tensor] : ckpt::torch::named_weights(*state.average)) {
+      const Value saved = classy.get(classy_ema_name(*state.average, name));
+      if (saved.is_none()) continue;
+      const at::Tensor values = reader.weight(saved.tensor(), tensor);
+      if (values.sizes() != tensor.sizes())
+        usage_error("its EMA has \"{}\" in another shape than the model", name);
+      tensor.detach().copy_(values);
+    }
+  } else if (std::ranges::count(ckpt::find_parts(checkpoint.root), ckpt::Role::averaged_weights,
+                                &ckpt::Part::role) > 0) {
+    ckpt::torch::load_weights(*state.average, checkpoint,
+                              {.averaged = true, .read_shard = reader.for_weights()});
+  } else {
+    checkpoint.note("it has no averaged weights, so the EMA starts from the model");
+  }
+}
+
+std::int64_t count_at(Value holder, std::string_view key) {
+  constexpr std::int64_t kMost = std::int64_t{1} << 40;
+  const std::int64_t count = holder.at(key).as_integer();
+  if (count < 0 || count > kMost) usage_error("its \"{}\" is {}", key, count);
+  return count;
+}
+
+/// Each rank takes its own gradients. With other ranks than before, or under FSDP, their mean gives the same
+/// step.
+void restore_gradients(State& state, Value saved, const Group& group, ShardReader& reader) {
+  for (std::size_t index = 0; const auto& [name, parameter, is_batch_norm] : state.model->trainable()) {
+    const Value stored = saved.at(index++);
+    if (stored.is_none()) continue;
+    at::Tensor gradient;
+    if (std::ssize(stored.tensor().shape()) == parameter.dim()) {
+      gradient = reader.weight(stored.tensor(), parameter);
+    } else if (const at::Tensor by_rank = ckpt::torch::to_torch(stored.tensor()); state.shards) {
+      const ckpt::Rows own = reader.cut_of(parameter)->own;
+      gradient = by_rank.mean(0).narrow(0, own.first, own.count);
+    } else {
+      gradient = by_rank.size(0) == group.size() ? by_rank[group.rank()] : by_rank.mean(0);
+    }
+    parameter.mutable_grad() = gradient.view_as(parameter).clone();
+  }
+}
+
+void restore_own_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint) {
+  const Value data = checkpoint.root.at("data");
+  const std::int64_t global_batch = count_at(data, "global_batch");
+  const auto samples = static_cast<double>(count_at(data, "batch")) * static_cast<double>(global_batch);
+  const auto batch = static_cast<std::int64_t>(std::min(samples / static_cast<double>(plan.global_batch),
+                                                        static_cast<double>(plan.batches_per_phase)));
+  state.batch = (count_at(data, "phase") * plan.batches_per_phase) + batch;
+  state.step = count_at(checkpoint.root, "step");
+  state.seed = checkpoint.root.at("rng").at("seed").as_integer();
+  if (global_batch != plan.global_batch) {
+    checkpoint.warn(
+        fmt::format("it was trained with a global batch of {0}, and this run has {1}; --global-batch {0} "
+                    "keeps the trajectory",
+                    global_batch, plan.global_batch));
+  }
+  state.accumulated = count_at(data, "accumulated");
+}
+
+/// Other programs' checkpoints count phases or steps.
+void guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint) {
+  const Value root = checkpoint.root;
+  if (const Value classy = root.get(kClassyRoot); classy.get("train_phase_idx").is(Kind::integer)) {
+    state.batch =
+        std::max<std::int64_t>(classy.at("train_phase_idx").as_integer() + 1, 0) * plan.batches_per_phase;
+  } else if (const std::optional<std::int64_t> step = ckpt::training_step(root)) {
+    state.batch = std::clamp<std::int64_t>(*step, 0, plan.batches()) * plan.batches_per_step;
+    checkpoint.note(fmt::format("it has no data position; went on from its step count, {}", *step));
+  } else if (root.get("epoch").is(Kind::integer)) {
+    state.batch = count_at(root, "epoch") * plan.batches_per_phase;
+    checkpoint.note(
+        fmt::format("it has no data position; took its \"epoch\", {}, for the number of phases finished",
+                    count_at(root, "epoch")));
+  } else {
+    checkpoint.note(
+        "it does not say how far training had come, so data and schedule start from the beginning");
+  }
+  state.step = state.batch / plan.batches_per_step;
+  if (state.batch % plan.batches_per_step != 0)
+    checkpoint.warn(
+        "it was saved between two optimizer steps, and lacks the gradients that had been accumulated");
+}
+
+void restore_training(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group,
+                      ShardReader& reader) {
+  if (std::ranges::count(ckpt::find_parts(checkpoint.root), ckpt::Role::optimizer, &ckpt::Part::role) > 0) {
+    ckpt::torch::load_optimizer(state.updater->optimizer(), *state.model, checkpoint, reader.for_moments());
+  } else {
+    checkpoint.warn("it has no optimizer state, so the optimizer starts afresh");
+  }
+  const Value data = checkpoint.root.get("data");
+  data.get("global_batch").is_none() ? guess_position(state, plan, checkpoint)
+                                     : restore_own_position(state, plan, checkpoint);
+  if (state.accumulated > 0) restore_gradients(state, data.at("gradients"), group, reader);
+}
+
+}  // namespace
+
+void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group) {
+  ckpt::in_file(checkpoint.origin.name, [&] {
+    ShardReader reader(state);
+    ckpt::torch::load_weights(*state.model, checkpoint, {.read_shard = reader.for_weights()});
+    if (state.average) restore_average(state, checkpoint, reader);
+    if (state.updater) restore_training(state, plan, checkpoint, group, reader);
+    reader.verify(checkpoint.root, group);
+  });
+}
+
+}  // namespace trainer

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "engine/models.hpp"
+#include "engine/shards.hpp"
+#include "engine/updater.hpp"
+
+namespace trainer {
+
+/// The length of a run.
+struct Plan {
+  std::int64_t global_batch = 0;
+  std::int64_t batches_per_phase = 0;
+  std::int64_t phases = 0;
+  std::int64_t batches_per_step = 1;
+
+  [[nodiscard]] std::int64_t batches() const { return batches_per_phase * phases; }
+  /// The share of the run that lies before a batch. Past the end, it stays at the last batch's.
+  [[nodiscard]] double where(std::int64_t batch) const {
+    return static_cast<double>(std::min(batch, batches() - 1)) / static_cast<double>(batches());
+  }
+};
+
+/// All that a run needs to go on.
+struct State {
+  std::shared_ptr<Model> model;
+  std::shared_ptr<Model> average;  ///< Null without an EMA.
+  std::optional<Shards> shards;    ///< Under `fsdp`.
+  std::optional<Shards> average_shards;
+  std::optional<Updater> updater;  ///< Absent under `test_only`.
+  /// Random numbers are seeded anew for each batch from this, the rank and `batch`.
+  std::int64_t seed = 0;
+  std::int64_t batch = 0;  ///< Train batches finished.
+  std::int64_t step = 0;
+  std::int64_t accumulated = 0;  ///< The batches whose gradients wait for the next step.
+};
+
+}  // namespace trainer

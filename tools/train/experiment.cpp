@@ -1,0 +1,130 @@
+#include "experiment.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "ckpt/ckpt.hpp"
+
+#include "commands.hpp"
+#include "launch.hpp"
+
+namespace trainer {
+namespace {
+
+namespace fs = std::filesystem;
+using ckpt::Checkpoint;
+
+bool zero_moments(Checkpoint& checkpoint) {
+  bool any = false;
+  for (const ckpt::Part& part : ckpt::find_parts(checkpoint.root)) {
+    if (part.role != ckpt::Role::optimizer) continue;
+    ckpt::walk(part.value, [&](const ckpt::Visit& at) {
+      if (!at.value.is(ckpt::Kind::tensor) || at.value.tensor().shape().empty()) return true;
+      ckpt::Tensor& moment = at.value.tensor_object().tensor;
+      moment =
+          ckpt::Tensor::from_bytes(moment.dtype(), moment.shape(), std::string(moment.byte_size(), '\0'));
+      return any = true;
+    });
+  }
+  return any;
+}
+
+bool swap_two_tensors(Checkpoint& checkpoint) {
+  const ckpt::Part model = ckpt::choose_weights(checkpoint.root);
+  if (!model.is_state_dict()) return false;
+  const ckpt::Dict& weights = model.value.dict();
+  for (const auto& [key, one] : weights) {
+    for (const auto& [other_key, other] : weights) {
+      if (!one.is(ckpt::Kind::tensor) || !other.is(ckpt::Kind::tensor) ||
+          !ckpt::is_floating_point(one.tensor().dtype()))
+        continue;
+      if (one.tensor().shape() != other.tensor().shape() ||
+          one.tensor().read_all() == other.tensor().read_all())
+        continue;
+      std::swap(one.tensor_object().tensor, other.tensor_object().tensor);
+      return true;
+    }
+  }
+  return false;
+}
+
+bool zero_one_tensor(Checkpoint& checkpoint) {
+  ckpt::select_weights(checkpoint);
+  ckpt::Tensor& first = checkpoint.root.dict().begin()->value.tensor_object().tensor;
+  first = ckpt::Tensor::from_bytes(first.dtype(), first.shape(), std::string(first.byte_size(), '\0'));
+  return true;
+}
+
+/// FSDP keys its optimizer state by name, and the others by position.
+Checkpoint open_comparable(const fs::path& path) {
+  Checkpoint checkpoint = ckpt::open(path);
+  ckpt::arrange_optimizers(checkpoint, {.keys = ckpt::OptimizerKeys::index});
+  return checkpoint;
+}
+
+}  // namespace
+
+const Control kMomentsZeroed{"moments zeroed", zero_moments};
+const Control kTensorsSwapped{"two tensors swapped", swap_two_tensors};
+const Control kTensorZeroed{"one tensor zeroed", zero_one_tensor};
+
+ScratchFolder::ScratchFolder() {
+  std::string name = fs::temp_directory_path() / "ckpt-verify-XXXXXX";
+  if (::mkdtemp(name.data()) == nullptr)
+    throw ckpt::Error(ckpt::ErrorKind::io, name, "cannot create: " + std::generic_category().message(errno));
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+Ending train(Request request, ScratchFolder& scratch) {
+  request.folder = scratch.fresh_name();
+  request.config.saving.after_train = request.config.saving.after_test = false;
+  const int ranks = has_ranks(request.strategy) ? static_cast<int>(request.replicas) : 1;
+  return {last_checkpoint(request), launch(ranks, [&](const Rendezvous& rendezvous) {
+            Json notes = Json::array();
+            const auto keep = [&](const ckpt::Note& note) {
+              notes.push_back({note.level == ckpt::Note::Level::warning, note.text});
+            };
+            Json outcome = outcome_json(run_rank(request, rendezvous, {.on_note = keep}));
+            outcome["notes"] = notes;
+            return outcome;
+          })};
+}
+
+double largest_difference(const fs::path& one, const fs::path& other) {
+  const ckpt::DiffOptions options{.ignore_prefix = true,
+                                  .filter = {.include = {"/model", "/optimizer", "/ema"}}};
+  const Checkpoint left = open_comparable(one);
+  const Checkpoint right = open_comparable(other);
+  double largest = 0;
+  // Both ways, since only a NaN in the second counts as new.
+  for (const ckpt::DiffReport& report :
+       {ckpt::diff(left, right, options), ckpt::diff(right, left, options)}) {
+    for (const ckpt::Difference& difference : report.differences) {
+      const bool has_size =
+          difference.change && difference.change->new_nans == 0 && difference.change->max_absolute > 0;
+      largest = std::max(largest, has_size ? difference.change->max_absolute : HUGE_VAL);
+    }
+  }
+  return largest;
+}
+
+Proof prove_resuming(Request request, const Ending& due, const Control& control, ScratchFolder& scratch) {
+  Proof proof{.strategy = std::string(strategy_name(request.strategy)),
+              .difference = largest_difference(due.checkpoint, train(request, scratch).checkpoint),
+              .control = std::string(control.name)};
+  request.resume = [&control, sound = request.resume] {
+    Checkpoint checkpoint = sound();
+    control.spoil(checkpoint);
+    return checkpoint;
+  };
+  proof.control_difference = largest_difference(due.checkpoint, train(request, scratch).checkpoint);
+  return proof;
+}
+
+}  // namespace trainer
