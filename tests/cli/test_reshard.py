@@ -213,3 +213,67 @@ def test_a_rerun_after_a_killed_worker_keeps_the_sound_parts():
 
 def first_finished_files(count):
     return [receipt.read_text().split()[1] for receipt in Path().glob(".*/receipts/[!.]*")][:count]
+
+
+def resume_with_the_dcp_lines(model, optimizer, *arguments):
+    exec(
+        ckpt_json("reshard", *arguments, "--to", "dcp")["recipe"],
+        {"torch": torch, "model": model, "optimizer": optimizer},
+    )
+
+
+def test_the_dcp_lines_bring_every_setting_and_pass_over_empty_groups():
+    model = Net()
+    optimizer = torch.optim.SGD(
+        [{"params": model.named_parameters(), "initial_lr": 0.5}], lr=0.1, momentum=0.9
+    )
+    train(model, optimizer, 0, 2)
+    state = optimizer.state_dict()
+    state["param_groups"].insert(0, state["param_groups"][0] | {"params": [], "param_names": [], "lr": 7.0})
+    torch.save({"teacher": Net().state_dict(), "model": model.state_dict(), "optimizer": state}, "run.pt")
+
+    fresh = Net()
+    plain = torch.optim.SGD(fresh.parameters())
+    resume_with_the_dcp_lines(fresh, plain, "run.pt", "out")
+    assert plain.param_groups[0]["initial_lr"] == 0.5
+    train(model, optimizer, 2, 2)
+    train(fresh, plain, 2, 2)
+    assert_same_values(model.state_dict(), fresh.state_dict())
+
+    assert "teacher" in ckpt("reshard", "run.pt", "again", "--to", "dcp").stderr
+    assert "--exclude" in refusal("reshard", "run.pt", "one", "--to", "deepspeed")
+    ckpt("reshard", "run.pt", "one", "--to", "deepspeed", "--exclude", "teacher")
+    ckpt("reshard", "run.pt", "teacher", "--to", "dcp", "--weights-only", "--at", "teacher")
+    assert_same_values(dict(Net().state_dict()), read_dcp("teacher")["model"])
+
+
+def test_the_dcp_lines_refuse_other_groups_and_load_a_compiled_models_names():
+    model = moved_runs.RichNet()
+    optimizer = torch.optim.AdamW(moved_runs.groups_of(model))
+    train(model, optimizer, 0, 1)
+    weights = {f"_orig_mod.{key}": tensor for key, tensor in model.state_dict().items()}
+    torch.save({"model": weights, "optimizer": optimizer.state_dict()}, "run.pt")
+    Path("params.json").write_text(json.dumps(moved_runs.parameter_names("_orig_mod.")))
+    arguments = ["run.pt", "out", "--force", "--params", "params.json"]
+
+    fresh = moved_runs.RichNet(blank=True)
+    groups = moved_runs.groups_of(fresh)
+    with pytest.raises(AssertionError, match="other groups"):
+        resume_with_the_dcp_lines(fresh, torch.optim.AdamW(groups[::-1]), *arguments)
+    with pytest.raises(ValueError, match="zip"):
+        resume_with_the_dcp_lines(fresh, torch.optim.AdamW(fresh.parameters()), *arguments)
+    resume_with_the_dcp_lines(fresh, torch.optim.AdamW(groups), *arguments)
+    assert_same_values(model.state_dict(), fresh.state_dict())
+
+
+def test_replacing_keeps_the_users_own_files():
+    save_run()
+    ckpt("reshard", "run.pt", "out", "--to", "deepspeed")
+    Path("out/universal/notes.txt").write_text("mine")
+    ckpt("reshard", "run.pt", "out", "--to", "dcp", "--force")
+    assert sorted(map(str, files_in("out"))) == [
+        ".metadata",
+        "__0_0.distcp",
+        "universal",
+        "universal/notes.txt",
+    ]

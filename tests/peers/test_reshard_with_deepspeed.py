@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import pytest
@@ -10,11 +11,18 @@ from training import run_on_ranks
 @pytest.fixture(scope="module")
 def moved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("moved")
-    run_on_ranks(3, folder, partial(moved_runs.fsdp2, "fsdp2"))
+    run_on_ranks(
+        3, folder, partial(moved_runs.fsdp2, "fsdp2"), partial(moved_runs.ddp, "ddp", scalar_shape=())
+    )
+    (params := folder / "params.json").write_text(json.dumps(moved_runs.parameter_names("module.")))
+    from_ddp = moved_runs.recipe(
+        folder / "ddp.pt", folder / "of-ddp", "--to", "deepspeed", "--params", params
+    )
     to_deepspeed = moved_runs.recipe(folder / "fsdp2", folder / "universal", "--to", "deepspeed")
     resumed = [
-        partial(peer_jobs.moved_deepspeed, f"fsdp2-{kind}{stage}", stage, to_deepspeed, kind == "control")
-        for stage in (1, 2, 3)
+        partial(peer_jobs.moved_deepspeed, f"{run}-{kind}{stage}", stage, lines, kind == "control")
+        for run, lines, stages in [("fsdp2", to_deepspeed, (1, 2, 3)), ("ddp", from_ddp, (2,))]
+        for stage in stages
         for kind in ("moved", "control")
     ]
     run_on_ranks(2, folder, partial(peer_jobs.moved_deepspeed, "stage3", 3), *resumed)
@@ -28,7 +36,9 @@ def moved(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("run", "stage"), [("stage3", ""), ("fsdp2", 1), ("fsdp2", 2), ("fsdp2", 3)])
+@pytest.mark.parametrize(
+    ("run", "stage"), [("stage3", ""), ("fsdp2", 1), ("fsdp2", 2), ("fsdp2", 3), ("ddp", 2)]
+)
 def test_a_run_goes_on_in_the_other_framework_and_not_without_its_moments(moved, run, stage):
     assert moved_runs.distance(moved, run, f"{run}-moved{stage}") < 1e-6
     assert moved_runs.distance(moved, run, f"{run}-control{stage}") > 1e-3

@@ -14,18 +14,19 @@ from training import STEPS_AFTER, STEPS_BEFORE, Net, save_on_each_rank, save_on_
 
 
 class RichNet(Net):
-    """With a buffer, a frozen layer and a tie. A `blank` one has other values, as before loading."""
+    """With a buffer, a scalar, a frozen layer and a tie. A `blank` one has other values, as before loading."""
 
-    def __init__(self, blank=False):
+    def __init__(self, blank=False, scalar_shape=(1,)):
         super().__init__()
         self.register_buffer("shift", torch.randn(7))
+        self.scale = torch.nn.Parameter(torch.tensor([1.5]).reshape(scalar_shape))
         self.neck.weight = self.stem.weight
         self.blocks[0].norm.requires_grad_(False).weight.data.normal_(1, 0.1)
         for tensor in self.state_dict().values() if blank else ():
             tensor.normal_()
 
     def forward(self, x):
-        return super().forward(x + self.shift)
+        return super().forward(x * self.scale + self.shift)
 
 
 def groups_of(model, blank=False):
@@ -33,7 +34,7 @@ def groups_of(model, blank=False):
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     return [
         {
-            "params": [p for p in trained if len(getattr(p, "ds_shape", p.shape)) == dims],
+            "params": [p for p in trained if max(p.dim(), 1) == dims],
             "lr": 1.0 if blank else rate,
         }
         for dims, rate in {2: 0.003, 1: 0.01}.items()
@@ -43,9 +44,9 @@ def groups_of(model, blank=False):
 def recipe(*arguments):
     """The lines that reshard prints, which the manual must have too."""
     lines = ckpt_json("reshard", *arguments)["recipe"]
-    manual = (ROOT / "docs/resharding.md").read_text().replace("with its DDP", "without a DDP")
+    manual = (ROOT / "docs/resharding.md").read_text()
     for line in lines.replace("with its DDP", "without a DDP").splitlines():
-        assert line.startswith("folder = ") or line in manual
+        assert line.startswith(("folder = ", "key, ")) or line in manual
     return lines
 
 
@@ -75,7 +76,8 @@ def fsdp2(name, lines=None, fresh_moments=False):
         fully_shard(module)
     optimizer = torch.optim.AdamW(groups_of(model, blank=bool(lines)))
     if lines:
-        exec(lines, {"torch": torch, "model": model, "optimizer": optimizer})
+        exec(lines, names := {"torch": torch, "model": model, "optimizer": optimizer})
+        assert names["model"] is model
     else:
         train(model, optimizer, 0, STEPS_BEFORE)
         weights, state = get_state_dict(model, optimizer)
@@ -85,8 +87,8 @@ def fsdp2(name, lines=None, fresh_moments=False):
     finish(name, model, optimizer)
 
 
-def ddp(name):
-    model = DistributedDataParallel(RichNet())
+def ddp(name, **options):
+    model = DistributedDataParallel(RichNet(**options))
     groups = groups_of(model)
     optimizer = torch.optim.AdamW(groups)
     train(model, optimizer, 0, STEPS_BEFORE)

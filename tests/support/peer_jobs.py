@@ -87,7 +87,8 @@ def ddp_gpt2():
 
 def moved_deepspeed(name, stage, lines=None, fresh_moments=False):
     """In the manner of moved_runs.fsdp2. Stage 3 gets several sub-groups."""
-    model = RichNet(blank=bool(lines))
+    # FSDP2 refuses a 0-dim parameter, which only a DDP file can bring.
+    model = RichNet(blank=bool(lines), scalar_shape=() if name.startswith("ddp") else (1,))
     engine = start_deepspeed(
         model,
         groups_of(model, blank=bool(lines)),

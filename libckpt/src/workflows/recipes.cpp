@@ -1,14 +1,17 @@
 #include "workflows/recipes.hpp"
 
 #include <algorithm>
+#include <ranges>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
 
 #include "codecs/json.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
+#include "model/globals.hpp"
 #include "model/optimizer_state.hpp"
 
 namespace ckpt {
@@ -18,17 +21,28 @@ constexpr std::string_view kDcpImports = R"(import torch.distributed.checkpoint 
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 )";
 
-constexpr std::string_view kDcpWeights = R"(weights, _ = get_state_dict(model, [])
+constexpr std::string_view kDcpWeights = R"(weights, _ = get_state_dict(root, [])
 dcp.load({model}, checkpoint_id=folder)
-model.load_state_dict(weights)
+root.load_state_dict(weights)
 )";
 
-constexpr std::string_view kDcp = R"(weights, state = get_state_dict(model, optimizer)
+// The settings come first, since they decide which state a new optimizer makes room for.
+constexpr std::string_view kDcp = R"(key, saved_groups = {optimizer}, [{groups}]
+entries = dcp.FileSystemReader(folder).read_metadata().state_dict_metadata
+names = []
+for index, group in zip(saved_groups, [group for group in optimizer.param_groups if group["params"]], strict=True):
+    start = f"{{key}}.param_groups.{{index}}."
+    own = {{start + name: value for name, value in group.items() if name != "params"}}
+    saved = {{entry: own.get(entry) for entry in entries if entry.startswith(start)}}
+    dcp.load(saved, checkpoint_id=folder)
+    names.append(saved.pop(start + "params"))
+    group.update({{entry.removeprefix(start): value for entry, value in saved.items()}})
+weights, state = get_state_dict(root, optimizer)
+for saved, own in zip(names, [group["params"] for group in state["param_groups"] if group["params"]]):
+    assert set(saved) <= set(own), "the optimizer has other groups than were saved"
 dcp.load({model}, checkpoint_id=folder)
-dcp.load({{{optimizer}: {{"state": state["state"]}}}}, checkpoint_id=folder)
-lenient = dcp.DefaultLoadPlanner(allow_partial_load=True)  # other optimizers have other settings
-dcp.load({{{optimizer}: {{"param_groups": state["param_groups"]}}}}, checkpoint_id=folder, planner=lenient)
-set_state_dict(model, optimizer, model_state_dict=weights, optim_state_dict=state)
+dcp.load({{key: {{"state": state["state"]}}}}, checkpoint_id=folder)
+set_state_dict(root, optimizer, model_state_dict=weights, optim_state_dict=state)
 )";
 
 constexpr std::string_view kDeepSpeedWeights =
@@ -37,8 +51,11 @@ model.load_state_dict(saved["module"])  # before deepspeed.initialize
 )";
 
 constexpr std::string_view kDeepSpeed =
-    R"(engine.load_checkpoint(folder)  # the config needs "checkpoint": {{"load_universal": true}}
-saved = torch.load(f"{{folder}}/{0}/mp_rank_00_model_states.pt", mmap=True, weights_only=False)
+    R"(saved = torch.load(f"{{folder}}/{0}/mp_rank_00_model_states.pt", mmap=True, weights_only=False)
+held = getattr(engine.optimizer, "bit16_groups", None) or [g["params"] for g in engine.optimizer.trainable_param_groups]
+names = [{{engine.param_names[parameter] for parameter in group}} for group in held]
+assert names == [set(group) for group in saved["param_shapes"]], "the optimizer has other groups than were saved"
+engine.load_checkpoint(folder)  # the config needs "checkpoint": {{"load_universal": true}}
 for name, tensor in engine.module.state_dict(keep_vars=True).items():  # buffers and frozen parameters
     if not any(name in trained for trained in saved["param_shapes"]):
         with deepspeed.zero.GatheredParameters([tensor], modifier_rank=0):
@@ -51,7 +68,7 @@ for state in engine.optimizer.optimizer.state.values():  # and lets them share o
 )";
 
 constexpr std::string_view kZero =
-    R"(model.load_state_dict(torch.load(f"{{folder}}/model.pt")["model"])  # {which}
+    R"(model.load_state_dict(torch.load(f"{{folder}}/model.pt", weights_only={is_plain})["model"])  # {which}
 names = {{parameter: name for name, parameter in model.named_parameters()}}
 with open(f"{{folder}}/deal.json") as deal:  # other groups would get another deal, and the wrong state
     assert json.load(deal)["groups"] == [[names[p] for p in group["params"]] for group in optimizer.param_groups]
@@ -76,43 +93,69 @@ bool has_module_prefix(const Part& model) {
   return model.is_state_dict() && Unwrapping::of(keys_of(model.value)).leading_modules > 0;
 }
 
-std::string dcp_recipe(const Part& model, const Part* optimizer) {
+/// The first state dict under a customary key, or else the first of all. Says so if there is a choice.
+std::optional<Part> model_to_load(Checkpoint& checkpoint) {
+  std::vector<Part> models = find_parts(checkpoint.root);
+  std::erase_if(models, [](const Part& part) { return part.role != Role::weights; });
+  if (models.empty()) return std::nullopt;
+  std::ranges::stable_partition(
+      models, [](const Part& part) { return part.path == "model" || part.path == "state_dict"; });
+  if (models.size() > 1) {
+    Names paths;
+    for (const Part& model : models) paths.push_back(path_text(model.path));
+    checkpoint.warn(fmt::format("it has several models ({}), and the lines that load it take {}",
+                                list_some(paths), paths.front()));
+  }
+  return models.front();
+}
+
+std::string dcp_recipe(Checkpoint& checkpoint, const std::vector<Part>& optimizers) {
+  const std::optional<Part> model = model_to_load(checkpoint);
+  if (!model) return "dcp.load(state, checkpoint_id=folder)\n";
   // get_state_dict hides the name that DDP adds, but not a container's.
-  const std::string wrap =
-      has_module_prefix(model)
-          ? "model = torch.nn.ModuleDict({\"module\": model})  # the saved names start so\n"
-          : "";
+  const std::string root =
+      has_module_prefix(*model)
+          ? "root = torch.nn.ModuleDict({\"module\": model})  # the saved names start so\n"
+          : "root = model\n";
   const std::string weights =
-      model.path.empty() ? "weights" : fmt::format("{{{}: weights}}", dcp_key(model.path));
-  if (optimizer == nullptr || !is_optimizer_state(optimizer->value))
-    return wrap + fmt::format(kDcpWeights, fmt::arg("model", weights));
-  return wrap +
-         fmt::format(kDcp, fmt::arg("model", weights), fmt::arg("optimizer", dcp_key(optimizer->path)));
+      model->path.empty() ? "weights" : fmt::format("{{{}: weights}}", dcp_key(model->path));
+  const bool has_groups = !optimizers.empty() && is_optimizer_state(optimizers.front().value);
+  for (const Part& other : optimizers | std::views::drop(has_groups ? 1 : 0)) {
+    checkpoint.warn(
+        fmt::format("{} is in the folder, but the lines that load it leave that out{}", path_text(other.path),
+                    is_optimizer_state(other.value) ? "" : "; it needs flatten_optimizer_state_dict=True"));
+  }
+  if (!has_groups) return root + fmt::format(kDcpWeights, fmt::arg("model", weights));
+  std::vector<std::size_t> filled;
+  for (std::size_t index = 0; const Group& group : read_groups(optimizers.front().value)) {
+    if (!group.slots.empty()) filled.push_back(index);
+    ++index;
+  }
+  return root + fmt::format(kDcp, fmt::arg("model", weights),
+                            fmt::arg("optimizer", dcp_key(optimizers.front().path)),
+                            fmt::arg("groups", fmt::to_string(fmt::join(filled, ", "))));
+}
+
+std::string zero_recipe(const Checkpoint& checkpoint) {
+  const bool is_wrapped = std::ranges::any_of(find_parts(checkpoint.root), [](const Part& part) {
+    return part.role == Role::weights && has_module_prefix(part);
+  });
+  return fmt::format(kZero, fmt::arg("is_plain", refused_globals(checkpoint.root).empty() ? "True" : "False"),
+                     fmt::arg("which", is_wrapped ? "with its DDP wrapper" : "without a DDP wrapper"));
 }
 
 }  // namespace
 
-std::string load_recipe(const Checkpoint& checkpoint, const std::string& folder, ShardLayout layout) {
-  const std::vector<Part> parts = find_parts(checkpoint.root);
-  const auto first_of = [&](Role role) {
-    const auto found = std::ranges::find(parts, role, &Part::role);
-    return found == parts.end() ? nullptr : &*found;
-  };
-  const Part* model = first_of(Role::weights);
-  const Part* optimizer = first_of(Role::optimizer);
+std::string load_recipe(Checkpoint& checkpoint, const std::string& folder, ShardLayout layout) {
+  std::vector<Part> optimizers = find_parts(checkpoint.root);
+  std::erase_if(optimizers, [](const Part& part) { return part.role != Role::optimizer; });
   const std::string start = fmt::format("folder = {}\n", quoted_for_python(folder));
   switch (layout) {
-    case ShardLayout::dcp:
-      return std::string(kDcpImports) + start +
-             (model == nullptr ? "dcp.load(state, checkpoint_id=folder)\n" : dcp_recipe(*model, optimizer));
+    case ShardLayout::dcp: return std::string(kDcpImports) + start + dcp_recipe(checkpoint, optimizers);
     case ShardLayout::deepspeed:
-      return start + (optimizer == nullptr ? fmt::format(kDeepSpeedWeights, kWrittenTag)
-                                           : fmt::format(kDeepSpeed, kWrittenTag));
-    case ShardLayout::zero:
-      return "import json\n" + start +
-             fmt::format(kZero, fmt::arg("which", model != nullptr && has_module_prefix(*model)
-                                                      ? "with its DDP wrapper"
-                                                      : "without a DDP wrapper"));
+      return start + (optimizers.empty() ? fmt::format(kDeepSpeedWeights, kWrittenTag)
+                                         : fmt::format(kDeepSpeed, kWrittenTag));
+    case ShardLayout::zero: return "import json\n" + start + zero_recipe(checkpoint);
   }
   return {};
 }

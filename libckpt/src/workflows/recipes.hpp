@@ -8,7 +8,7 @@
 
 namespace ckpt {
 
-[[nodiscard]] std::string load_recipe(const Checkpoint& checkpoint, const std::string& folder,
-                                      ShardLayout layout);
+/// Warns of what the lines pass over.
+[[nodiscard]] std::string load_recipe(Checkpoint& checkpoint, const std::string& folder, ShardLayout layout);
 
 }  // namespace ckpt
