@@ -26,6 +26,8 @@ dependencies:
   - huggingface_hub=1
   - pytest=9
   - pip
+  # Sanitizers and libFuzzer
+  - compiler-rt22=22.1.0
   # Linters
   - clang-tools=22.1.0
   - clang-22=22.1.0

@@ -29,6 +29,8 @@ COMMANDS = [
     "hash",
     "check",
     "publish",
+    "pack",
+    "unpack",
     "train",
     "verify",
 ]

@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <cstring>
+#include <filesystem>
 #include <numeric>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -90,5 +92,20 @@ inline std::string saved_bytes(const Checkpoint& checkpoint, const SaveOptions& 
   save(checkpoint, sink, options);
   return std::move(sink.content);
 }
+
+struct ScratchFolder {
+  ScratchFolder() { std::filesystem::create_directory(path); }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  [[nodiscard]] std::vector<std::string> names() const { return disk_directory(path)->list().files; }
+
+  std::filesystem::path path =
+      std::filesystem::temp_directory_path() / ("ckpt-test-" + std::to_string(std::random_device()()));
+};
 
 }  // namespace ckpt::test

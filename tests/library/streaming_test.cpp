@@ -1,6 +1,5 @@
 #include <filesystem>
 #include <fstream>
-#include <random>
 
 #include "fixtures.hpp"
 
@@ -16,20 +15,6 @@ constexpr std::uint64_t kMetadataAllowance = 400'000;
 std::shared_ptr<CountingSource> counted_file() {
   return std::make_shared<CountingSource>(saved_bytes(training_checkpoint(kElements)));
 }
-
-struct ScratchFolder {
-  ScratchFolder() { fs::create_directory(path); }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-
-  [[nodiscard]] std::vector<std::string> names() const { return disk_directory(path)->list().files; }
-
-  fs::path path = fs::temp_directory_path() / ("ckpt-test-" + std::to_string(std::random_device()()));
-};
 
 TEST_CASE("open and summarize read metadata only") {
   const auto file = counted_file();

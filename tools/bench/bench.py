@@ -83,7 +83,7 @@ JOBS = [
     ),
     Job("strip-prefix, one tensor", "one-tensor", "ckpt strip-prefix in out", "cp in out", None),
 ]
-OWN_TABLES = {"DDP step": "ddp_step.py", "rank memory": "rank_memory.py"}
+OWN_TABLES = {"DDP step": "ddp_step.py", "rank memory": "rank_memory.py", "packing": "packing.py"}
 
 
 @dataclass(frozen=True)

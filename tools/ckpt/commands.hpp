@@ -13,8 +13,10 @@ CommandPtr convert_command();
 CommandPtr diff_command();
 CommandPtr hash_command();
 CommandPtr inspect_command();
+CommandPtr pack_command();
 CommandPtr publish_command();
 CommandPtr rename_command();
 CommandPtr strip_prefix_command();
+CommandPtr unpack_command();
 
 }  // namespace ckpt::cli

@@ -8,12 +8,6 @@
 
 namespace ckpt::cli {
 
-void declare_writing_flags(Arguments& arguments, SaveOptions& options) {
-  arguments.flag("-f,--force", options.overwrite, "Replace an existing output");
-  arguments.flag("--sync", options.sync, "Wait until the output is on the disk");
-  arguments.flag("-n,--dry-run", options.dry_run, "Say what would be written, and write nothing");
-}
-
 std::uint64_t total_size(std::span<const FileEntry> files) {
   std::uint64_t bytes = 0;
   for (const FileEntry& file : files) bytes += file.size;

@@ -11,7 +11,11 @@
 namespace ckpt::cli {
 
 /// --force, --sync and --dry-run.
-void declare_writing_flags(Arguments& arguments, SaveOptions& options);
+void declare_writing_flags(Arguments& arguments, auto& options) {
+  arguments.flag("-f,--force", options.overwrite, "Replace an existing output");
+  arguments.flag("--sync", options.sync, "Wait until the output is on the disk");
+  arguments.flag("-n,--dry-run", options.dry_run, "Say what would be written, and write nothing");
+}
 
 [[nodiscard]] std::uint64_t total_size(std::span<const FileEntry> files);
 

@@ -51,7 +51,9 @@ Console::~Console() {
 }
 
 RunOptions Console::run_options() {
-  RunOptions run{.threads = static_cast<unsigned>(settings_.threads.value_or(0)), .cancel = &interrupted()};
+  RunOptions run{.threads = static_cast<unsigned>(settings_.threads.value_or(0)),
+                 .cancel = &interrupted(),
+                 .memory = settings_.memory};
   if (!settings_.quiet && is_terminal(STDERR_FILENO)) {
     run.progress = [this](std::uint64_t done, std::uint64_t total) { progress_.update(done, total); };
   }

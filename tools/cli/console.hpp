@@ -24,6 +24,7 @@ struct Settings {
   bool json = false;
   bool quiet = false;
   std::optional<std::int64_t> threads;
+  std::uint64_t memory = 0;
 };
 
 enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow };
@@ -41,7 +42,8 @@ class Console {
   [[nodiscard]] std::optional<std::int64_t> threads() const { return settings_.threads; }
   /// For a worker whose results and notes another one prints.
   void mute() {
-    settings_ = {.quiet = true, .threads = settings_.threads};
+    settings_.json = false;
+    settings_.quiet = true;
     is_muted_ = true;
   }
 

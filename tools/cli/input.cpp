@@ -16,6 +16,8 @@ void Input::declare(Arguments& arguments, const std::string& world_size_flag) {
       parameters_file_);
   arguments.count({world_size_flag, "N", "Refuse unless the shards are those of N ranks"}, world_size_,
                   kMostRanks);
+  arguments.option({"--base", "EARLIER", "What a packed file was packed against, if that is not beside it"},
+                   base_);
 }
 
 std::optional<ParameterGroups> Input::parameters() const {
@@ -29,8 +31,10 @@ Checkpoint Input::open(const std::string& path, Need need, Console& console) con
                       .parameters = parameters(),
                       .world_size = world_size_,
                       .skip_optimizer = need == Need::weights,
-                      .run = console.run_options()};
-  if (std::error_code ignored; several_ && !std::filesystem::is_directory(path, ignored)) {
+                      .run = console.run_options(),
+                      .base = base_};
+  if (std::error_code ignored;
+      several_ && !std::filesystem::is_directory(path, ignored) && !path.ends_with(".ckz")) {
     options.tag.reset();
     options.world_size.reset();
   }

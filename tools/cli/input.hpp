@@ -26,7 +26,7 @@ class Input {
   /// With several inputs, --tag and --world-size apply to those that they can apply to.
   void set_several() { several_ = true; }
 
-  [[nodiscard]] bool any_given() const { return tag_ || parameters_file_ || world_size_; }
+  [[nodiscard]] bool any_given() const { return tag_ || parameters_file_ || world_size_ || base_; }
 
   [[nodiscard]] Checkpoint open(const std::string& path, Need need, Console& console) const;
   [[nodiscard]] std::optional<ParameterGroups> parameters() const;
@@ -35,6 +35,7 @@ class Input {
   std::optional<std::string> tag_;
   std::optional<std::string> parameters_file_;
   std::optional<std::int64_t> world_size_;
+  std::optional<std::string> base_;
   bool several_ = false;
 };
 

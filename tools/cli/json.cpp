@@ -49,6 +49,7 @@ Json origin_json(const Checkpoint& checkpoint) {
   return {{"name", origin.name},
           {"format", format_name(origin.format)},
           {"layout", origin.layout},
+          {"compression", origin.compression.empty() ? Json() : Json(origin.compression)},
           {"world_size", or_null(origin.world_size)},
           {"step", or_null(training_step(checkpoint.root))},
           {"files", files_json(origin.files)}};

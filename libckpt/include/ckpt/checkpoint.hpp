@@ -59,6 +59,8 @@ struct Origin {
   std::vector<std::string> buffer_names;
   /// False where the shards have lost the order of the model's entries.
   bool keeps_model_order = true;
+  /// "ckz" or "zstd" if it was read out of such a file, which `files` then lists; else empty.
+  std::string compression;
 };
 
 /// A tree of values and lazy tensors. Shards appear as whole tensors.

@@ -13,6 +13,7 @@
 #include "ckpt/io.hpp"
 #include "ckpt/open.hpp"
 #include "ckpt/optimizer.hpp"
+#include "ckpt/pack.hpp"
 #include "ckpt/prefix.hpp"
 #include "ckpt/publish.hpp"
 #include "ckpt/rename.hpp"

@@ -28,6 +28,13 @@ class ByteSource {
   /// Throws Error unless the range lies inside the source.
   void require_range(std::uint64_t offset, std::uint64_t count) const;
 
+  /// Where the bytes lie, as they are, in a source that is no part of another.
+  struct Place {
+    const ByteSource* file = nullptr;
+    std::uint64_t offset = 0;
+  };
+  [[nodiscard]] virtual Place place() const { return {this, 0}; }
+
  private:
   /// Called only with a range that lies inside the source and is not empty.
   virtual void read_inside(std::uint64_t offset, std::span<std::byte> out) const = 0;
@@ -76,12 +83,15 @@ class ByteSink {
 
 /// How a call that moves tensor bytes runs. No result depends on these.
 struct RunOptions {
-  /// 0 means one per available core, at least 2 and at most 8.
+  /// 0 means one per core that affinity and the cgroup allow, at least 2 and at most 8.
   unsigned threads = 0;
   /// Told the bytes done and the bytes known to be due; called from worker threads, one at a time.
   std::function<void(std::uint64_t done, std::uint64_t total)> progress;
   /// Once true, the call cleans up and throws ErrorKind::cancelled. A signal handler may set it.
   const std::atomic<bool>* cancel = nullptr;
+  /// The most bytes for the threads' buffers, which may mean fewer threads. 0 means a quarter of the cgroup's
+  /// limit.
+  std::uint64_t memory = 0;
 };
 
 }  // namespace ckpt

@@ -20,9 +20,11 @@ struct OpenOptions {
   /// Lets a folder open without its optimizer state, which then cannot be a reason to refuse.
   bool skip_optimizer = false;
   RunOptions run;
+  /// What a packed file was packed against, if that is not beside it.
+  std::optional<std::filesystem::path> base;
 };
 
-/// Opens a checkpoint file, a folder of shards or a Hub index; the contents decide the format.
+/// Opens a checkpoint file, a folder of shards, a Hub index or a packed file; the contents decide the format.
 ///
 /// Reads metadata only, and of shards a few elements that show whether they belong together. Shards appear
 /// as whole tensors on the CPU. Nothing that the files name is run.

@@ -34,6 +34,8 @@ class Storage {
   [[nodiscard]] std::uint64_t size() const { return bytes_->size(); }
   [[nodiscard]] bool has_checksum() const { return expected_crc_.has_value(); }
 
+  [[nodiscard]] ByteSource::Place place() const { return bytes_->place(); }
+
   /// What is read is not known to be sound until verify() returns.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
 

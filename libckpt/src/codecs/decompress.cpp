@@ -87,4 +87,10 @@ SourcePtr unzstd_to_spill(const SourcePtr& compressed) {
   });
 }
 
+bool starts_like_zstd(std::string_view head) {
+  const std::uint32_t magic = head.size() < sizeof magic ? 0 : load<std::uint32_t>(head.data());
+  // pzstd starts with a frame that is to be skipped.
+  return magic == ZSTD_MAGICNUMBER || (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
+}
+
 }  // namespace ckpt

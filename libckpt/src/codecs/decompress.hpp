@@ -14,4 +14,6 @@ namespace ckpt {
 /// Zstandard frames, which need not state their size.
 [[nodiscard]] SourcePtr unzstd_to_spill(const SourcePtr& compressed);
 
+[[nodiscard]] bool starts_like_zstd(std::string_view head);
+
 }  // namespace ckpt

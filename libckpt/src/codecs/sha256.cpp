@@ -37,6 +37,20 @@ Sha256::Digest Sha256::finish() {
   return digest;
 }
 
+Sha256::Digest sha256_of(const ByteSource& source, Executor& executor) {
+  Sha256 sha;
+  executor.expect(source.size());
+  executor.run_in_turns(divide_up<std::uint64_t>(source.size(), kBlockSize),
+                        [&](std::size_t index, Workspace& workspace, const Executor::InTurn& in_turn) {
+                          const auto block = workspace.first.take(
+                              std::min<std::uint64_t>(kBlockSize, source.size() - (index * kBlockSize)));
+                          source.read(index * kBlockSize, block);
+                          in_turn([&] { sha.add(block); });
+                          executor.advance(block.size());
+                        });
+  return sha.finish();
+}
+
 std::string hex(const Sha256::Digest& digest) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }

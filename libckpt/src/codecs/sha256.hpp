@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include "io/executor.hpp"
+
 struct evp_md_ctx_st;
 
 namespace ckpt {
@@ -23,6 +25,9 @@ class Sha256 {
  private:
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
+
+/// One thread hashes while others read ahead.
+[[nodiscard]] Sha256::Digest sha256_of(const ByteSource& source, Executor& executor);
 
 /// In lower case.
 [[nodiscard]] std::string hex(const Sha256::Digest& digest);

@@ -116,6 +116,7 @@ class EntrySource final : public ByteSource {
 
   std::string name() const override { return archive_->name(); }
   std::uint64_t size() const override { return entry_.size; }
+  Place place() const override { return entry_.method == zip::kStored ? data_.get()->place() : Place{this}; }
 
  private:
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {

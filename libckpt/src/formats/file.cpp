@@ -48,6 +48,9 @@ constexpr auto kForeignFiles = std::to_array<Foreign>({
     {"{", "a JSON file, not a checkpoint"},
     {"\x1f\x8b", "a gzip file; unpack it first"},
     {"\x28\xb5\x2f\xfd", "a zstd file; unpack it first"},
+    {"\x89"
+     "CKZ",
+     "a packed file; open it by itself, or `ckpt unpack` it"},
     {"BZh", "a bzip2 file; unpack it first"},
     {"\xfd\x37zXZ", "an xz file; unpack it first"},
     {"GGUF", "a GGUF model, not a PyTorch checkpoint"},

@@ -24,8 +24,9 @@ void ByteReader::skip(std::uint64_t count) {
 void ByteReader::refill(std::uint64_t count) {
   const std::uint64_t offset = position();
   source_->require_range(offset, count);
-  // Reading ahead starts small after a skip, which often passes over a tensor, and then doubles.
-  const std::uint64_t ahead = std::clamp<std::uint64_t>(2 * buffer_.size(), 512, 64 * kKiB);
+  // A skip often passes over one tensor to a few bytes before the next, so reading ahead then starts anew.
+  const std::uint64_t ahead =
+      buffer_.empty() ? 0 : std::clamp<std::uint64_t>(2 * buffer_.size(), 512, 64 * kKiB);
   buffer_ = source_->read(offset, std::max(count, std::min(ahead, source_->size() - offset)));
   buffer_offset_ = offset;
   cursor_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <exception>
 #include <system_error>
 #include <thread>
@@ -21,6 +22,33 @@ unsigned default_threads() {
   return static_cast<unsigned>(std::clamp(cores, 2, 8));
 }
 
+class Turns {
+ public:
+  void take(std::size_t index, const std::function<void()>& step) {
+    std::unique_lock lock(mutex_);
+    moved_.wait(lock, [&] { return next_ == index || first_failed_ < index; });
+    // The lower job's own error is the one that is reported.
+    if (next_ != index) fail(ErrorKind::cancelled, {}, "an earlier job failed");
+    lock.unlock();
+    step();
+    lock.lock();
+    ++next_;
+    moved_.notify_all();
+  }
+
+  void give_up(std::size_t index) {
+    const std::scoped_lock lock(mutex_);
+    first_failed_ = std::min(first_failed_, index);
+    moved_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable moved_;
+  std::size_t next_ = 0;
+  std::size_t first_failed_ = SIZE_MAX;
+};
+
 }  // namespace
 
 Executor::Executor(RunOptions options) : options_(std::move(options)) {
@@ -28,6 +56,11 @@ Executor::Executor(RunOptions options) : options_(std::move(options)) {
 }
 
 void Executor::run(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job) const {
+  run_jobs(count, job, [](std::size_t /*index*/) {});
+}
+
+void Executor::run_jobs(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job,
+                        const std::function<void(std::size_t)>& on_failure) const {
   std::atomic<std::size_t> next = 0;
   std::mutex failure_mutex;
   std::size_t failed_job = count;
@@ -41,6 +74,7 @@ void Executor::run(std::size_t count, const std::function<void(std::size_t, Work
         job(index, workspace);
       } catch (...) {
         next = count;
+        on_failure(index);
         const std::scoped_lock lock(failure_mutex);
         if (index < failed_job) {
           failed_job = index;
@@ -61,6 +95,17 @@ void Executor::run(std::size_t count, const std::function<void(std::size_t, Work
   work();
   helpers.clear();
   if (failure) std::rethrow_exception(failure);
+}
+
+void Executor::run_in_turns(std::size_t count,
+                            const std::function<void(std::size_t, Workspace&, const InTurn&)>& job) const {
+  Turns turns;
+  run_jobs(
+      count,
+      [&](std::size_t index, Workspace& workspace) {
+        job(index, workspace, [&](const std::function<void()>& step) { turns.take(index, step); });
+      },
+      [&](std::size_t index) { turns.give_up(index); });
 }
 
 void Executor::expect(std::uint64_t bytes) {

@@ -45,6 +45,12 @@ class Executor {
     });
   }
 
+  /// Runs its argument once all lower jobs have run theirs.
+  using InTurn = std::function<void(const std::function<void()>&)>;
+  /// For jobs with one step that has to be taken in order, such as hashing. Each must take its turn once.
+  void run_in_turns(std::size_t count,
+                    const std::function<void(std::size_t, Workspace&, const InTurn&)>& job) const;
+
   /// Progress: bytes that will be moved, and bytes that were.
   void expect(std::uint64_t bytes);
   void advance(std::uint64_t bytes);
@@ -52,6 +58,9 @@ class Executor {
   void throw_if_cancelled() const;
 
  private:
+  void run_jobs(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job,
+                const std::function<void(std::size_t)>& on_failure) const;
+
   RunOptions options_;
   std::mutex progress_mutex_;
   std::uint64_t done_ = 0;

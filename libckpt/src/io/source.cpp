@@ -29,6 +29,10 @@ class Window final : public ByteSource {
 
   std::string name() const override { return whole_->name(); }
   std::uint64_t size() const override { return size_; }
+  Place place() const override {
+    const Place whole = whole_->place();
+    return {whole.file, whole.offset + offset_};
+  }
 
  private:
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {

@@ -69,6 +69,16 @@ bool path_exists(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+bool same_file(const fs::path& one, const fs::path& other) {
+  std::error_code ignored;
+  return fs::equivalent(one, other, ignored);
+}
+
+void create_folders(const fs::path& path) {
+  if (std::error_code error; !fs::create_directories(path, error) && error)
+    fail(ErrorKind::io, path, "cannot create: {}", error.message());
+}
+
 void require_file_target(const fs::path& target, bool overwrite) {
   if (target.empty()) bad_request("the output's name is empty");
   std::error_code ignored;
@@ -148,17 +158,21 @@ void StagedFolder::commit(bool sync) {
 void StagedFolder::replace(const std::vector<fs::path>& superseded) {
   try {
     const std::set<fs::path> dropped(superseded.begin(), superseded.end());
-    for (fs::recursive_directory_iterator at(target_), end; at != end; ++at) {
-      const fs::directory_entry& entry = *at;
-      const fs::path name = entry.path().lexically_relative(target_);
-      if (dropped.contains(name)) {
-        at.disable_recursion_pending();
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(target_)) {
+      const fs::path kept = temporary_ / entry.path().lexically_relative(target_);
+      const bool is_folder = entry.is_directory() && !entry.is_symlink();
+      // A folder stays if it was empty, or if something in it stays.
+      if (dropped.contains(entry.path().lexically_relative(target_)) || path_exists(kept) ||
+          (is_folder && !fs::is_empty(entry)))
         continue;
+      for (fs::path above; const fs::path& step : entry.path().lexically_relative(target_).parent_path()) {
+        above /= step;
+        fs::create_directory(temporary_ / above, target_ / above);
       }
-      if (entry.is_directory() && !entry.is_symlink()) {
-        fs::create_directory(temporary_ / name, entry.path());
-      } else if (::link(entry.path().c_str(), (temporary_ / name).c_str()) != 0) {
-        fs::copy(entry.path(), temporary_ / name, fs::copy_options::copy_symlinks);
+      if (is_folder) {
+        fs::create_directory(kept, entry.path());
+      } else if (::link(entry.path().c_str(), kept.c_str()) != 0) {
+        fs::copy(entry.path(), kept, fs::copy_options::copy_symlinks);
       }
     }
     fs::permissions(temporary_, fs::status(target_).permissions());

@@ -14,6 +14,10 @@ namespace ckpt {
 
 [[nodiscard]] bool path_exists(const std::filesystem::path& path);
 
+/// Under whatever names.
+[[nodiscard]] bool same_file(const std::filesystem::path& one, const std::filesystem::path& other);
+void create_folders(const std::filesystem::path& path);
+
 /// Throws unless a file may be written at `target`.
 void require_file_target(const std::filesystem::path& target, bool overwrite);
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "io/vectorised.hpp"
 #include "model/numbers.hpp"
-#include "model/vectorised.hpp"
 
 namespace ckpt {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "io/vectorised.hpp"
 #include "model/float_formats.hpp"
-#include "model/vectorised.hpp"
 
 namespace ckpt {
 namespace {

@@ -214,6 +214,11 @@ Tensor striped(FlatParts parts, Stripes stripes, Shape shape) {
   return Tensor(std::make_shared<StripedTensor>(std::move(parts), stripes, std::move(shape)));
 }
 
+Tensor reshaped(const Tensor& tensor, Shape shape) {
+  return striped(std::make_shared<std::vector<Tensor>>(1, tensor), {.length = tensor.numel()},
+                 std::move(shape));
+}
+
 Tensor assemble(DType dtype, Shape shape, std::vector<Piece> pieces,
                 const std::function<std::string(std::size_t)>& file_of) {
   std::vector<std::size_t> filled;

@@ -27,6 +27,9 @@ struct Stripes {
 
 [[nodiscard]] Tensor striped(FlatParts parts, Stripes stripes, Shape shape);
 
+/// The same elements in another shape, with row-major strides.
+[[nodiscard]] Tensor reshaped(const Tensor& tensor, Shape shape);
+
 /// A box of a larger tensor.
 struct Piece {
   Tensor source;

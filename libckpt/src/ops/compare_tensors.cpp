@@ -6,10 +6,10 @@
 #include <cstring>
 #include <numeric>
 
+#include "io/vectorised.hpp"
 #include "model/checksums.hpp"
 #include "model/numbers.hpp"
 #include "model/tiles.hpp"
-#include "model/vectorised.hpp"
 
 namespace ckpt {
 namespace {

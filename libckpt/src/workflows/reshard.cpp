@@ -1,5 +1,7 @@
 #include "ckpt/reshard.hpp"
 
+#include <algorithm>
+
 #include "ckpt/cast.hpp"
 #include "ckpt/prefix.hpp"
 #include "ckpt/roles.hpp"
@@ -38,11 +40,20 @@ void replace_modules_by_state_dicts(Checkpoint& checkpoint) {
   if (!state_dicts.empty()) checkpoint.root = substitute(checkpoint.root, state_dicts);
 }
 
-/// DeepSpeed wraps the bare model, so it could not load a wrapper's names.
+/// DeepSpeed and get_state_dict name the bare model's parameters. A container can give the latter DDP's
+/// prefix.
+bool has_unloadable_names(const Checkpoint& checkpoint, ShardLayout layout) {
+  return std::ranges::any_of(find_parts(checkpoint.root), [&](const Part& part) {
+    if (part.role != Role::weights || layout == ShardLayout::zero) return false;
+    const Names wrappers = wrappers_in(part.value);
+    return !wrappers.empty() && (layout == ShardLayout::deepspeed || wrappers != Names{"module"});
+  });
+}
+
 void unwrap(Checkpoint& checkpoint) {
   for (const Renamed& renamed : strip_prefix(checkpoint)) {
     if (renamed.changed > 0 && !renamed.optimizer)
-      checkpoint.note(fmt::format(R"(DeepSpeed names the bare model's parameters, so "{}" is now "{}")",
+      checkpoint.note(fmt::format(R"(the loader names the bare model's parameters, so "{}" is now "{}")",
                                   renamed.example_before, renamed.example_after));
   }
 }
@@ -59,11 +70,6 @@ void note_what_is_not_kept(Checkpoint& checkpoint, ShardLayout layout) {
   }
   if (!tied.empty())
     checkpoint.note("DCP records no ties, so these are stored as copies: " + list_some(tied));
-  for (const Part& part : find_parts(checkpoint.root)) {
-    if (part.role == Role::optimizer && !is_optimizer_state(part.value))
-      checkpoint.note(fmt::format("{} stays flattened; load it with flatten_optimizer_state_dict=True",
-                                  path_text(part.path)));
-  }
 }
 
 FolderPlan plan_layout(Checkpoint& checkpoint, const ReshardOptions& options) {
@@ -97,7 +103,7 @@ Resharded reshard(Checkpoint& checkpoint, const std::filesystem::path& path, con
     const bool order_matters = options.layout == ShardLayout::zero || options.order == ParameterOrder::model;
     arrange_optimizers(checkpoint, {OptimizerKeys::name, order_matters ? options.order : ParameterOrder::any,
                                     options.parameters});
-    if (options.layout == ShardLayout::deepspeed) unwrap(checkpoint);
+    if (has_unloadable_names(checkpoint, options.layout)) unwrap(checkpoint);
     move_to_cpu(checkpoint);
     note_what_is_not_kept(checkpoint, options.layout);
     result.recipe = load_recipe(checkpoint, path, options.layout);

@@ -67,6 +67,7 @@ Saved save_hub_folder(const Checkpoint& checkpoint, const fs::path& path, const 
 }
 
 OutputFormat format_in_place(const Origin& origin) {
+  if (!origin.compression.empty()) bad_request("--in-place would leave it uncompressed; name an output");
   switch (origin.format) {
     case Format::torch_zip: return OutputFormat::torch;
     case Format::safetensors: return OutputFormat::safetensors;

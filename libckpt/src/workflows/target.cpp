@@ -4,6 +4,7 @@
 
 #include "ckpt/open.hpp"
 
+#include "formats/deepspeed/deepspeed.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -37,10 +38,17 @@ std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& i
   std::vector<fs::path> names;
   if (!fs::equivalent(old.name, folder, ignored)) {
     // A DeepSpeed folder is one checkpoint only if that is its one tag.
-    if (listing.folders.size() > 1)
+    const Folder listed(disk_directory(folder));
+    if (std::ranges::count_if(listing.folders, [&](const std::string& name) {
+          return is_deepspeed_folder(listed.folder(name));
+        }) > 1)
       bad_request("--force replaces a folder only if it is a checkpoint, and this one holds {} and more",
                   old.name);
-    names.push_back(fs::path(old.name).lexically_relative(folder));
+    // Opening does not read all of its files.
+    for (const std::string& name : disk_directory(old.name)->list().files) {
+      if (name.ends_with("_states.pt"))
+        names.push_back((fs::path(old.name) / name).lexically_relative(folder));
+    }
   }
   for (const FileEntry& file : old.files) {
     require_not_an_input(input, file.name);
@@ -54,9 +62,9 @@ std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& i
 void require_not_an_input(const Origin& input, const fs::path& path) {
   if (!path_exists(path)) return;
   for (const FileEntry& file : input.files) {
-    if (std::error_code ignored; fs::equivalent(file.name, path, ignored)) {
+    if (same_file(file.name, path)) {
       fail(ErrorKind::bad_request, path, "it is an input; name another output{}",
-           file.name == input.name ? ", or pass --in-place" : "");
+           file.name == input.name && input.compression.empty() ? ", or pass --in-place" : "");
     }
   }
 }
@@ -76,6 +84,15 @@ FolderTarget require_folder_target(const Origin& input, const fs::path& path, bo
   if (!target.superseded.empty() && !overwrite)
     fail(ErrorKind::bad_request, path, "it exists already; pass --force to replace the checkpoint in it");
   return target;
+}
+
+void require_outside(const fs::path& input, const fs::path& path) {
+  std::error_code ignored;
+  for (fs::path above = fs::weakly_canonical(fs::absolute(path), ignored); above.has_relative_path();) {
+    above = above.parent_path();
+    if (same_file(above, input))
+      fail(ErrorKind::bad_request, path, "it lies inside the input; name a place outside {}", input.string());
+  }
 }
 
 }  // namespace ckpt

@@ -23,4 +23,7 @@ struct FolderTarget {
 [[nodiscard]] FolderTarget require_folder_target(const Origin& input, const std::filesystem::path& path,
                                                  bool overwrite);
 
+/// Throws if `path` lies below the folder `input`.
+void require_outside(const std::filesystem::path& input, const std::filesystem::path& path);
+
 }  // namespace ckpt

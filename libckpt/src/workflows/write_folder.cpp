@@ -75,8 +75,7 @@ class FolderWriter {
 
   void write(const PlannedFile& file, const fs::path& folder) {
     const fs::path path = folder / file.name;
-    if (std::error_code error; !fs::create_directories(path.parent_path(), error) && error)
-      fail(ErrorKind::io, target_.path / file.name, "cannot create its folder: {}", error.message());
+    create_folders(path.parent_path());
     write_as(file.plan, path);
     if (file.alias.empty()) return;
     std::error_code no_links;

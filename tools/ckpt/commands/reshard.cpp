@@ -35,6 +35,10 @@ class Reshard final : public Command {
                     options_.world_size, kMostRanks);
     arguments.flag("--weights-only", weights_only_,
                    "Leave out the optimizer state, and all else but the model");
+    arguments.option({"--at", "PATH", "With --weights-only: the model to take, where there are several"},
+                     at_);
+    arguments.repeated({"--exclude", "GLOB", "Drop the entries that match, such as a second model"},
+                       filter_.exclude);
     arguments.flag("--strip-prefix", strip_, "Remove 'module.' and the other wrappers");
     arguments.choice<ParameterOrder>("--param-order", options_.order,
                                      {{"saved", ParameterOrder::saved}, {"model", ParameterOrder::model}},
@@ -48,6 +52,8 @@ class Reshard final : public Command {
 
   Exit run(Console& console) override {
     if (!layout_) usage_error("name the layout with --to dcp, --to deepspeed or --to zero");
+    if (!at_.empty() && !weights_only_)
+      usage_error("--at needs --weights-only; to keep the optimizer, drop the other models with --exclude");
     options_.layout = *layout_;
     options_.parameters = input_.parameters();
     options_.save.team = distribution_.join(input_, console);
@@ -80,7 +86,9 @@ class Reshard final : public Command {
 
  private:
   void prepare(Checkpoint& checkpoint) {
+    if (!filter_.empty()) select_entries(checkpoint, filter_);
     if (weights_only_) {
+      select_subtree(checkpoint, at_);
       select_weights(checkpoint);
       const Value weights = std::exchange(checkpoint.root, checkpoint.tree.dict());
       checkpoint.tree.set(checkpoint.root, "model", weights);
@@ -108,6 +116,8 @@ class Reshard final : public Command {
   std::string path_;
   std::string output_;
   std::optional<ShardLayout> layout_;
+  std::string at_;
+  Filter filter_;
   bool weights_only_ = false;
   bool strip_ = false;
   ReshardOptions options_;

@@ -22,7 +22,7 @@ Tensor read_shaped(const Folder& folder, const std::string& file, const Shape& s
       corrupt("it holds {}, but the model file gives the shape {}", shape_text(stored.shape()),
               shape_text(shape));
     }
-    return striped(std::make_shared<std::vector<Tensor>>(1, stored), {.length = stored.numel()}, shape);
+    return reshaped(stored, shape);
   });
 }
 

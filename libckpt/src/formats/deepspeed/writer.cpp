@@ -6,7 +6,6 @@
 #include <set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/sharding.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
@@ -16,6 +15,7 @@
 #include "formats/torch/rebuild.hpp"
 #include "io/fail.hpp"
 #include "model/numbers.hpp"
+#include "model/pieces.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -70,16 +70,20 @@ class UniversalWriter {
   /// Returns the `param_shapes`.
   Value add_optimizer() {
     leave_out_stateless_slots();
+    if (const std::size_t empty =
+            std::erase_if(parts_.groups, [](const Group& group) { return group.slots.empty(); });
+        empty > 0)
+      checkpoint_.warn(fmt::format("left out {} with nothing to train; give the new optimizer none either",
+                                   counted(empty, "group")));
     const Value shapes = tree_.list();
     const Value groups = tree_.list();
     const Value steps = tree_.dict();
     for (const Group& group : parts_.groups) {
       const Value settings =
           groups.items().emplace_back(group.settings.is_none() ? tree_.dict() : tree_.copy(group.settings));
-      tree_.set(settings, "params", tree_.list());
-      if (group.slots.empty()) continue;
+
       const Value buffer = Value::integer(std::ssize(shapes.items()));
-      settings.at("params").items().push_back(buffer);
+      tree_.set(settings, "params", tree_.list({buffer}));
       shapes.items().push_back(add_parameters(group));
       if (const Value step = group.slots.front().state.get("step"); !step.is_none()) {
         steps.dict().set(buffer, tree_.dict());
@@ -146,9 +150,9 @@ class UniversalWriter {
                   slot.name, kOtherWays);
     const Tensor& tensor = value.tensor();
     const Value content = tree_.dict();
-    // The loader calls view(-1), so the strides have to be row-major.
+    // The loader needs row-major strides, and in stages 1 and 2 at least one dimension.
     tree_.set(content, "param",
-              tree_.tensor(tensor.shape().empty() ? tensor : rows_of(tensor, {0, tensor.shape().front()})));
+              tree_.tensor(reshaped(tensor, tensor.shape().empty() ? Shape{1} : tensor.shape())));
     add_file(fmt::format("zero/{}/{}.pt", slot.name, key), content, slot.name);
   }
 
@@ -164,7 +168,6 @@ class UniversalWriter {
     std::set<std::optional<std::int64_t>> steps;
     bool is_adam = true;
     for (const Group& group : parts_.groups) {
-      if (group.slots.empty()) continue;
       steps.insert(step_of(group.slots.front().state));
       is_adam = is_adam && state_keys(group.slots.front()) == adam;
     }

@@ -31,7 +31,7 @@ FolderPlan plan_zero_folder(Checkpoint& checkpoint, std::int64_t world_size, Dea
   FolderPlan folder{.sources = list_tensors(checkpoint.root)};
   const RunParts parts = split_run(checkpoint, "ZeroRedundancyOptimizer");
   if (parts.groups.empty())
-    bad_request("there is no optimizer state to deal to ranks; `ckpt convert` writes the weights");
+    bad_request("--to zero deals optimizer state to ranks; for weights alone, take `ckpt convert`");
 
   const Value whole = tree.dict();
   tree.set(whole, "model", parts.weights);

@@ -25,6 +25,7 @@ class PendingStorage final : public ByteSource {
 
   std::string name() const override { return file_->name(); }
   std::uint64_t size() const override { return size_; }
+  Place place() const override { return window(file_, offset_, size_)->place(); }
   bool located() const { return offset_ != 0; }
 
   void locate(ByteReader& in) {

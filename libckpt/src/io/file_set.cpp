@@ -1,0 +1,84 @@
+#include "io/file_set.hpp"
+
+#include <ranges>
+
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+void add_all(const Directory& folder, const std::string& prefix, FileSet& set) {
+  const Directory::Listing listing = folder.list();
+  for (const std::string& name : listing.files) set.files.emplace(prefix + name, folder.file(name));
+  for (const std::string& name : listing.folders) {
+    set.folders.insert(prefix + name);
+    add_all(*folder.folder(name), prefix + name + '/', set);
+  }
+}
+
+class SetDirectory final : public Directory {
+ public:
+  SetDirectory(std::shared_ptr<const FileSet> set, std::string path)
+      : set_(std::move(set)), path_(std::move(path)) {}
+
+  std::string name() const override { return path_.empty() ? set_->name : set_->name + '/' + path_; }
+
+  Listing list() const override {
+    const std::string prefix = inside({});
+    const auto own_names = [&](const auto& paths) {
+      std::vector<std::string> names;
+      for (const std::string& path : paths) {
+        if (!path.starts_with(prefix)) break;
+        if (path.find('/', prefix.size()) == std::string::npos) names.push_back(path.substr(prefix.size()));
+      }
+      return names;
+    };
+    return {own_names(std::ranges::subrange(set_->files.lower_bound(prefix), set_->files.end()) |
+                      std::views::keys),
+            own_names(std::ranges::subrange(set_->folders.lower_bound(prefix), set_->folders.end()))};
+  }
+
+  SourcePtr file(const std::string& entry) const override {
+    const auto found = set_->files.find(inside(entry));
+    if (found == set_->files.end()) fail(ErrorKind::io, name(), "it has no file \"{}\"", entry);
+    return found->second;
+  }
+
+  DirectoryPtr folder(const std::string& entry) const override {
+    return std::make_shared<SetDirectory>(set_, inside(entry));
+  }
+
+ private:
+  std::string inside(const std::string& entry) const { return path_.empty() ? entry : path_ + '/' + entry; }
+
+  std::shared_ptr<const FileSet> set_;
+  std::string path_;
+};
+
+}  // namespace
+
+FileSet file_set_on_disk(const std::filesystem::path& path) {
+  std::error_code ignored;
+  FileSet set{path, std::filesystem::is_directory(path, ignored)};
+  if (set.is_folder) {
+    add_all(*disk_directory(path), {}, set);
+  } else {
+    set.files.emplace("", file_source(path));
+  }
+  return set;
+}
+
+DirectoryPtr directory_of(FileSet set) {
+  return std::make_shared<SetDirectory>(std::make_shared<FileSet>(std::move(set)), "");
+}
+
+bool is_plain_relative_path(std::string_view path) {
+  const std::string between_slashes = fmt::format("/{}/", path);
+  for (const std::string_view bad : {std::string_view("//"), std::string_view("/./"),
+                                     std::string_view("/../"), std::string_view("\0", 1)}) {
+    if (between_slashes.find(bad) != std::string::npos) return false;
+  }
+  return true;
+}
+
+}  // namespace ckpt

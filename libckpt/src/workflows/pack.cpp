@@ -1,0 +1,131 @@
+#include "ckpt/pack.hpp"
+
+#include <algorithm>
+
+#include "formats/file.hpp"
+#include "io/fail.hpp"
+#include "io/staging.hpp"
+#include "model/names.hpp"
+#include "workflows/packed_input.hpp"
+#include "workflows/regions.hpp"
+#include "workflows/target.hpp"
+
+namespace ckpt {
+namespace {
+
+namespace fs = std::filesystem;
+using packed::Region;
+
+/// Finds a tensor in the base: in the file of the same name if it can, as each rank has its own part, and
+/// else in any. A wrong match would cost only room.
+class BaseMatcher {
+ public:
+  BaseMatcher(const BaseFiles& base, const RunOptions& run)
+      : base_(base), regions_(find_regions(base.set(), run)) {
+    for (const auto& [path, regions] : regions_) {
+      for (const Region& region : regions) {
+        for (const std::string& key : keys_of(path, region)) known_.try_emplace(key, &path, region.offset);
+      }
+    }
+  }
+
+  /// Adds the files that it uses to the index, as yet without their digests.
+  void match(const std::string& path, Region& region, packed::Index& index) {
+    for (const std::string& key : keys_of(path, region)) {
+      const auto found = known_.find(key);
+      if (found == known_.end()) continue;
+      const auto [base_path, offset] = found->second;
+      const SourcePtr& file = base_.set().files.at(*base_path);
+      const auto [position, is_new] = positions_.try_emplace(base_path, index.base_files.size());
+      if (is_new) index.base_files.push_back({*base_path, file->size()});
+      region.in_base = {file, position->second, offset};
+      return;
+    }
+  }
+
+ private:
+  /// From the closest match to the loosest, which is the name in its state dict without wrappers.
+  static std::array<std::string, 3> keys_of(const std::string& path, const Region& region) {
+    const std::string last = region.name.substr(region.name.rfind('/') + 1);
+    const std::string kind = fmt::format("{} {}", dtype_name(region.dtype), region.size);
+    // A DeepSpeed tag, and so the folder, differs from save to save.
+    const std::string file =
+        path.substr(path.find("/zero/") != std::string::npos ? path.find("/zero/") : path.rfind('/') + 1);
+    return {fmt::format("file {} {} {}", kind, file, region.name),
+            fmt::format("path {} {}", kind, region.name),
+            fmt::format("name {} {}", kind, Unwrapping::of({last})(last))};
+  }
+
+  const BaseFiles& base_;
+  Regions regions_;
+  std::unordered_map<std::string, std::pair<const std::string*, std::uint64_t>> known_;
+  std::map<const std::string*, std::uint32_t> positions_;
+};
+
+void require_packable(const FileSet& input, const fs::path& output, const PackOptions& options) {
+  if (options.level < 1 || options.level > kHighestPackLevel)
+    bad_request("the level is {}; expected 1 to {}", options.level, kHighestPackLevel);
+  if (input.is_folder && input.files.empty())
+    fail(ErrorKind::bad_request, input.name, "the folder holds no file");
+  if (!input.is_folder && packed::starts_like_packed(head_of(*input.files.at(""))))
+    fail(ErrorKind::bad_request, input.name, "it is packed already");
+  require_file_target(output, options.overwrite);
+  require_not_an_input({.files = entries_of(input)}, output);
+  require_outside(input.name, output);
+  if (options.base && same_file(*options.base, input.name))
+    bad_request("the base is the input itself, so the packed file would not restore it");
+}
+
+void refer_to_base(const BaseFiles& base, const fs::path& path, Regions& regions, packed::Index& index,
+                   const PackOptions& options) {
+  BaseMatcher matcher(base, options.run);
+  for (auto& [file, in_file] : regions) {
+    for (Region& region : in_file) matcher.match(file, region, index);
+  }
+  if (index.base_files.empty())
+    fail(ErrorKind::bad_request, path,
+         "this base has no tensor of the same name, dtype and size as one of the input's");
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  index.base_name = (whole.has_filename() ? whole : whole.parent_path()).filename();
+  for (packed::FileRecord& record : index.base_files) {
+    if (!options.dry_run) record.sha256 = base.sha256(record.name);
+  }
+}
+
+}  // namespace
+
+Packed pack(const fs::path& input, const fs::path& output, const PackOptions& options) {
+  const FileSet set = file_set_on_disk(input);
+  require_packable(set, output, options);
+  Regions regions = find_regions(set, options.run);
+  const bool has_tensors = !regions.empty();
+  packed::Index index{set.is_folder, {set.folders.begin(), set.folders.end()}};
+  if (options.base) {
+    const BaseFiles base(*options.base, options.run);
+    require_not_an_input({.files = base.inputs()}, output);
+    refer_to_base(base, *options.base, regions, index, options);
+  }
+
+  std::uint64_t packed_size = 0;
+  if (options.dry_run) {
+    for (const auto& [path, file] : set.files) index.files.push_back({path, file->size()});
+  } else {
+    StagedFile sink(output, options.overwrite, options.sync);
+    Executor executor(options.run);
+    for (const auto& [path, file] : set.files) executor.expect(file->size());
+    packed::Writer writer(sink, options.level, executor);
+    for (const auto& [path, file] : set.files)
+      index.files.push_back(writer.add(path, *file, std::move(regions[path])));
+    packed_size = writer.finish(index);
+    executor.throw_if_cancelled();
+    sink.commit();
+  }
+  Packed result = describe(index, packed_size);
+  if (!has_tensors)
+    result.notes.push_back(
+        {Note::Level::warning,
+         fmt::format("{} does not open as a checkpoint, so it gets plain zstd", set.name)});
+  return result;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "ckpt/pack.hpp"
+#include "ckpt/text.hpp"
+
+#include "io/fail.hpp"
+#include "io/staging.hpp"
+#include "workflows/packed_input.hpp"
+#include "workflows/regions.hpp"
+#include "workflows/target.hpp"
+
+namespace ckpt {
+namespace {
+
+namespace fs = std::filesystem;
+using packed::Block;
+
+class Unpacker {
+ public:
+  Unpacker(const packed::Archive& archive, const PackOptions& options)
+      : archive_(archive), options_(options), executor_(options.run) {
+    for (const packed::FileRecord& record : archive.index().files) executor_.expect(record.size);
+  }
+
+  void to_file(const fs::path& path) {
+    restore(archive_.index().files.front(), StagedFile(path, options_.overwrite, options_.sync));
+  }
+
+  void to_folder(const FolderTarget& target) {
+    StagedFolder staged(target.path);
+    for (const std::string& folder : archive_.index().folders)
+      create_folders(staged.temporary_path() / folder);
+    for (const packed::FileRecord& record : archive_.index().files)
+      restore(record,
+              StagedFile(staged.temporary_path() / record.name, false, options_.sync || target.exists));
+    target.exists ? staged.replace(target.superseded) : staged.commit(options_.sync);
+  }
+
+ private:
+  void restore(const packed::FileRecord& record, StagedFile sink) {
+    sink.reserve(record.size);
+    Sha256 sha;
+    std::vector<const Block*> damaged;
+    executor_.run_in_turns(record.blocks.size(),
+                           [&](std::size_t index, Workspace& workspace, const Executor::InTurn& in_turn) {
+                             const Block& block = record.blocks[index];
+                             const std::span<std::byte> bytes = workspace.first.take(block.size);
+                             const bool is_sound = archive_.decode(block, bytes);
+                             in_turn([&] {
+                               sha.add(bytes);
+                               if (!is_sound) damaged.push_back(&block);
+                             });
+                             if (is_sound) sink.write(block.offset, bytes);
+                             executor_.advance(block.size);
+                           });
+    if (!damaged.empty()) fail_damaged(record, damaged);
+    if (const Sha256::Digest digest = sha.finish(); digest != record.sha256)
+      corrupt("damaged: {} comes out with the SHA-256 {}, but {} was stored",
+              record.name.empty() ? "it" : record.name, hex(digest), hex(record.sha256));
+    executor_.throw_if_cancelled();
+    sink.commit();
+  }
+
+  [[noreturn]] void fail_damaged(const packed::FileRecord& record,
+                                 const std::vector<const Block*>& blocks) const {
+    std::vector<std::string> tensors;
+    Regions regions = find_regions(archive_.files(), options_.run);
+    for (const packed::Region& region : regions[record.name]) {
+      const auto next = std::ranges::upper_bound(
+          blocks, region.offset, {}, [](const Block* block) { return block->offset + block->size; });
+      if (next != blocks.end() && (*next)->offset < region.offset + region.size)
+        tensors.push_back('"' + region.name + '"');
+    }
+    corrupt("damaged: {}, the first at byte {}, in {}{}; copy the file again",
+            counted(blocks.size(), "block fails its checksum", "blocks fail their checksums"),
+            blocks.front()->stored_offset,
+            tensors.empty() ? "the metadata"
+                            : (tensors.size() == 1 ? "tensor " : "tensors ") + list_some(tensors, 8),
+            record.name.empty() ? "" : " of " + record.name);
+  }
+
+  const packed::Archive& archive_;
+  const PackOptions& options_;
+  Executor executor_;
+};
+
+}  // namespace
+
+Packed unpack(const fs::path& input, const fs::path& output, const PackOptions& options) {
+  const PackedInput opened = open_packed(file_source(input), options.base, options.run);
+  const packed::Index& index = opened.archive->index();
+  const Origin origin{.files = opened.inputs};
+  std::optional<FolderTarget> folder;
+  if (index.is_folder) {
+    folder = require_folder_target(origin, output, options.overwrite);
+    // Unlike a checkpoint that we write, a packed folder may bring its own config.json.
+    if (std::error_code ignored; folder->exists && !options.overwrite && !fs::is_empty(folder->path, ignored))
+      fail(ErrorKind::bad_request, output, "it exists already; pass --force to unpack into it");
+  } else {
+    require_not_an_input(origin, output);
+    require_file_target(output, options.overwrite);
+  }
+  for (std::size_t position = 0; position < index.base_files.size(); ++position)
+    opened.base->verify(position);
+  if (!options.dry_run) {
+    Unpacker unpacker(*opened.archive, options);
+    in_file(input, [&] { folder ? unpacker.to_folder(*folder) : unpacker.to_file(output); });
+  }
+  return describe(index, opened.inputs.front().size);
+}
+
+}  // namespace ckpt
