@@ -3,6 +3,7 @@ project(ckpt VERSION 0.1.0 LANGUAGES CXX)
 
 option(CKPT_BUILD_TESTS "Build the tests and the samples" ${PROJECT_IS_TOP_LEVEL})
 option(CKPT_WITH_TORCH "Build ckpt::torch and the trainer, which need LibTorch" ${PROJECT_IS_TOP_LEVEL})
+option(CKPT_SANITIZE "Build with ASan, UBSan and libFuzzer, which needs Clang" OFF)
 option(CKPT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -25,6 +26,11 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wsh
 # GCC cannot know that a Value is a handle, and that what it refers to outlives it.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-reference>)
 
+if(CKPT_SANITIZE)
+  add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 include(GNUInstallDirs)
 add_subdirectory(libckpt)
 add_subdirectory(tools/cli)
@@ -35,7 +41,10 @@ if(CKPT_WITH_TORCH)
 endif()
 if(CKPT_BUILD_TESTS)
   add_subdirectory(samples)
+  add_subdirectory(tests/faults)
+  add_subdirectory(tests/fuzz)
   add_subdirectory(tests/library)
+  add_subdirectory(tests/vectors)
 endif()
 if(CKPT_BUILD_TESTS AND CKPT_WITH_TORCH)
   add_subdirectory(tests/trainer)

@@ -16,6 +16,12 @@ target_link_libraries(
   libckpt PRIVATE fmt::fmt libdeflate::libdeflate_shared nlohmann_json::nlohmann_json OpenSSL::Crypto
                   Threads::Threads ZLIB::ZLIB zstd::libzstd_shared)
 
+if(CKPT_SANITIZE)
+  # Only here: it halves the time of this second build, but would hide a missing include from the first.
+  target_precompile_headers(libckpt PRIVATE <algorithm> <filesystem> <map> <ranges> <set> <unordered_map> <unordered_set>
+                            src/io/fail.hpp include/ckpt/checkpoint.hpp)
+endif()
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ckpt)
 install(TARGETS libckpt EXPORT targets)
 install(DIRECTORY include/ TYPE INCLUDE)

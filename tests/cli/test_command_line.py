@@ -28,6 +28,7 @@ COMMANDS = [
     "diff",
     "hash",
     "check",
+    "recover",
     "publish",
     "pack",
     "unpack",

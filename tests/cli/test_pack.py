@@ -11,8 +11,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from judge import assert_same_values, load
-from program import ROOT, ckpt, ckpt_json, refusal
+from judge import WRITERS, assert_same_values, load
+from program import ROOT, ckpt, ckpt_json, files_in, refusal
 
 STORED = ROOT / "tests/stored"
 DTYPES = [
@@ -32,19 +32,6 @@ def weights(layers=10, dtype=torch.bfloat16):
 
 def share(path, packed):
     return Path(packed).stat().st_size / Path(path).stat().st_size
-
-
-def files_in(folder):
-    return {
-        path.relative_to(folder): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")
-    }
-
-
-WRITERS = {
-    "zip": torch.save,
-    "legacy": lambda saved, path: torch.save(saved, path, _use_new_zipfile_serialization=False),
-    "safetensors": safetensors.torch.save_file,
-}
 
 
 @pytest.mark.parametrize("writer", WRITERS)

@@ -11,7 +11,7 @@ import torch
 
 import moved_runs
 from judge import assert_same_values, flip_bit, load
-from program import BINARY, ckpt, ckpt_json, refusal
+from program import BINARY, ckpt, ckpt_json, files_in, refusal
 from python_sharded import read_dcp
 from training import Net, adamw, run_on_ranks, train
 
@@ -140,12 +140,6 @@ def test_replacing_and_damage(layout):
     assert files_in("was-dcp") == files_in("was-deepspeed") == files_in("was-zero")
     flip_bit("run.pt", saved["optimizer"]["state"]["neck.weight"]["exp_avg"])
     assert "CRC" in refusal("reshard", "run.pt", "out", *to)
-
-
-def files_in(folder):
-    return {
-        path.relative_to(folder): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")
-    }
 
 
 def under_torchrun(*arguments):

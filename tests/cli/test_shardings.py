@@ -4,6 +4,8 @@ import json
 import math
 import random
 import resource
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 
 from fake_ranks import Boxes, as_rank
 from judge import assert_same_values, load
-from program import ckpt, refusal
+from program import ROOT, ckpt, refusal
 
 
 def random_boxes(rng, offsets, sizes, depth):
@@ -220,3 +222,25 @@ def test_the_model_beside_optimizer_shards_may_have_any_name(name):
         Path(f"run/optimizer_{rank}.pt").rename(f"run/zero_optim_rank{rank}.pt")
     ckpt("consolidate", "run", "out.pt")
     assert_same_optimizer(want, load("out.pt")["optimizer"])
+
+
+def test_the_small_pieces_of_many_ranks_come_out_in_order():
+    ranks, piece = 40, 37
+    subprocess.run(
+        [
+            sys.executable,
+            ROOT / "tools/bench/synthetic.py",
+            f"ranks-{ranks}",
+            str(12_000 * ranks * piece),
+            "in",
+        ],
+        check=True,
+    )
+    ckpt("consolidate", "in", "out.pt", "--threads", 4)
+    saved, got = load("in/zero_pp_rank_0_mp_rank_00_optim_states.pt")["optimizer_state_dict"], load("out.pt")
+    moments = [state["exp_avg_sq"] for state in got["optimizer"]["state"].values()]
+    for flat, whole in [
+        (saved["fp32_flat_groups"][0], list(got["model"].values())),
+        (saved["optimizer_state_dict"]["state"][0]["exp_avg_sq"], moments),
+    ]:
+        assert torch.equal(flat.view(-1, 1, piece).expand(-1, ranks, -1), torch.stack(whole))

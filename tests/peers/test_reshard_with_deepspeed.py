@@ -5,6 +5,7 @@ import pytest
 
 import moved_runs
 import peer_jobs
+from judge import load
 from training import run_on_ranks
 
 
@@ -42,3 +43,10 @@ def moved(tmp_path_factory):
 def test_a_run_goes_on_in_the_other_framework_and_not_without_its_moments(moved, run, stage):
     assert moved_runs.distance(moved, run, f"{run}-moved{stage}") < 1e-6
     assert moved_runs.distance(moved, run, f"{run}-control{stage}") > 1e-3
+
+
+def test_the_loss_scale_of_fp16_crosses_over(tmp_path):
+    run_on_ranks(2, tmp_path, peer_jobs.deepspeed_fp16)
+    lines = moved_runs.recipe("fp16", "universal", "--to", "deepspeed")
+    run_on_ranks(1, tmp_path, partial(peer_jobs.deepspeed_fp16, lines))
+    assert load("resumed-scale.pt") == load("saved-scale.pt") < 2**24

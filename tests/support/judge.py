@@ -4,7 +4,14 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
+
+WRITERS = {
+    "zip": torch.save,
+    "legacy": lambda saved, path: torch.save(saved, path, _use_new_zipfile_serialization=False),
+    "safetensors": safetensors.torch.save_file,
+}
 
 
 def load(path, weights_only=True, **options):

@@ -14,7 +14,7 @@ from training import STEPS_AFTER, STEPS_BEFORE, Net, save_on_each_rank, save_on_
 
 
 class RichNet(Net):
-    """With a buffer, a scalar, a frozen layer and a tie. A `blank` one has other values, as before loading."""
+    """With a buffer, a scalar, a frozen layer and a tie. A `blank` one has other values."""
 
     def __init__(self, blank=False, scalar_shape=(1,)):
         super().__init__()

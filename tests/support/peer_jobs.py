@@ -115,3 +115,25 @@ def moved_deepspeed(name, stage, lines=None, fresh_moments=False):
         with deepspeed.zero.GatheredParameters([tensor]):
             end[key] = tensor.detach().clone()
     save_on_rank_0(end, f"{name}-end.pt")
+
+
+def deepspeed_fp16(lines=None):
+    """Saves after some steps have overflowed, or resumes; the scale that it then has goes to a file."""
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+
+    type(deepspeed.get_accelerator()).is_fp16_supported = lambda _: True  # slow on a CPU, but right
+    model = Net()
+    settings = {
+        "fp16": {"enabled": True, "initial_scale_power": 24},
+        "checkpoint": {"load_universal": bool(lines)},
+    }
+    engine = start_deepspeed(model, model.parameters(), 2, **settings)
+    if lines:
+        exec(lines, {"torch": torch, "deepspeed": deepspeed, "engine": engine})
+    else:
+        for _ in range(14):
+            engine.backward(engine(torch.randn(4, 7).half()).square().mean())
+            engine.step()
+        engine.save_checkpoint("fp16")
+    save_on_rank_0(engine.optimizer.loss_scaler.cur_scale, "resumed-scale.pt" if lines else "saved-scale.pt")

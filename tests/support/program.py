@@ -21,6 +21,12 @@ def ckpt_json(*arguments, code=0):
     return json.loads(ckpt(*arguments, "--json", code=code).stdout)
 
 
+def files_in(folder):
+    return {
+        path.relative_to(folder): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")
+    }
+
+
 def files_here():
     return {path: path.stat().st_mtime_ns if path.is_file() else None for path in Path().rglob("*")}
 

@@ -1,5 +1,6 @@
 """Writes one benchmark input with the real framework: make_input.py KIND BYTES PATH"""
 
+import math
 import os
 import sys
 import tempfile
@@ -9,7 +10,9 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.checkpoint.state_dict_saver import save
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Shard
 from torch.multiprocessing.spawn import spawn
 
 RANKS = 4
@@ -39,6 +42,21 @@ def save_dcp(model: nn.Sequential, path: str) -> None:
     save({"model": weights, "optimizer": state}, checkpoint_id=path)
 
 
+def save_dcp_cut(shape: list[int], dim: int, size: int, path: str) -> None:
+    """A weight and two moments for each layer, cut along `dim`; in channels_last if they are convolutions."""
+    mesh = init_device_mesh("cpu", (RANKS,))
+    own = [length // RANKS if axis == dim else length for axis, length in enumerate(shape)]
+    layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
+
+    def shard() -> DTensor:
+        return DTensor.from_local(torch.randn(own).contiguous(memory_format=layout), mesh, [Shard(dim)])
+
+    names = [f"{layer}.weight" for layer in range(round(size / (BYTES_WITH_ADAM * math.prod(shape))))]
+    state = {name: {"exp_avg": shard(), "exp_avg_sq": shard()} for name in names}
+    optimizer = {"state": state, "param_groups": [{"params": names}]}
+    save({"model": {name: shard() for name in names}, "optimizer": optimizer}, checkpoint_id=path)
+
+
 def save_deepspeed(model: nn.Module, stage: int, path: str) -> None:
     os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
@@ -61,11 +79,14 @@ def save_deepspeed(model: nn.Module, stage: int, path: str) -> None:
 def run_rank(rank: int, store: str, kind: str, size: int, path: str) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS))
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=RANKS)
-    model = make_model(size // BYTES_WITH_ADAM)
-    if kind == "dcp":
-        save_dcp(model, path)
+    if kind == "columns":
+        save_dcp_cut([4 * WIDTH, WIDTH], 1, size, path)
+    elif kind == "channels-last":
+        save_dcp_cut([512, 512, 3, 3], 0, size, path)
+    elif kind == "dcp":
+        save_dcp(make_model(size // BYTES_WITH_ADAM), path)
     else:
-        save_deepspeed(model, int(kind.removeprefix("zero")), path)
+        save_deepspeed(make_model(size // BYTES_WITH_ADAM), int(kind.removeprefix("zero")), path)
     dist.destroy_process_group()
 
 

@@ -15,11 +15,10 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GPT2LMHeadModel
 from zipnn import ZipNN
 
-from bench import MOST_MIB
-
 THREADS = len(os.sched_getaffinity(0))
 GPT2 = "openai-community/gpt2"
 MOST_POINTS_BEHIND = 0.5
+MOST_MIB = 128
 
 Weights = dict[str, torch.Tensor]
 Step = Callable[[], object]

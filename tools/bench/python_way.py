@@ -3,15 +3,34 @@
 import hashlib
 import os
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 
 def strip(source: str, target: str) -> None:
     weights = torch.load(source, weights_only=True)
     torch.save({key.removeprefix("module."): tensor for key, tensor in weights.items()}, target)
+
+
+def synced(source: str, target: str) -> None:
+    strip(source, target)
+    os.sync()
+
+
+def safetensors(source: str, target: str) -> None:
+    save_file(torch.load(source, weights_only=True), target)
+
+
+def scale(source: str, target: str) -> None:
+    """Not timed: makes a file in which every tensor differs."""
+    torch.save(
+        {key: tensor * 1.01 + 1e-4 for key, tensor in torch.load(source, weights_only=True).items()}, target
+    )
 
 
 def cast(source: str, target: str) -> None:
@@ -21,8 +40,6 @@ def cast(source: str, target: str) -> None:
 
 
 def consolidate(source: str, target: str) -> None:
-    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
-
     dcp_to_torch_save(source, target)
 
 
@@ -36,8 +53,22 @@ def universal(source: str, target: str) -> None:
 
 
 def inspect(source: str) -> None:
-    for key, tensor in torch.load(source, weights_only=True, mmap=True).items():
-        print(key, tensor.dtype, tensor.shape)
+    torch.load(source, weights_only=True, mmap=True)
+
+
+def statistics(source: str) -> None:
+    for key, tensor in torch.load(source, weights_only=True).items():
+        print(key, tensor.aminmax(), torch.std_mean(tensor), tensor.count_nonzero())
+
+
+def distance(first: str, second: str) -> None:
+    one, other = torch.load(first, weights_only=True), torch.load(second, weights_only=True)
+    print({key: (one[key] - other[key]).norm() / one[key].norm() for key in one})
+
+
+def sha256(source: str) -> None:
+    with open(source, "rb") as file:
+        print(hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def diff(first: str, second: str) -> None:
@@ -68,17 +99,28 @@ def verify_one_tensor(source: str) -> None:
             sys.exit(f"{source} is wrong after element {start}")
 
 
-JOBS: list[Callable[..., None]] = [
-    strip,
-    cast,
-    consolidate,
-    universal,
-    inspect,
-    diff,
-    check,
-    digest,
-    verify_one_tensor,
-]
+JOBS: dict[str, Callable[..., None]] = {
+    job.__name__: job
+    for job in (
+        strip,
+        synced,
+        safetensors,
+        cast,
+        scale,
+        consolidate,
+        universal,
+        inspect,
+        statistics,
+        diff,
+        distance,
+        check,
+        sha256,
+        digest,
+        verify_one_tensor,
+    )
+}
 
 if __name__ == "__main__":
-    {job.__name__: job for job in JOBS}[sys.argv[1]](*sys.argv[2:])
+    start = time.perf_counter()
+    JOBS[sys.argv[1]](*sys.argv[2:])
+    print(f"took {time.perf_counter() - start} s", file=sys.stderr)

@@ -15,6 +15,7 @@ CommandPtr hash_command();
 CommandPtr inspect_command();
 CommandPtr pack_command();
 CommandPtr publish_command();
+CommandPtr recover_command();
 CommandPtr rename_command();
 CommandPtr strip_prefix_command();
 CommandPtr unpack_command();

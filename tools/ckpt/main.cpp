@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   const std::array commands = {inspect_command(), strip_prefix_command(), add_prefix_command(),
                                rename_command(),  consolidate_command(),  reshard_command(),
                                convert_command(), average_command(),      diff_command(),
-                               hash_command(),    check_command(),        publish_command(),
-                               pack_command(),    unpack_command()};
+                               hash_command(),    check_command(),        recover_command(),
+                               publish_command(), pack_command(),         unpack_command()};
   return run_program(words, commands, kTrainerHelp);
 }

@@ -21,6 +21,11 @@ void Output::declare(Arguments& arguments) {
   declare_flags(arguments);
 }
 
+void Output::declare_without_in_place(Arguments& arguments) {
+  arguments.required("OUT", path_, "The file to write: safetensors if it ends so, and else torch.save");
+  declare_flags(arguments);
+}
+
 void Output::declare_as_option(Arguments& arguments) {
   arguments.option(
       {"-o,--output", "OUT", "The file to write: safetensors if it ends so, and else torch.save"}, path_);

@@ -24,6 +24,7 @@ class Output {
  public:
   /// The positional OUT, --in-place, and the flags.
   void declare(Arguments& arguments);
+  void declare_without_in_place(Arguments& arguments);
   /// -o OUT, and the flags: for a command with several inputs.
   void declare_as_option(Arguments& arguments);
 

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "ckpt/limits.hpp"
 #include "ckpt/version.hpp"
 
 #include "parse.hpp"
@@ -28,12 +29,24 @@ std::string examples_text(const Help& help) {
   return text;
 }
 
+void take_limit(const std::string& text) {
+  const std::size_t equals = text.find('=');
+  const std::optional<Limit> limit = limit_from_name(text.substr(0, equals));
+  if (!limit || equals == std::string::npos)
+    usage_error("expected NAME=N, with the name depth, pickle-bytes, nodes, rank, inflation or expansion");
+  set_limit(*limit, static_cast<std::uint64_t>(parse_count(text.substr(equals + 1), INT64_MAX)));
+}
+
 void declare_common(Arguments& arguments, Settings& settings) {
   constexpr std::int64_t kMostThreads = 256;
   arguments.flag("--json", settings.json, "Print the result as JSON");
   arguments.flag("-q,--quiet", settings.quiet, "Print no progress, notes or reports");
   arguments.count({"--threads", "N", "How many threads move data (default: one per core, 2 to 8)"},
                   settings.threads, kMostThreads);
+  arguments.option({"--memory", "SIZE", "The most for those threads' buffers, which may mean fewer of them"},
+                   [&settings](const std::string& text) { settings.memory = parse_size(text); });
+  arguments.repeated({"--limit", "NAME=N", "Raise a limit on what a file may ask for, as an error suggests"},
+                     take_limit);
 }
 
 }  // namespace
@@ -80,10 +93,14 @@ void Arguments::count(const Option& option, std::optional<std::int64_t>& value, 
 }
 
 void Arguments::repeated(const Option& option, std::vector<std::string>& values) {
+  repeated(option, [&values](const std::string& text) { values.push_back(text); });
+}
+
+void Arguments::repeated(const Option& option, const std::function<void(const std::string&)>& take) {
   app_->add_option(option.name, option.help)
       ->type_name(option.value_name)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&values](const std::string& text) { values.push_back(text); });
+      ->each([option, take](const std::string& text) { take_value(option, text, take); });
 }
 
 void Arguments::numbers(const Option& option, std::vector<double>& values) {

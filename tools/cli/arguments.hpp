@@ -48,6 +48,7 @@ class Arguments {
   void count(const Option& option, std::optional<std::int64_t>& value, std::int64_t most);
   /// An option that may be given several times.
   void repeated(const Option& option, std::vector<std::string>& values);
+  void repeated(const Option& option, const std::function<void(const std::string&)>& take);
   /// An option that takes several numbers, with spaces or commas between them.
   void numbers(const Option& option, std::vector<double>& values);
 

@@ -1,5 +1,7 @@
 #include "command.hpp"
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <exception>
 #include <new>
@@ -22,6 +24,16 @@ void prepare_process() {
   }
 }
 
+std::string with_hint(const Error& error, std::string_view command) {
+  const auto says = [&](const char* word) { return error.message().find(word) != std::string::npos; };
+  const bool is_damage =
+      error.kind() == ErrorKind::corrupt &&
+      std::ranges::any_of(std::array{"cut off", "damaged", "is missing", "are missing"}, says);
+  return is_damage && command != "recover"
+             ? fmt::format("{} (`ckpt recover` rescues what is whole)", error.what())
+             : error.what();
+}
+
 Exit run(std::span<char*> words, std::span<const CommandPtr> commands, std::string_view more_help) {
   const Invocation invocation = parse(words, commands, more_help);
   Console console(invocation.settings);
@@ -40,6 +52,8 @@ int run_program(std::span<char*> words, std::span<const CommandPtr> commands, st
     exit = run(words, commands, more_help);
   } catch (const std::bad_alloc&) {
     Console().error("out of memory");
+  } catch (const Error& error) {
+    Console().error(with_hint(error, words.size() > 1 ? words[1] : ""));
   } catch (const std::exception& error) {
     Console().error(error.what());
   }

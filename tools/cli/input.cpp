@@ -25,14 +25,18 @@ std::optional<ParameterGroups> Input::parameters() const {
   return read_parameter_groups(*parameters_file_);
 }
 
+OpenOptions Input::options(Console& console) const {
+  return {.tag = tag_,
+          .parameters = parameters(),
+          .world_size = world_size_,
+          .run = console.run_options(),
+          .base = base_};
+}
+
 Checkpoint Input::open(const std::string& path, Need need, Console& console) const {
   if (path == "-") usage_error("a checkpoint cannot be read from a pipe; save it to a file first");
-  OpenOptions options{.tag = tag_,
-                      .parameters = parameters(),
-                      .world_size = world_size_,
-                      .skip_optimizer = need == Need::weights,
-                      .run = console.run_options(),
-                      .base = base_};
+  OpenOptions options = this->options(console);
+  options.skip_optimizer = need == Need::weights;
   if (std::error_code ignored;
       several_ && !std::filesystem::is_directory(path, ignored) && !path.ends_with(".ckz")) {
     options.tag.reset();

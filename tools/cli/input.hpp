@@ -29,6 +29,7 @@ class Input {
   [[nodiscard]] bool any_given() const { return tag_ || parameters_file_ || world_size_ || base_; }
 
   [[nodiscard]] Checkpoint open(const std::string& path, Need need, Console& console) const;
+  [[nodiscard]] OpenOptions options(Console& console) const;
   [[nodiscard]] std::optional<ParameterGroups> parameters() const;
 
  private:

@@ -7,6 +7,7 @@
 #include <zstd.h>
 
 #include "io/bytes.hpp"
+#include "io/limits.hpp"
 #include "io/spill.hpp"
 
 namespace ckpt {
@@ -30,6 +31,12 @@ class Blocks {
   std::uint64_t offset_ = 0;
 };
 
+void require_modest_growth(const ByteSource& compressed, std::uint64_t size) {
+  // Fresh optimizer state is all zeros, and costs only room on the disk.
+  require_growth_within(Limit::inflation, compressed.size(), size, 1024 * kMiB,
+                        "the growth of its compressed data");
+}
+
 [[noreturn]] void fail_damaged(const ByteSource& source, std::string_view reason) {
   fail(ErrorKind::corrupt, source.name(), "its compressed data is damaged ({}); copy it again", reason);
 }
@@ -37,6 +44,7 @@ class Blocks {
 }  // namespace
 
 SourcePtr inflate_to_spill(const SourcePtr& compressed, std::uint64_t size) {
+  require_modest_growth(*compressed, size);
   z_stream stream{};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> cleanup(&stream, inflateEnd);
@@ -69,6 +77,7 @@ SourcePtr unzstd_to_spill(const SourcePtr& compressed) {
   Blocks input(*compressed);
   ZSTD_inBuffer from{};
   bool inside_frame = true;
+  std::uint64_t size = 0;
   return spill(compressed->name(), [&](std::span<std::byte> out) {
     ZSTD_outBuffer to{out.data(), out.size(), 0};
     while (to.pos < to.size) {
@@ -83,6 +92,7 @@ SourcePtr unzstd_to_spill(const SourcePtr& compressed) {
       inside_frame = status != 0;
       if (inside_frame && from.size == 0 && to.pos == before) fail_damaged(*compressed, "it ends early");
     }
+    require_modest_growth(*compressed, size += to.pos);
     return to.pos;
   });
 }

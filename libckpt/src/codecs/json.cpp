@@ -5,6 +5,7 @@
 #include "ckpt/text.hpp"
 
 #include "io/fail.hpp"
+#include "io/limits.hpp"
 
 namespace ckpt {
 namespace {
@@ -59,6 +60,7 @@ class TreeBuilder final : public Json::json_sax_t {
   bool enter(Value container) {
     add(container);
     open_.push_back(container);
+    require_within(Limit::depth, open_.size(), "its JSON's nesting");
     return true;
   }
 

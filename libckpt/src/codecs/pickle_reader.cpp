@@ -7,6 +7,7 @@
 #include "codecs/pickle_literals.hpp"
 #include "codecs/pickle_opcodes.hpp"
 #include "io/fail.hpp"
+#include "io/limits.hpp"
 
 namespace ckpt {
 namespace {
@@ -59,15 +60,38 @@ class Machine {
 
   Value run() {
     for (auto op = in_.number<Op>(); op != Op::STOP; op = in_.number<Op>()) {
+      if (++operations_ % kOperationsBetweenChecks == 0) require_within_limits();
       if (!push_literal(op) && !build(op) && !keep_house(op)) {
         corrupt("not a pickle, or a damaged one: byte {} is 0x{:02x}", in_.position() - 1,
                 static_cast<unsigned>(op));
       }
     }
+    require_within_limits();
     return pop();
   }
 
  private:
+  static constexpr std::uint64_t kOperationsBetweenChecks = 4096;
+
+  void require_within_limits() const {
+    require_within(Limit::nodes, nodes_, "the number of values in its pickle");
+    require_within(Limit::pickle_bytes, in_.position() - start_, "its pickle");
+  }
+
+  /// A call may copy its arguments, and the memo lets a pickle pass one large argument again and again.
+  void charge_for(std::span<const Value> arguments) {
+    constexpr std::uint64_t kCostOfItem = 256;
+    constexpr std::uint64_t kCostOfByte = 16;
+    for (const Value argument : arguments) {
+      copied_ += kCostOfByte;
+      if (argument.is_sequence()) copied_ += kCostOfItem * argument.items().size();
+      if (argument.is(Kind::string) || argument.is(Kind::bytes))
+        copied_ += kCostOfByte * argument.text().size();
+    }
+    require_growth_within(Limit::expansion, in_.position() - start_, copied_, 256 * kMiB,
+                          "what its pickle's shared references stand for");
+  }
+
   bool push_literal(Op op) {
     switch (op) {
       case Op::NONE: return push({});
@@ -138,7 +162,10 @@ class Machine {
         }
         break;
       case Op::FRAME: in_.skip(sizeof(std::uint64_t)); break;
-      case Op::MARK: marks_.push_back(stack_.size()); break;
+      case Op::MARK:
+        ++nodes_;
+        marks_.push_back(stack_.size());
+        break;
       case Op::POP: discard(); break;
       case Op::POP_MARK: pop_to_mark(); break;
       case Op::DUP: push(top()); break;
@@ -163,6 +190,7 @@ class Machine {
   // The stack
 
   bool push(Value value) {
+    ++nodes_;
     stack_.push_back(value);
     return true;
   }
@@ -217,7 +245,10 @@ class Machine {
 
   template <typename Length>
   std::string_view sized() {
-    return in_.take(in_.number<Length>());
+    const auto length = in_.number<Length>();
+    in_.require(length);
+    require_within(Limit::pickle_bytes, in_.position() - start_ + length, "its pickle");
+    return in_.take(length);
   }
 
   template <typename T>
@@ -241,6 +272,7 @@ class Machine {
   }
 
   Value global_from(const std::vector<Value>& names) {
+    charge_for(names);
     return tree_.global(names[0].text(), names[1].text());
   }
 
@@ -256,10 +288,14 @@ class Machine {
     return true;
   }
 
-  static Value with_entries(const std::vector<Value>& pairs, Value target) {
+  Value with_entries(const std::vector<Value>& pairs, Value target) {
     if (pairs.size() % 2 != 0) corrupt("the pickle has a key without a value");
     Dict& dict = target.is(Kind::object) ? target.object().entries : target.dict();
-    for (std::size_t index = 0; index < pairs.size(); index += 2) dict.set(pairs[index], pairs[index + 1]);
+    for (std::size_t index = 0; index < pairs.size(); index += 2) {
+      if (pairs[index].is(Kind::string))
+        charge_for({&pairs[index], 1});  // it is hashed now, and copied into paths later
+      dict.set(pairs[index], pairs[index + 1]);
+    }
     return target;
   }
 
@@ -300,6 +336,7 @@ class Machine {
 
   Value reduce(const std::vector<Value>& parts) {
     if (parts[0].is(Kind::global) && parts[1].is(Kind::tuple)) {
+      charge_for(parts[1].items());
       std::optional<Value> result = builtin(parts[0].global().qualified_name, parts[1].items());
       if (!result && hooks_.interpret) result = hooks_.interpret(parts[0], parts[1]);
       if (result) return *result;
@@ -340,7 +377,8 @@ class Machine {
     return bytes ? std::optional(tree_.text(kind, std::move(*bytes))) : std::nullopt;
   }
 
-  Value persistent(Value id) const {
+  Value persistent(Value id) {
+    if (id.is(Kind::tuple)) charge_for(id.items());
     if (!hooks_.persistent_load) unsupported("the pickle refers to data outside itself");
     return hooks_.persistent_load(id);
   }
@@ -352,6 +390,10 @@ class Machine {
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
   Memo memo_;
+  std::uint64_t start_ = in_.position();
+  std::uint64_t operations_ = 0;
+  std::uint64_t nodes_ = 0;
+  std::uint64_t copied_ = 0;
 };
 
 }  // namespace

@@ -31,7 +31,9 @@ Word rotate_top(Word word) {
 
 template <typename Word, int Turn>
 void split(const std::byte* __restrict elements, std::byte* __restrict planes, std::size_t count) {
-#pragma GCC ivdep
+#ifndef __clang__
+#pragma GCC ivdep  // the planes do not overlap each other
+#endif
   for (std::size_t index = 0; index < count; ++index) {
     const Word word = rotate_top<Turn>(load<Word>(elements + (index * sizeof(Word))));
     for (std::size_t plane = 0; plane < sizeof(Word); ++plane)

@@ -7,6 +7,7 @@
 #include "io/byte_reader.hpp"
 #include "io/fail.hpp"
 #include "io/lazy.hpp"
+#include "io/limits.hpp"
 
 namespace ckpt {
 namespace {
@@ -152,22 +153,27 @@ const Entry* ZipReader::find(std::string_view name) const {
   return found != by_name_.end() ? found->second : nullptr;
 }
 
-std::shared_ptr<const Storage> ZipReader::open(const Entry& entry) const {
+std::shared_ptr<const Storage> open_zip_entry(const SourcePtr& archive, const Entry& entry, bool has_crc) {
   if ((entry.flags & zip::kFlagEncrypted) != 0) unsupported("record {} is encrypted", entry.name);
   if (entry.method != zip::kStored && entry.method != zip::kDeflated) {
     unsupported("record {} uses zip method {}; PyTorch and ckpt read only stored and deflated ones",
                 entry.name, entry.method);
   }
-  archive_->require_range(entry.header_offset, entry.stored_size);
+  archive->require_range(entry.header_offset, entry.stored_size);
   if (entry.method == zip::kStored ? entry.size != entry.stored_size
                                    : entry.size / kMostInflation > entry.stored_size) {
     fail_directory();
   }
-  return std::make_shared<Storage>(std::make_shared<EntrySource>(archive_, entry),
-                                   has_crcs_ ? std::optional(entry.crc) : std::nullopt);
+  return std::make_shared<Storage>(std::make_shared<EntrySource>(archive, entry),
+                                   has_crc ? std::optional(entry.crc) : std::nullopt);
+}
+
+std::shared_ptr<const Storage> ZipReader::open(const Entry& entry) const {
+  return open_zip_entry(archive_, entry, has_crcs_);
 }
 
 std::string ZipReader::read(const Entry& entry) const {
+  require_fit_for_memory(entry);
   const std::shared_ptr<const Storage> storage = open(entry);
   std::string bytes(storage->size(), '\0');
   storage->read(0, writable_bytes_of(bytes));
@@ -177,6 +183,12 @@ std::string ZipReader::read(const Entry& entry) const {
     fail(error.kind(), error.where(), "record {}: {}", entry.name, error.message());
   }
   return bytes;
+}
+
+void require_fit_for_memory(const Entry& entry) {
+  require_within(Limit::pickle_bytes, entry.size, fmt::format("its record {}", entry.name));
+  require_growth_within(Limit::inflation, entry.stored_size, entry.size, 4 * kMiB,
+                        fmt::format("the growth of its record {}", entry.name));
 }
 
 }  // namespace ckpt

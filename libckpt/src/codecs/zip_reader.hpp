@@ -44,4 +44,10 @@ class ZipReader {
   bool has_crcs_ = false;
 };
 
+[[nodiscard]] std::shared_ptr<const Storage> open_zip_entry(const SourcePtr& archive,
+                                                            const ZipReader::Entry& entry, bool has_crc);
+
+/// Throws if a record that is to be parsed is past a limit.
+void require_fit_for_memory(const ZipReader::Entry& entry);
+
 }  // namespace ckpt

@@ -10,6 +10,7 @@
 #include "formats/safetensors.hpp"
 #include "formats/torch/readers.hpp"
 #include "io/fail.hpp"
+#include "model/bounds.hpp"
 
 namespace ckpt {
 namespace {
@@ -24,16 +25,23 @@ void read_safetensors_file(const SourcePtr& file, Checkpoint& out) {
   out.origin.layout = "safetensors";
 }
 
+void salvage_safetensors_file(const SourcePtr& file, Checkpoint& out) {
+  read_safetensors_file(with_announced_size(file), out);
+}
+
+using Read = void (*)(const SourcePtr& file, Checkpoint& out);
+
 struct Reader {
   bool (*recognises)(std::string_view head);
-  void (*read)(const SourcePtr& file, Checkpoint& out);
+  Read read;
+  Read salvage;
 };
 
 constexpr auto kReaders = std::to_array<Reader>({
-    {starts_like_safetensors, read_safetensors_file},
-    {starts_like_zip, read_torch_zip},
-    {starts_like_torch_legacy, read_torch_legacy},
-    {starts_like_tar, read_torch_tar},
+    {starts_like_safetensors, read_safetensors_file, salvage_safetensors_file},
+    {starts_like_zip, read_torch_zip, salvage_torch_zip},
+    {starts_like_torch_legacy, read_torch_legacy, salvage_torch_legacy},
+    {starts_like_tar, read_torch_tar, read_torch_tar},
 });
 
 struct Foreign {
@@ -70,6 +78,23 @@ std::string_view explain_foreign(std::string_view head) {
   return "not a checkpoint: it is neither torch.save nor safetensors, or its start is damaged";
 }
 
+Checkpoint read_with(Read Reader::* method, const SourcePtr& file) {
+  return in_file(file->name(), [&] {
+    const std::string head = head_of(*file);
+    const auto* reader =
+        std::ranges::find_if(kReaders, [&](const Reader& one) { return one.recognises(head); });
+    if (reader == kReaders.end()) corrupt("{}", explain_foreign(head));
+    Checkpoint out;
+    (reader->*method)(file, out);
+    // Of a file that is cut off, little may be left beside the tensors that it announces.
+    require_bounded(out.root, file->size(), /*counts_elements=*/method == &Reader::read);
+    out.origin.name = file->name();
+    out.origin.files = {{file->name(), file->size()}};
+    out.origin.classes = out.tree.global_names();
+    return out;
+  });
+}
+
 }  // namespace
 
 std::string head_of(const ByteSource& file) {
@@ -81,18 +106,11 @@ bool starts_like_checkpoint(std::string_view head) {
 }
 
 Checkpoint read_file(const SourcePtr& file) {
-  return in_file(file->name(), [&] {
-    const std::string head = head_of(*file);
-    const auto* reader =
-        std::ranges::find_if(kReaders, [&](const Reader& one) { return one.recognises(head); });
-    if (reader == kReaders.end()) corrupt("{}", explain_foreign(head));
-    Checkpoint out;
-    reader->read(file, out);
-    out.origin.name = file->name();
-    out.origin.files = {{file->name(), file->size()}};
-    out.origin.classes = out.tree.global_names();
-    return out;
-  });
+  return read_with(&Reader::read, file);
+}
+
+Checkpoint salvage_file(const SourcePtr& file) {
+  return read_with(&Reader::salvage, file);
 }
 
 }  // namespace ckpt

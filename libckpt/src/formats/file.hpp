@@ -15,4 +15,7 @@ namespace ckpt {
 /// Opens one file of any format, which its content decides. A foreign file's error says what it is.
 [[nodiscard]] Checkpoint read_file(const SourcePtr& file);
 
+/// The same for a file that may be cut off or damaged. What is lost is a tensor that throws when it is read.
+[[nodiscard]] Checkpoint salvage_file(const SourcePtr& file);
+
 }  // namespace ckpt

@@ -5,7 +5,9 @@
 #include "ckpt/walk.hpp"
 
 #include "formats/folder.hpp"
+#include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "model/buffered.hpp"
 #include "model/numbers.hpp"
 #include "model/optimizer_state.hpp"
 #include "model/pieces.hpp"
@@ -38,8 +40,16 @@ PerRank PerRank::at(std::size_t index) const {
 
 FlatParts parts_of(const PerRank& tensors) {
   auto parts = std::make_shared<std::vector<Tensor>>();
-  for (std::size_t rank = 0; rank < tensors.values.size(); ++rank) {
-    parts->push_back(in_file(tensors.files[rank], [&] { return tensors.values[rank].tensor(); }));
+  // Cut among many ranks, a parameter is as many small pieces. The masters and two moments are read side by
+  // side.
+  constexpr std::size_t kFewRanks = 16;
+  const std::size_t ranks = tensors.values.size();
+  const std::size_t window =
+      std::bit_floor(std::clamp(16 * kMiB / std::max(ranks, kFewRanks), 4 * kKiB, 64 * kKiB));
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    const Tensor& part =
+        in_file(tensors.files[rank], [&]() -> const Tensor& { return tensors.values[rank].tensor(); });
+    parts->push_back(ranks > kFewRanks ? buffered(part, window) : part);
   }
   return parts;
 }

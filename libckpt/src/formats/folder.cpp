@@ -25,7 +25,9 @@ bool Folder::has_folder(std::string_view name) const {
 }
 
 Checkpoint Folder::read(const std::string& name) const {
-  Checkpoint file = read_file(directory->file(name));
+  if (name.find('/') == std::string::npos && !has_file(name))
+    fail(ErrorKind::corrupt, this->name(), "{} is missing", name);
+  Checkpoint file = (is_salvaging ? salvage_file : read_file)(directory->file(name));
   classes->add(file.tree);
   return file;
 }

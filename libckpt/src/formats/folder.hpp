@@ -37,7 +37,9 @@ struct Folder {
   [[nodiscard]] bool has_file(std::string_view name) const;
   [[nodiscard]] bool has_folder(std::string_view name) const;
   [[nodiscard]] Folder folder(const std::string& name) const {
-    return Folder(directory->folder(name), classes);
+    Folder inner(directory->folder(name), classes);
+    inner.is_salvaging = is_salvaging;
+    return inner;
   }
   /// Opens one checkpoint file of the folder.
   [[nodiscard]] Checkpoint read(const std::string& name) const;
@@ -45,6 +47,8 @@ struct Folder {
   DirectoryPtr directory;
   Directory::Listing listing;
   std::shared_ptr<ClassLog> classes;
+  /// Asks a reader to give what is lost as tensors that throw when they are read, where it can.
+  bool is_salvaging = false;
 };
 
 /// If a name fits a pattern in which each `#` stands for digits: those numbers.

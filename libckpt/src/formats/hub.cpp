@@ -8,6 +8,7 @@
 #include "formats/file.hpp"
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "model/lost.hpp"
 #include "model/names.hpp"
 
 namespace ckpt {
@@ -24,6 +25,24 @@ Names entry_points(const Folder& folder) {
   Names indexes = folder.listing.files;
   std::erase_if(indexes, [](const std::string& name) { return !name.ends_with(".index.json"); });
   return indexes;
+}
+
+/// A shard that is missing or ruined becomes one in which every tensor is lost.
+std::map<std::string, Checkpoint> salvage_shards(const Folder& folder, const Dict& weight_map) {
+  std::map<std::string, Checkpoint> shards;
+  std::map<std::string, std::string> damage;
+  for (const auto& [tensor, file] : weight_map) {
+    const std::string& name = file.text();
+    Checkpoint& shard = shards[name];
+    if (shard.root.is_none()) {
+      shard.root = shard.tree.dict();
+      damage[name] = folder.has_file(name) ? damage_in([&] { shard = folder.read(name); })
+                                           : fmt::format("shard {} is missing", name);
+    }
+    if (!damage[name].empty())
+      shard.tree.set(shard.root, tensor.text(), shard.tree.tensor(lost_value(damage[name])));
+  }
+  return shards;
 }
 
 std::map<std::string, Checkpoint> read_shards(const Folder& folder, const Dict& weight_map,
@@ -75,7 +94,9 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
     if (index->size() > kLargestIndex) corrupt("an index of {} bytes cannot be one", index->size());
     return parse_json(index->read(0, index->size()), json).at("weight_map");
   });
-  std::map<std::string, Checkpoint> shards = read_shards(folder, weight_map.dict(), options.run);
+  std::map<std::string, Checkpoint> shards = folder.is_salvaging
+                                                 ? salvage_shards(folder, weight_map.dict())
+                                                 : read_shards(folder, weight_map.dict(), options.run);
 
   out.root = out.tree.dict();
   for (auto& [file, shard] : shards) shard.root = out.tree.copy(shard.root);

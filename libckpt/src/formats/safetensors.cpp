@@ -6,6 +6,7 @@
 #include "codecs/json.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "io/fail.hpp"
+#include "model/lost.hpp"
 
 namespace ckpt {
 namespace {
@@ -67,6 +68,11 @@ Located read_entry(const SourcePtr& file, std::uint64_t data_start, const std::s
   return {{name, Tensor::contiguous(known->dtype, std::move(shape), std::move(storage))}, start};
 }
 
+Value read_header(const ByteSource& source, std::uint64_t size, Tree& tree) {
+  if (size > kLargestHeader) corrupt("damaged: it claims a header of {} bytes", size);
+  return parse_json(source.read(kLengthSize, size), tree);
+}
+
 Value header_entry(Tree& tree, const Tensor& tensor, std::uint64_t begin) {
   Shape shape = tensor.shape();
   if (tensor.dtype() == DType::float4_e2m1fn_x2) shape.back() *= 2;
@@ -89,9 +95,8 @@ bool starts_like_safetensors(std::string_view head) {
 
 Safetensors read_safetensors(const SourcePtr& source) {
   const auto header_size = load<std::uint64_t>(source->read(0, kLengthSize).data());
-  if (header_size > kLargestHeader) corrupt("damaged: it claims a header of {} bytes", header_size);
   Tree tree;
-  const Value header = parse_json(source->read(kLengthSize, header_size), tree);
+  const Value header = read_header(*source, header_size, tree);
 
   Safetensors result;
   std::vector<Located> located;
@@ -117,6 +122,17 @@ Safetensors read_safetensors(const SourcePtr& source) {
   if (position != source->size())
     corrupt("its tensors end at byte {}, but it has {} bytes", position, source->size());
   return result;
+}
+
+SourcePtr with_announced_size(const SourcePtr& source) {
+  const auto header_size = load<std::uint64_t>(source->read(0, kLengthSize).data());
+  Tree tree;
+  std::int64_t end = 0;
+  for (const auto& [key, entry] : read_header(*source, header_size, tree).dict()) {
+    if (!key.is_string(kMetadataKey)) end = std::max(end, entry.at("data_offsets").at(1).as_integer());
+  }
+  return lost_bytes(source, kLengthSize + header_size + static_cast<std::uint64_t>(end),
+                    std::string(kCutOff));
 }
 
 bool safetensors_can_hold(const Tensor& tensor) {

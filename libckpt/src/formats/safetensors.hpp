@@ -22,6 +22,9 @@ struct Safetensors {
 /// The source must hold one safetensors file and nothing more.
 [[nodiscard]] Safetensors read_safetensors(const SourcePtr& source);
 
+/// A file that is cut off or runs on, at the size that its header gives. Reading what it lacks throws.
+[[nodiscard]] SourcePtr with_announced_size(const SourcePtr& source);
+
 [[nodiscard]] bool safetensors_can_hold(const Tensor& tensor);
 
 /// Wide elements come first, so that all are aligned; tensors of one width keep their order.

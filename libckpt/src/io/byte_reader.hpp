@@ -18,6 +18,9 @@ class ByteReader {
 
   [[nodiscard]] std::uint64_t position() const { return buffer_offset_ + cursor_; }
 
+  /// Throws unless that many bytes are left.
+  void require(std::uint64_t count) const { source_->require_range(position(), count); }
+
   /// Valid until the next call.
   std::string_view take(std::uint64_t count) {
     if (count > buffer_.size() - cursor_) refill(count);

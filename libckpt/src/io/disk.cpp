@@ -98,7 +98,12 @@ class FileSource final : public ByteSource {
   }
 
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
-    acquire()->read_at(offset, out);
+    const DescriptorPtr descriptor = acquire();
+    descriptor->read_at(offset, out);
+    // A job that saves over its checkpoint in place would give us half of each, and not every format has
+    // CRCs.
+    if (struct stat now{}; ::fstat(descriptor->get(), &now) == 0 && version(now) != version(status_))
+      fail(ErrorKind::io, name_, "it changed while being read");
   }
 
   std::string name_;

@@ -8,19 +8,11 @@
 #include <thread>
 #include <vector>
 
-#include <sched.h>
-
+#include "io/budget.hpp"
 #include "io/fail.hpp"
 
 namespace ckpt {
 namespace {
-
-unsigned default_threads() {
-  cpu_set_t allowed;
-  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 0;
-  // Two overlap reading with writing even on one core. The cap keeps the buffers small on large machines.
-  return static_cast<unsigned>(std::clamp(cores, 2, 8));
-}
 
 class Turns {
  public:
@@ -52,7 +44,7 @@ class Turns {
 }  // namespace
 
 Executor::Executor(RunOptions options) : options_(std::move(options)) {
-  if (options_.threads == 0) options_.threads = default_threads();
+  options_.threads = thread_count(options_);
 }
 
 void Executor::run(std::size_t count, const std::function<void(std::size_t, Workspace&)>& job) const {

@@ -51,4 +51,17 @@ decltype(auto) in_tensor(std::string_view name, Body&& body) {
   }
 }
 
+/// Runs `body`, and returns what it found wrong with a file; nothing if all went well. Other errors pass.
+/// The message names the file unless that is `known_file`.
+template <typename Body>
+[[nodiscard]] std::string damage_in(const Body& body, std::string_view known_file = {}) {
+  try {
+    body();
+    return {};
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::corrupt) throw;
+    return error.where() == known_file ? error.message() : error.what();
+  }
+}
+
 }  // namespace ckpt

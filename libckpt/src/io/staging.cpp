@@ -3,28 +3,19 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <random>
 #include <set>
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/bytes.hpp"
 #include "io/fail.hpp"
 
 namespace ckpt {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path folder_of(const fs::path& path) {
-  return path.has_parent_path() ? path.parent_path() : ".";
-}
-
-fs::path temporary_beside(const fs::path& target) {
-  std::random_device random;
-  return folder_of(target) / fmt::format(".ckpt-{:08x}{:08x}.partial", random(), random());
-}
 
 [[noreturn]] void fail_exists(const fs::path& target) {
   fail(ErrorKind::bad_request, target, "it exists already; pass --force to replace it");
@@ -44,22 +35,46 @@ void sync_all_folders(const fs::path& root) {
   }
 }
 
+/// After a renameat2 that failed: NFS and Lustre have none of its flags.
+bool lacks_rename_flags() {
+  return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP;
+}
+
+/// The old folder is gone afterwards, or has the name `fresh`.
+void exchange_folders(const fs::path& fresh, const fs::path& target) {
+  if (::renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) return;
+  if (!lacks_rename_flags()) fail_errno(target, "replace");
+  // In plain sight, and so never cleared, should the process be killed between the two steps.
+  const fs::path aside = target.native() + fresh.stem().native() + ".old";
+  if (::rename(target.c_str(), aside.c_str()) != 0) fail_errno(target, "replace");
+  if (::rename(fresh.c_str(), target.c_str()) != 0) {
+    const int cause = errno;
+    const bool is_back = ::rename(aside.c_str(), target.c_str()) == 0;
+    errno = cause;
+    fail_errno(target,
+               is_back ? "replace" : fmt::format("replace (the old folder is now {})", aside.string()));
+  }
+  std::error_code ignored;
+  fs::remove_all(aside, ignored);
+}
+
 /// Fails if another writer has taken the name since we looked.
 void rename_to_new(const fs::path& from, const fs::path& to) {
   if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return;
-  // NFS and Lustre lack the flag.
+  if (errno != EEXIST && !lacks_rename_flags()) fail_errno(to, "rename the finished output");
   if (path_exists(to)) fail_exists(to);
   if (::rename(from.c_str(), to.c_str()) != 0) fail_errno(to, "rename the finished output");
 }
 
-int create_beside(const fs::path& target, const fs::path& temporary, bool overwrite) {
-  require_file_target(target, overwrite);
+/// A file that is replaced keeps its permissions.
+std::optional<mode_t> permissions_of(const fs::path& target) {
   struct stat old{};
-  const bool replaces = ::stat(target.c_str(), &old) == 0;
-  const mode_t mode = replaces ? (old.st_mode & 0777U) : 0666;
-  const int fd = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  if (fd >= 0 && replaces) ::fchmod(fd, mode);  // undoes the umask, where the file system has modes
-  return fd;
+  return ::stat(target.c_str(), &old) == 0 ? std::optional(old.st_mode & 0777U) : std::nullopt;
+}
+
+const fs::path& checked(const fs::path& target, bool overwrite) {
+  require_file_target(target, overwrite);
+  return target;
 }
 
 }  // namespace
@@ -96,14 +111,13 @@ void require_file_target(const fs::path& target, bool overwrite) {
 }
 
 StagedFile::StagedFile(const fs::path& target, bool overwrite, bool sync)
-    : target_(target),
-      temporary_(temporary_beside(target)),
+    : target_(checked(target, overwrite)),
+      temporary_(target, Temporary::Kind::file, permissions_of(target).value_or(0666)),
       overwrite_(overwrite),
       sync_(sync || path_exists(target)),
-      descriptor_(create_beside(target, temporary_, overwrite), target, "create") {}
-
-StagedFile::~StagedFile() {
-  if (!committed_) ::unlink(temporary_.c_str());
+      descriptor_(temporary_.duplicate(), target, "create") {
+  if (const auto mode = permissions_of(target))
+    ::fchmod(descriptor_.get(), *mode);  // undoes the umask, where the file system has modes
 }
 
 void StagedFile::reserve(std::uint64_t size) {
@@ -132,26 +146,19 @@ void StagedFile::commit() {
   if (sync_ || replaces) descriptor_.sync();
   descriptor_.close();
   if (!replaces) {
-    rename_to_new(temporary_, target_);
-  } else if (::rename(temporary_.c_str(), target_.c_str()) != 0) {
+    rename_to_new(temporary_path(), target_);
+  } else if (::rename(temporary_path().c_str(), target_.c_str()) != 0) {
     fail_errno(target_, "replace");
   }
-  committed_ = true;
   if (sync_ || replaces) sync_folder_of(target_);
 }
 
-StagedFolder::StagedFolder(const fs::path& target) : target_(target), temporary_(temporary_beside(target)) {
-  if (::mkdir(temporary_.c_str(), 0777) != 0) fail_errno(target_, "create");
-}
-
-StagedFolder::~StagedFolder() {
-  std::error_code ignored;
-  fs::remove_all(temporary_, ignored);
-}
+StagedFolder::StagedFolder(const fs::path& target)
+    : target_(target), temporary_(target, Temporary::Kind::folder, 0777) {}
 
 void StagedFolder::commit(bool sync) {
-  if (sync) sync_all_folders(temporary_);
-  rename_to_new(temporary_, target_);
+  if (sync) sync_all_folders(temporary_path());
+  rename_to_new(temporary_path(), target_);
   if (sync) sync_folder_of(target_);
 }
 
@@ -159,7 +166,7 @@ void StagedFolder::replace(const std::vector<fs::path>& superseded) {
   try {
     const std::set<fs::path> dropped(superseded.begin(), superseded.end());
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(target_)) {
-      const fs::path kept = temporary_ / entry.path().lexically_relative(target_);
+      const fs::path kept = temporary_path() / entry.path().lexically_relative(target_);
       const bool is_folder = entry.is_directory() && !entry.is_symlink();
       // A folder stays if it was empty, or if something in it stays.
       if (dropped.contains(entry.path().lexically_relative(target_)) || path_exists(kept) ||
@@ -167,7 +174,7 @@ void StagedFolder::replace(const std::vector<fs::path>& superseded) {
         continue;
       for (fs::path above; const fs::path& step : entry.path().lexically_relative(target_).parent_path()) {
         above /= step;
-        fs::create_directory(temporary_ / above, target_ / above);
+        fs::create_directory(temporary_path() / above, target_ / above);
       }
       if (is_folder) {
         fs::create_directory(kept, entry.path());
@@ -175,21 +182,19 @@ void StagedFolder::replace(const std::vector<fs::path>& superseded) {
         fs::copy(entry.path(), kept, fs::copy_options::copy_symlinks);
       }
     }
-    fs::permissions(temporary_, fs::status(target_).permissions());
+    fs::permissions(temporary_path(), fs::status(target_).permissions());
   } catch (const fs::filesystem_error& error) {
     fail(ErrorKind::io, error.path1(), "cannot keep it in the new folder: {}", error.code().message());
   }
-  sync_all_folders(temporary_);
-  // Either way the old folder ends up under the temporary name, where the destructor removes it.
-  if (::renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
-    const fs::path aside = temporary_beside(target_);
-    if (::rename(target_.c_str(), aside.c_str()) != 0) fail_errno(target_, "replace");
-    if (::rename(temporary_.c_str(), target_.c_str()) != 0) {
-      fail_errno(target_, fmt::format("replace (the old folder is now {})", aside.string()));
-    }
-    temporary_ = aside;
-  }
+  sync_all_folders(temporary_path());
+  exchange_folders(temporary_path(), target_);
   sync_folder_of(target_);
+}
+
+void replace_with_text(const fs::path& path, std::string_view text) {
+  StagedFile file(path, true, false);
+  file.write(0, bytes_of(text));
+  file.commit();
 }
 
 }  // namespace ckpt

@@ -9,6 +9,7 @@
 #include "ckpt/io.hpp"
 
 #include "io/descriptor.hpp"
+#include "io/temporary.hpp"
 
 namespace ckpt {
 
@@ -28,24 +29,23 @@ class StagedFile final : public ByteSink {
   StagedFile(const std::filesystem::path& target, bool overwrite, bool sync);
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
-  ~StagedFile() override;
 
   void reserve(std::uint64_t size) override;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override;
 
   /// Where the bytes are until the commit.
-  [[nodiscard]] const std::filesystem::path& temporary_path() const { return temporary_; }
+  [[nodiscard]] const std::filesystem::path& temporary_path() const { return temporary_.path(); }
   /// For a name that depends on the content. It must be in the same folder.
   void retarget(const std::filesystem::path& target);
+  [[nodiscard]] const std::filesystem::path& target() const { return target_; }
   void commit();
 
  private:
   std::filesystem::path target_;
-  std::filesystem::path temporary_;
+  Temporary temporary_;
   bool overwrite_;
   bool sync_;
   Descriptor descriptor_;
-  bool committed_ = false;
 };
 
 /// A folder that is removed again, with all in it, unless it is committed.
@@ -57,9 +57,8 @@ class StagedFolder {
       : target_(std::move(target)), temporary_(std::move(built)) {}
   StagedFolder(const StagedFolder&) = delete;
   StagedFolder& operator=(const StagedFolder&) = delete;
-  ~StagedFolder();
 
-  [[nodiscard]] const std::filesystem::path& temporary_path() const { return temporary_; }
+  [[nodiscard]] const std::filesystem::path& temporary_path() const { return temporary_.path(); }
 
   /// The target must not exist.
   void commit(bool sync);
@@ -68,7 +67,10 @@ class StagedFolder {
 
  private:
   std::filesystem::path target_;
-  std::filesystem::path temporary_;
+  Temporary temporary_;
 };
+
+/// Writes a small file, in place of any that is there.
+void replace_with_text(const std::filesystem::path& path, std::string_view text);
 
 }  // namespace ckpt

@@ -8,8 +8,21 @@ namespace ckpt {
 namespace {
 
 constexpr std::size_t kLargestUnindexed = 16;
-// Deeper tuples count by identity, which bounds the recursion on hostile input.
-constexpr int kDeepestTuple = 3;
+// A tuple with more items, counted through all levels, is compared by identity. That bounds the work on
+// hostile input.
+constexpr std::size_t kLargestTupleKey = 1024;
+
+bool fits(Value tuple, std::size_t& room) {
+  if (tuple.items().size() > room) return false;
+  room -= tuple.items().size();
+  return std::ranges::all_of(tuple.items(),
+                             [&](Value item) { return !item.is(Kind::tuple) || fits(item, room); });
+}
+
+bool is_small_tuple(Value key) {
+  std::size_t room = kLargestTupleKey;
+  return key.is(Kind::tuple) && fits(key, room);
+}
 
 bool is_text(Value value) {
   return value.is(Kind::string) || value.is(Kind::bytes) || value.is(Kind::big_integer);
@@ -25,20 +38,19 @@ std::uint64_t bits_of(Value key) {
   }
 }
 
-std::size_t hash_key(Value key, int depth = 0) {
+std::size_t hash_key(Value key) {
   if (is_text(key)) return std::hash<std::string_view>()(key.text());
-  if (!key.is(Kind::tuple) || depth == kDeepestTuple) return bits_of(key);
+  if (!is_small_tuple(key)) return bits_of(key);
   std::size_t hash = 0;
-  for (const Value item : key.items()) hash = (hash * 1000003) + hash_key(item, depth + 1);
+  for (const Value item : key.items()) hash = (hash * 1000003) + hash_key(item);
   return hash;
 }
 
-bool same_key(Value a, Value b, int depth = 0) {
+bool same_key(Value a, Value b) {
   if (a.kind() != b.kind()) return false;
   if (is_text(a)) return a.text() == b.text();
-  if (!a.is(Kind::tuple) || depth == kDeepestTuple) return bits_of(a) == bits_of(b);
-  return std::ranges::equal(a.items(), b.items(),
-                            [depth](Value x, Value y) { return same_key(x, y, depth + 1); });
+  if (!is_small_tuple(a)) return bits_of(a) == bits_of(b);
+  return std::ranges::equal(a.items(), b.items(), [](Value x, Value y) { return same_key(x, y); });
 }
 
 }  // namespace

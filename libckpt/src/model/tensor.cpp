@@ -7,12 +7,10 @@
 
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "io/limits.hpp"
 
 namespace ckpt {
 namespace {
-
-// PyTorch's kernels stop at the same rank.
-constexpr std::size_t kMostDimensions = 64;
 
 class MetaTensor final : public Tensor::Source {
  public:
@@ -33,9 +31,7 @@ class MetaTensor final : public Tensor::Source {
 }  // namespace
 
 std::int64_t element_count(const Shape& shape) {
-  if (shape.size() > kMostDimensions) {
-    unsupported("a tensor has {} dimensions; the limit is {}", shape.size(), kMostDimensions);
-  }
+  require_within(Limit::rank, shape.size(), "a tensor's number of dimensions");
   // Zeros are left out of the product, so that strides computed from the shape cannot overflow either.
   std::int64_t count = 1;
   for (const std::int64_t size : shape) {

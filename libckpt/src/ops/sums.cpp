@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t kDigestLength = 64;
 
-std::string sha256_of(const Descriptor& input, const RunOptions& run) {
+std::string sha256_of_stream(const Descriptor& input, const RunOptions& run) {
   Executor executor(run);
   struct stat status{};
   if (::fstat(input.get(), &status) == 0) executor.expect(static_cast<std::uint64_t>(status.st_size));
@@ -83,11 +83,18 @@ std::optional<FileSum> parse_line(std::string_view line) {
 }  // namespace
 
 std::string sha256_of_file(const std::filesystem::path& path, const RunOptions& run) {
-  return sha256_of(Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC), path, "open"), run);
+  // The files of /proc and /sys do not have the size that they claim, and a small file gains nothing from
+  // threads.
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored) &&
+                               std::filesystem::file_size(path, ignored) > kBlockSize) {
+    Executor executor(run);
+    return hex(sha256_of(*file_source(path), executor));
+  }
+  return sha256_of_stream(Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC), path, "open"), run);
 }
 
 std::string sha256_of_standard_input(const RunOptions& run) {
-  return sha256_of(Descriptor(::dup(STDIN_FILENO), "-", "open"), run);
+  return sha256_of_stream(Descriptor(::dup(STDIN_FILENO), "-", "open"), run);
 }
 
 std::string sum_line(const FileSum& sum) {

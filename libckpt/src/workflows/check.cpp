@@ -8,92 +8,46 @@
 
 #include "io/fail.hpp"
 #include "model/globals.hpp"
-#include "model/moments.hpp"
+#include "model/non_finite.hpp"
 #include "model/numbers.hpp"
+#include "model/soundness.hpp"
 #include "model/tiles.hpp"
 #include "ops/optimizer_fit.hpp"
 
 namespace ckpt {
 namespace {
 
-struct Verdict {
-  Moments moments;
-  std::string damage;
-};
-
-/// Runs `read`, and returns what it found wrong with the file.
-template <typename Read>
-std::string damage_from(const Read& read, const Origin& origin) {
-  try {
-    read();
-    return {};
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::corrupt) throw;
-    return error.where() == origin.name ? error.message() : error.what();
-  }
-}
-
-std::vector<Verdict> read_tensors(std::span<const NamedTensor> tensors, const Origin& origin,
-                                  const RunOptions& run) {
-  Executor executor(run);
-  Tiling tiling;
-  for (const auto& [name, tensor] : tensors) {
-    tiling.add(tensor);
-    executor.expect(tensor.byte_size());
-  }
-  std::vector<Verdict> verdicts(tensors.size());
-  executor.run_and_fold(
-      tiling.size(),
-      [&](std::size_t index, Workspace& workspace) {
-        const Tile tile = tiling[index];
-        const Tensor& tensor = tensors[tile.tensor].tensor;
-        const auto bytes =
-            workspace.first.take(static_cast<std::size_t>(tile.count) * element_size(tensor.dtype()));
-        Verdict verdict{.damage = damage_from([&] { tensor.read(tile.first, bytes); }, origin)};
-        if (verdict.damage.empty() && (is_floating_point(tensor.dtype()) || is_complex(tensor.dtype()))) {
-          verdict.moments = Moments::of(tensor.dtype(), bytes);
-        }
-        executor.advance(bytes.size());
-        return verdict;
-      },
-      [&](std::size_t index, const Verdict& part) {
-        Verdict& whole = verdicts[tiling[index].tensor];
-        whole.moments.add(part.moments);
-        if (whole.damage.empty()) whole.damage = part.damage;
-      });
-  executor.run(tensors.size(), [&](std::size_t index, Workspace& /*workspace*/) {
-    if (verdicts[index].damage.empty())
-      verdicts[index].damage = damage_from([&] { tensors[index].tensor.verify(); }, origin);
-  });
-  return verdicts;
-}
-
-bool is_covered_by_checksums(const Tensor& tensor) {
-  std::vector<const Storage*> storages;
-  tensor.source().list_storages(storages);
-  return tensor.numel() == 0 || std::ranges::all_of(storages, &Storage::has_checksum);
-}
-
 void check_tensors(const Checkpoint& checkpoint, const std::vector<Part>& parts, const CheckOptions& options,
                    CheckReport& report) {
   std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
   std::erase_if(tensors, [](const NamedTensor& named) { return !named.tensor.has_data(); });
-  const std::vector<Verdict> verdicts = read_tensors(tensors, checkpoint.origin, options.run);
+  std::mutex mutex;
+  std::vector<NonFinite> counts(tensors.size());
+  const std::vector<std::string> damage = find_damage(
+      tensors, checkpoint.origin.name, options.run, [&](const Tile& tile, std::span<const std::byte> bytes) {
+        const NonFinite found = count_non_finite(tensors[tile.tensor].tensor.dtype(), bytes);
+        const std::scoped_lock lock(mutex);
+        counts[tile.tensor].nans += found.nans;
+        counts[tile.tensor].infinities += found.infinities;
+      });
   report.tensors = tensors.size();
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const auto& [path, tensor] = tensors[index];
-    if (!verdicts[index].damage.empty()) {
-      report.findings.push_back({Finding::Kind::damage, true, path, verdicts[index].damage});
+    if (!damage[index].empty()) {
+      report.findings.push_back({Finding::Kind::damage, true, path, damage[index]});
       continue;
     }
     if (!is_covered_by_checksums(tensor)) ++report.tensors_without_checksum;
-    const Statistics numbers = verdicts[index].moments.statistics();
+    const NonFinite numbers = counts[index];
     if (numbers.nans + numbers.infinities == 0) continue;
     const bool in_part = std::ranges::any_of(
         parts, [&path](const Part& part) { return part.path.empty() || path.starts_with(part.path + '/'); });
-    report.findings.push_back({Finding::Kind::non_finite, in_part && !options.allow_non_finite, path,
-                               fmt::format("{} NaN and {} infinite among {}", numbers.nans,
-                                           numbers.infinities, counted(numbers.numbers, "value"))});
+    report.findings.push_back(
+        {Finding::Kind::non_finite, in_part && !options.allow_non_finite, path,
+         fmt::format(
+             "{} NaN and {} infinite among {}", numbers.nans, numbers.infinities,
+             counted(static_cast<std::uint64_t>(tensor.numel()) * (is_complex(tensor.dtype()) ? 2 : 1),
+                     "value"))});
   }
 }
 

@@ -16,6 +16,8 @@
 #include "formats/hub.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
+#include "model/bounds.hpp"
+#include "workflows/open_folder.hpp"
 #include "workflows/packed_input.hpp"
 
 namespace ckpt {
@@ -125,12 +127,17 @@ void note_unread_files(const Folder& folder, const RecordingDirectory::Record& r
                        fmt::format("opened the {}, and left out {}", out.origin.layout, list_some(unread))});
 }
 
-Checkpoint open_folder(const DirectoryPtr& directory, const OpenOptions& options, const ReadFolder& read) {
+Checkpoint open_folder(const DirectoryPtr& directory, const OpenOptions& options, const ReadFolder& read,
+                       bool is_salvaging = false) {
   const auto record = std::make_shared<RecordingDirectory::Record>();
   Checkpoint out;
   in_file(directory->name(), [&] {
-    const Folder folder(std::make_shared<RecordingDirectory>(directory, record));
+    Folder folder(std::make_shared<RecordingDirectory>(directory, record));
+    folder.is_salvaging = is_salvaging;
     read(folder, options, out);
+    std::uint64_t total = 0;
+    for (const auto& [name, size] : record->sizes) total += size;
+    require_bounded(out.root, total, !is_salvaging);
     out.origin.classes = folder.classes->names();
     if (out.origin.format == Format::hub) note_unread_files(folder, *record, out);
   });
@@ -190,6 +197,10 @@ Checkpoint open(const SourcePtr& file, const OpenOptions& options) {
 
 Checkpoint open(const DirectoryPtr& folder, const OpenOptions& options) {
   return open_folder(folder, options, read_any_folder);
+}
+
+Checkpoint open_any_folder(const DirectoryPtr& folder, const OpenOptions& options, bool is_salvaging) {
+  return open_folder(folder, options, read_any_folder, is_salvaging);
 }
 
 ParameterGroups read_parameter_groups(const std::filesystem::path& path) {

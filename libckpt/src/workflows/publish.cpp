@@ -173,7 +173,9 @@ class Release {
     const fs::path target = folder_ / name;
     if (path_exists(target)) {
       const SourcePtr earlier = file_source(target);
-      if (earlier->size() == text.size() && earlier->read(0, text.size()) == text) return;
+      std::string old = earlier->read(0, earlier->size());
+      if (old == text) return;
+      replaced_texts_.emplace_back(target, std::move(old));
     }
     require_file_target(target, overwrite);
     StagedFile& file = staged_.emplace_back(target, overwrite, options_.sync);
@@ -181,8 +183,20 @@ class Release {
     file.write(0, bytes_of(text));
   }
 
+  /// Several renames are not one step, so a failure among them undoes those before it.
   void commit() {
-    for (StagedFile& file : staged_) file.commit();
+    std::vector<fs::path> added;
+    try {
+      for (StagedFile& file : staged_) {
+        if (!path_exists(file.target())) added.push_back(file.target());
+        file.commit();
+      }
+    } catch (const Error&) {
+      std::error_code ignored;
+      for (const fs::path& path : added) fs::remove(path, ignored);
+      for (const auto& [path, text] : replaced_texts_) replace_with_text(path, text);
+      throw;
+    }
   }
 
  private:
@@ -190,6 +204,7 @@ class Release {
   const PublishOptions& options_;
   bool made_folder_ = false;
   std::list<StagedFile> staged_;
+  std::vector<std::pair<fs::path, std::string>> replaced_texts_;
 };
 
 }  // namespace

@@ -65,6 +65,8 @@ for group, settings in zip(engine.optimizer.optimizer.param_groups, groups, stri
     group.update(settings, params=group["params"])  # stage 3 gives all the first group's settings
 for state in engine.optimizer.optimizer.state.values():  # and lets them share one step count
     state.update({{key: value.clone() for key, value in state.items() if key == "step"}})
+if getattr(engine.optimizer, "dynamic_loss_scale", False):  # fp16
+    vars(engine.optimizer.loss_scaler).update(saved.get("loss_scaler", {{}}))
 )";
 
 constexpr std::string_view kZero =

@@ -32,12 +32,6 @@ std::string text_or_nothing(const fs::path& path) {
   return file->read(0, file->size());
 }
 
-void write_text(const fs::path& path, std::string_view text) {
-  StagedFile file(path, true, false);
-  file.write(0, bytes_of(text));
-  file.commit();
-}
-
 std::uint32_t crc_of_file(const fs::path& path, Executor& executor) {
   const SourcePtr file = file_source(path);
   std::uint32_t whole = 0;
@@ -106,7 +100,7 @@ void SharedStage::prepare(const fs::path& target, const FolderPlan& plan, const 
   }
   fs::create_directory(folder());
   fs::create_directory(root_ / "receipts");
-  if (can_resume_) write_text(root_ / "job", digest);
+  if (can_resume_) replace_with_text(root_ / "job", digest);
 
   std::set<fs::path> planned;
   for (const PlannedFile& file : plan.files) planned.insert({folder() / file.name, folder() / file.alias});
@@ -136,7 +130,7 @@ bool SharedStage::is_finished(const PlannedFile& file, Executor& executor) const
 }
 
 void SharedStage::mark_finished(const PlannedFile& file, Executor& executor) const {
-  if (can_resume_) write_text(receipt_path(file), receipt(file, executor));
+  if (can_resume_) replace_with_text(receipt_path(file), receipt(file, executor));
 }
 
 void SharedStage::disown() const {

@@ -1,10 +1,12 @@
 #include "workflows/target.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ckpt/open.hpp"
 
 #include "formats/deepspeed/deepspeed.hpp"
+#include "formats/ranks/families.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -13,6 +15,15 @@ namespace ckpt {
 namespace {
 
 namespace fs = std::filesystem;
+
+bool lies_inside(const fs::path& folder, const fs::path& path) {
+  std::error_code ignored;
+  for (fs::path above = fs::weakly_canonical(fs::absolute(path), ignored); above.has_relative_path();) {
+    above = above.parent_path();
+    if (same_file(above, folder)) return true;
+  }
+  return false;
+}
 
 /// Empty, or a model's folder with its config.json and no weights.
 bool awaits_weights(const Directory::Listing& listing) {
@@ -57,10 +68,29 @@ std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& i
   return names;
 }
 
+/// Work on the weights alone does not open an optimizer's shards, which are the input all the same.
+bool is_unread_shard(const Origin& input, const fs::path& path) {
+  std::error_code ignored;
+  const fs::path real = fs::weakly_canonical(path, ignored);
+  if (!fs::is_directory(input.name, ignored) || !lies_inside(input.name, real)) return false;
+  const std::string name = real.filename();
+  if (name.ends_with(".distcp") || name.ends_with(".metadata") || name.ends_with("_states.pt") ||
+      is_named_for_optimizer(name) ||
+      (input.format == Format::deepspeed && lies_inside(fs::path(input.name) / "zero", real)))
+    return true;
+  return input.format == Format::rank_files &&
+         std::ranges::any_of(find_families(Folder(disk_directory(real.parent_path()))),
+                             [&](const Family& family) {
+                               return family.files.size() > 1 &&
+                                      std::ranges::count(family.files | std::views::values, name) > 0;
+                             });
+}
+
 }  // namespace
 
 void require_not_an_input(const Origin& input, const fs::path& path) {
   if (!path_exists(path)) return;
+  if (is_unread_shard(input, path)) fail(ErrorKind::bad_request, path, "it is an input; name another output");
   for (const FileEntry& file : input.files) {
     if (same_file(file.name, path)) {
       fail(ErrorKind::bad_request, path, "it is an input; name another output{}",
@@ -87,12 +117,8 @@ FolderTarget require_folder_target(const Origin& input, const fs::path& path, bo
 }
 
 void require_outside(const fs::path& input, const fs::path& path) {
-  std::error_code ignored;
-  for (fs::path above = fs::weakly_canonical(fs::absolute(path), ignored); above.has_relative_path();) {
-    above = above.parent_path();
-    if (same_file(above, input))
-      fail(ErrorKind::bad_request, path, "it lies inside the input; name a place outside {}", input.string());
-  }
+  if (lies_inside(input, path))
+    fail(ErrorKind::bad_request, path, "it lies inside the input; name a place outside {}", input.string());
 }
 
 }  // namespace ckpt

@@ -24,8 +24,11 @@ class FolderWriter {
 
   void write_alone() {
     StagedFolder staged(target_.path);
-    for (const PlannedFile& file : data_files()) executor_.expect(file.plan.size());
-    for (const PlannedFile& file : data_files()) write(file, staged.temporary_path());
+    std::vector<const PlannedFile*> all;
+    for (const PlannedFile& file : data_files()) all.push_back(&file);
+    for_each_file(all, [&](const PlannedFile& file, Executor& executor) {
+      write(file, staged.temporary_path(), executor);
+    });
     verify_checksums(executor_, plan_.sources);
     finish(staged);
   }
@@ -35,11 +38,10 @@ class FolderWriter {
                       division == Division::by_size ? job_digest(plan_, input, team) : "");
     std::vector<const PlannedFile*> own = share_of(team, division);
     std::erase_if(own, [&](const PlannedFile* file) { return stage.is_finished(*file, executor_); });
-    for (const PlannedFile* file : own) executor_.expect(file->plan.size());
-    for (const PlannedFile* file : own) {
-      write(*file, stage.folder());
-      stage.mark_finished(*file, executor_);
-    }
+    for_each_file(own, [&](const PlannedFile& file, Executor& executor) {
+      write(file, stage.folder(), executor);
+      stage.mark_finished(file, executor);
+    });
     try {
       verify_together(division == Division::by_size ? plan_.sources : std::vector<NamedTensor>(), team,
                       options_.run);
@@ -73,24 +75,40 @@ class FolderWriter {
     return own;
   }
 
-  void write(const PlannedFile& file, const fs::path& folder) {
+  /// A large file gets all threads. Small ones get a thread each, since creating them takes as long as
+  /// filling them.
+  void for_each_file(std::vector<const PlannedFile*> files,
+                     const std::function<void(const PlannedFile&, Executor&)>& work) {
+    for (const PlannedFile* file : files) executor_.expect(file->plan.size());
+    const auto small = std::ranges::stable_partition(
+        files, [](const PlannedFile* file) { return file->plan.size() > 64 * kMiB; });
+    for (const PlannedFile* file : std::span(files.begin(), small.begin())) work(*file, executor_);
+    executor_.run(small.size(), [&](std::size_t index, Workspace& /*workspace*/) {
+      const PlannedFile& file = *std::span(small)[index];
+      Executor one_thread({.threads = 1, .cancel = options_.run.cancel});
+      work(file, one_thread);
+      executor_.advance(file.plan.size());
+    });
+  }
+
+  void write(const PlannedFile& file, const fs::path& folder, Executor& executor) const {
     const fs::path path = folder / file.name;
     create_folders(path.parent_path());
-    write_as(file.plan, path);
+    write_as(file.plan, path, executor);
     if (file.alias.empty()) return;
     std::error_code no_links;
     fs::create_hard_link(path, folder / file.alias, no_links);
-    if (no_links) write_as(file.plan, folder / file.alias);
+    if (no_links) write_as(file.plan, folder / file.alias, executor);
   }
 
-  void write_as(const FilePlan& plan, const fs::path& path) {
+  void write_as(const FilePlan& plan, const fs::path& path, Executor& executor) const {
     StagedFile sink(path, true, sync_);
-    plan.write_unverified(sink, executor_);
+    plan.write_unverified(sink, executor);
     sink.commit();
   }
 
   void finish(StagedFolder& staged) {
-    if (has_index()) write(plan_.files.back(), staged.temporary_path());
+    if (has_index()) write(plan_.files.back(), staged.temporary_path(), executor_);
     executor_.throw_if_cancelled();
     target_.exists ? staged.replace(target_.superseded) : staged.commit(sync_);
   }

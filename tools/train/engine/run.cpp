@@ -41,11 +41,12 @@ void update_average(Model& average, const Model& model, double decay, bool with_
 }
 
 /// Each step frees its gradients and makes them anew. By default glibc hands their pages back to the system
-/// in between.
-void keep_freed_memory() {
+/// in between, which is slow. FSDP's whole point is that they go back, though, and a heap would keep them.
+void settle_allocator(Strategy strategy) {
   constexpr int kLargestFromHeap = 32 << 20;  // the most that glibc allows
+  constexpr int kSmallerThanALayer = 256 << 10;
   // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
-  ::mallopt(M_MMAP_THRESHOLD, kLargestFromHeap);
+  ::mallopt(M_MMAP_THRESHOLD, strategy == Strategy::fsdp ? kSmallerThanALayer : kLargestFromHeap);
   ::mallopt(M_TRIM_THRESHOLD, INT_MAX);
   // NOLINTEND(concurrency-mt-unsafe)
 }
@@ -294,7 +295,7 @@ class Run {
 }  // namespace
 
 Outcome run_rank(const Request& request, const Rendezvous& rendezvous, const Observer& observer) {
-  keep_freed_memory();
+  settle_allocator(request.strategy);
   at::set_num_threads(static_cast<int>(request.threads));
   return Run(request, rendezvous, observer).run();
 }

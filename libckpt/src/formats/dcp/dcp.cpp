@@ -96,7 +96,7 @@ Value read_saved_dict(const Folder& folder, const OpenOptions& options, Checkpoi
     std::map<std::string, StepCounts> steps;
     for (const dcp::Entry& entry : entries) {
       const Value value = items.load(entry, out.tree);
-      count_steps(steps, entry, items);
+      if (!folder.is_salvaging) count_steps(steps, entry, items);
       in_tensor(entry.name, [&] { dcp::insert_at(out.tree, root, entry.path, value); });
     }
     for (const auto& [optimizer, counts] : steps) counts.require_one_save(out);

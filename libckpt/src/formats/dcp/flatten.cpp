@@ -7,7 +7,9 @@
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "io/limits.hpp"
 
 namespace ckpt::dcp {
 namespace {
@@ -19,17 +21,10 @@ void require_shallow(std::size_t depth) {
     unsupported("it contains itself or is nested more than {} deep, and DCP stores a flat list", kDeepest);
 }
 
-/// DCP descends every dict, and every list that holds a tensor or a dict. It would drop an empty dict.
-bool is_branch(Value value, std::size_t depth) {
-  require_shallow(depth);
-  if (value.mapping() != nullptr) return !value.dict().empty();
-  return value.is(Kind::list) && std::ranges::any_of(value.items(), [&](Value item) {
-           return is_tensor_like(item) || item.mapping() != nullptr || is_branch(item, depth + 1);
-         });
-}
-
 class Flattener {
  public:
+  explicit Flattener(std::uint64_t input_size) : input_size_(input_size) {}
+
   void descend(Value branch, const std::string& name) {
     if (branch.is(Kind::list)) {
       for (std::int64_t position = 0; const Value item : branch.items()) {
@@ -48,6 +43,19 @@ class Flattener {
   std::vector<std::string> with_other_keys;
 
  private:
+  /// DCP descends every dict, and every list that holds a tensor or a dict. It would drop an empty dict.
+  bool is_branch(Value value, std::size_t depth) {
+    require_shallow(depth);
+    // A shared branch is written out under each of its names.
+    constexpr std::uint64_t kCostOfVisit = 256;
+    require_growth_within(Limit::expansion, input_size_, ++visits_ * kCostOfVisit, 16 * kMiB,
+                          "what its shared references stand for");
+    if (value.mapping() != nullptr) return !value.dict().empty();
+    return value.is(Kind::list) && std::ranges::any_of(value.items(), [&](Value item) {
+             return is_tensor_like(item) || item.mapping() != nullptr || is_branch(item, depth + 1);
+           });
+  }
+
   void add(const std::string& parent, const std::string& label, PathStep step, Value value) {
     const std::string name = path_.empty() ? label : parent + '.' + label;
     path_.push_back(std::move(step));
@@ -61,6 +69,8 @@ class Flattener {
     path_.pop_back();
   }
 
+  std::uint64_t input_size_;
+  std::uint64_t visits_ = 0;
   std::vector<PathStep> path_;
   std::unordered_set<std::string> names_;
 };
@@ -70,7 +80,11 @@ class Flattener {
 std::vector<Leaf> flatten(Checkpoint& checkpoint) {
   if (checkpoint.root.mapping() == nullptr)
     unsupported("DCP stores a dict, and this is a {}", kind_name(checkpoint.root.kind()));
-  Flattener flattener;
+  // A tree that a program has built, or a compressed file, says nothing by its size.
+  const Origin& origin = checkpoint.origin;
+  std::uint64_t input_size = origin.files.empty() || !origin.compression.empty() ? kMiB : 0;
+  for (const FileEntry& file : origin.files) input_size += file.size;
+  Flattener flattener(input_size);
   flattener.descend(checkpoint.root, {});
   if (!flattener.with_other_keys.empty())
     checkpoint.warn("DCP stores all keys as strings, which changes those of " +

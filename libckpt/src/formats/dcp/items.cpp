@@ -5,7 +5,9 @@
 #include "codecs/decompress.hpp"
 #include "formats/file.hpp"
 #include "formats/safetensors.hpp"
+#include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "model/lost.hpp"
 #include "model/pieces.hpp"
 
 namespace ckpt::dcp {
@@ -60,23 +62,33 @@ std::string Items::file_name(const Chunk& chunk) const {
 }
 
 Value Items::load(const Entry& entry, Tree& tree) {
-  return in_tensor(entry.name, [&] {
-    if (!entry.dtype) {
-      const Location& location = entry.chunks.front().location;
-      const Checkpoint item = file_of(location)->open_item(location);
-      folder_.classes->add(item.tree);
-      return tree.copy(item.root);
-    }
-    std::vector<Piece> pieces;
-    for (const Chunk& chunk : entry.chunks) {
-      const auto open = [file = file_of(chunk.location), name = entry.name, location = chunk.location] {
-        return file->open_chunk(name, location);
-      };
-      pieces.push_back({deferred(*entry.dtype, chunk.shape, file_name(chunk), open), chunk.origin});
-    }
-    return tree.tensor(assemble(*entry.dtype, entry.shape, std::move(pieces),
-                                [&](std::size_t index) { return file_name(entry.chunks[index]); }));
-  });
+  if (!folder_.is_salvaging) return in_tensor(entry.name, [&] { return load_sound(entry, tree); });
+  Value value;
+  const std::string damage = damage_in([&] { value = load_sound(entry, tree); }, folder_.name());
+  if (damage.empty()) return value;
+  if (!entry.dtype) return tree.tensor(lost_value(damage));
+  const auto size = checked_multiply<std::uint64_t>(static_cast<std::uint64_t>(element_count(entry.shape)),
+                                                    element_size(*entry.dtype));
+  return tree.tensor(Tensor::contiguous(*entry.dtype, entry.shape,
+                                        std::make_shared<Storage>(lost_bytes(nullptr, size, damage))));
+}
+
+Value Items::load_sound(const Entry& entry, Tree& tree) {
+  if (!entry.dtype) {
+    const Location& location = entry.chunks.front().location;
+    const Checkpoint item = file_of(location)->open_item(location);
+    folder_.classes->add(item.tree);
+    return tree.copy(item.root);
+  }
+  std::vector<Piece> pieces;
+  for (const Chunk& chunk : entry.chunks) {
+    const auto open = [file = file_of(chunk.location), name = entry.name, location = chunk.location] {
+      return file->open_chunk(name, location);
+    };
+    pieces.push_back({deferred(*entry.dtype, chunk.shape, file_name(chunk), open), chunk.origin});
+  }
+  return tree.tensor(assemble(*entry.dtype, entry.shape, std::move(pieces),
+                              [&](std::size_t index) { return file_name(entry.chunks[index]); }));
 }
 
 }  // namespace ckpt::dcp

@@ -24,6 +24,7 @@ class Items {
 
  private:
   class File;
+  Value load_sound(const Entry& entry, Tree& tree);
   std::shared_ptr<File> file_of(const Location& location);
 
   const Folder& folder_;

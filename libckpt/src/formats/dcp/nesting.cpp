@@ -7,6 +7,7 @@
 
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "io/limits.hpp"
 #include "model/optimizer_state.hpp"
 
 namespace ckpt::dcp {
@@ -62,6 +63,7 @@ bool is_step(const PathStep& step, const std::string& name) {
 }  // namespace
 
 void insert_at(Tree& tree, Value root, std::span<const PathStep> path, Value value) {
+  require_within(Limit::depth, path.size(), "its nesting");
   Value parent = root;
   for (; path.size() > 1; path = path.subspan(1)) {
     if (child_at(parent, path[0]).is_none()) {

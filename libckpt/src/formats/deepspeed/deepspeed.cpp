@@ -126,6 +126,8 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   out.root = out.tree.dict();
   out.tree.set(out.root, "model", first.weights);
   if (!options.skip_optimizer && !trained.groups.empty()) add_optimizer(trained.groups, out);
+  if (!options.skip_optimizer && !trained.loss_scaler.is_none())
+    out.tree.set(out.root, "loss_scaler", trained.loss_scaler);
   add_other_entries(first, out);
   out.origin.format = Format::deepspeed;
   out.origin.layout = fmt::format("DeepSpeed {}{}{}", trained.layout, has_experts ? ", MoE" : "",
@@ -140,4 +142,13 @@ void ckpt::read_deepspeed_folder(const Folder& folder, const OpenOptions& option
   const Folder tag = deepspeed::choose_tag(folder, options, out);
   in_file(tag.name(), [&] { deepspeed::read_tag(tag, options, out); });
   out.origin.name = tag.name();
+}
+
+ckpt::Checkpoint ckpt::read_deepspeed_model_file(const Folder& folder, const OpenOptions& options) {
+  Checkpoint for_notes;
+  const Folder tag = deepspeed::choose_tag(folder, options, for_notes);
+  const deepspeed::Files files(tag);
+  if (files.models.size() != 1 || !files.experts.empty() || !files.layers.empty())
+    fail(ErrorKind::corrupt, tag.name(), "nothing can be rescued: no one file has the whole model");
+  return tag.read(files.models.begin()->second.begin()->second);
 }

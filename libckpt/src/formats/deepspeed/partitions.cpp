@@ -68,6 +68,7 @@ class PartitionReader {
     } else {
       read_stages_1_and_2(!number.is_none() && is_true(stage_.zero_setting("round_robin_gradients")));
     }
+    trained_.loss_scaler = read_loss_scaler(saved_.values.front(), stage_.out.tree);
     return std::move(trained_);
   }
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "formats/flat_state.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "io/fail.hpp"
 
@@ -48,7 +49,19 @@ std::vector<std::vector<std::size_t>> buffers_by_group(Value param_groups, std::
   return groups;
 }
 
+Value read_loss_scaler(Value optimizer, Tree& tree) {
+  if (!is_true(optimizer.get("dynamic_loss_scale"))) return {};
+  // ZeRO saves its scaler, and stage 0 the same fields among its own.
+  const Value holder = optimizer.get("loss_scaler").is_none() ? optimizer : optimizer.at("loss_scaler");
+  const Value counters = tree.dict();
+  for (const char* name : {"cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis"}) {
+    if (!holder.get(name).is_none()) tree.set(counters, name, tree.copy(holder.at(name)));
+  }
+  return counters;
+}
+
 void append(Trained& whole, Trained stage) {
+  if (whole.loss_scaler.is_none()) whole.loss_scaler = stage.loss_scaler;
   std::set<std::string> known;
   for (const NamedTensor& master : whole.masters) known.insert(master.name);
   for (NamedTensor& master : stage.masters) {

@@ -36,7 +36,11 @@ struct Trained {
   std::string layout;
   std::vector<NamedTensor> masters;
   Groups groups;
+  Value loss_scaler;  ///< In `out`; None unless fp16 ran with a dynamic scale.
 };
+
+/// The counters of a dynamic loss scale as a plain dict, from the saved optimizer that has them; or None.
+[[nodiscard]] Value read_loss_scaler(Value optimizer, Tree& tree);
 
 struct Parameter {
   std::string name;

@@ -53,6 +53,7 @@ class UniversalReader {
           "its optimizer uses amsgrad, whose state ds_to_universal drops; open the original checkpoint, or "
           "take --weights-only");
     }
+    trained_.loss_scaler = read_loss_scaler(shared.root, tree_);
     return std::move(trained_);
   }
 

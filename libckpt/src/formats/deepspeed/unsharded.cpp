@@ -126,6 +126,7 @@ Trained read_unsharded(const std::vector<Stage>& stages) {
         "took the weights in training precision, since the files do not say whose the master weights are");
   }
   trained.layout = "stage 0";
+  trained.loss_scaler = read_loss_scaler(saved, first.out.tree);
   return trained;
 }
 

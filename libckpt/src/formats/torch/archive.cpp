@@ -43,21 +43,29 @@ bool TorchArchive::is_big_endian() const {
 }
 
 Value TorchArchive::load(Checkpoint& out) const {
+  return load_archived_pickle(
+      memory_source(name_, read("data.pkl")), is_big_endian(), out,
+      [&](const std::string& key, std::uint64_t /*size*/) { return zip_.open(entry("data/" + key)); });
+}
+
+Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint& out,
+                           const OpenStorage& open_storage) {
   Tree& tree = out.tree;
-  const bool big_endian = is_big_endian();
   std::unordered_map<std::string, std::shared_ptr<const Storage>> storages;
   const auto load_storage = [&](Value id) {
     if (!id.is(Kind::tuple) || !id.at(0).is_string("storage"))
       unsupported("the persistent id {} is unknown", repr(id));
     const std::string key = key_text(id.at(2));
+    const std::int64_t count = id.at(4).as_integer();
     std::shared_ptr<const Storage>& storage = storages[key];
-    if (!storage) storage = zip_.open(entry("data/" + key));
-    return storage_value(tree, id.at(1), {.storage = storage, .big_endian = big_endian},
-                         id.at(4).as_integer(), id.at(3).text());
+    if (!storage)
+      storage = open_storage(key, checked_multiply<std::uint64_t>(static_cast<std::uint64_t>(count),
+                                                                  element_size(storage_dtype(id.at(1)))));
+    return storage_value(tree, id.at(1), {.storage = storage, .big_endian = big_endian}, count,
+                         id.at(3).text());
   };
-  std::string pickle = read("data.pkl");
-  out.origin.pickle_protocol = pickle_protocol(pickle);
-  ByteReader in(memory_source(name_, std::move(pickle)));
+  out.origin.pickle_protocol = pickle_protocol(pickle->read(0, std::min<std::uint64_t>(pickle->size(), 2)));
+  ByteReader in(pickle);
   return read_pickle(in, tree, tensor_hooks(tree, load_storage));
 }
 

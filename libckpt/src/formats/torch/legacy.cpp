@@ -7,6 +7,7 @@
 #include "formats/torch/readers.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "io/fail.hpp"
+#include "model/lost.hpp"
 
 namespace ckpt {
 namespace {
@@ -25,7 +26,7 @@ class PendingStorage final : public ByteSource {
 
   std::string name() const override { return file_->name(); }
   std::uint64_t size() const override { return size_; }
-  Place place() const override { return window(file_, offset_, size_)->place(); }
+  Place place() const override { return window(file_, offset_, 0)->place(); }
   bool located() const { return offset_ != 0; }
 
   void locate(ByteReader& in) {
@@ -36,8 +37,19 @@ class PendingStorage final : public ByteSource {
     in.skip(size_);
   }
 
+  /// The same for a damaged file, which gives each storage's place by the sizes of those before it.
+  void locate_if_sound(std::uint64_t& position) {
+    const std::uint64_t start =
+        std::exchange(position, checked_add(position, checked_add(size_, sizeof count_)));
+    if (start + sizeof count_ <= file_->size() &&
+        load<std::int64_t>(file_->read(start, sizeof count_).data()) == count_)
+      offset_ = start + sizeof count_;
+  }
+
  private:
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
+    if (!located()) fail(ErrorKind::corrupt, name(), "its storage is cut off or damaged");
+    if (offset_ + offset + out.size() > file_->size()) fail(ErrorKind::corrupt, name(), "{}", kCutOff);
     file_->read(offset_ + offset, out);
   }
 
@@ -62,15 +74,7 @@ void read_preamble(ByteReader& in) {
   static_cast<void>(read_pickle(in, scratch));
 }
 
-}  // namespace
-
-bool starts_like_torch_legacy(std::string_view head) {
-  // Before the number stand at most a protocol and a frame.
-  return head.substr(0, 24).find(kMagicNumber) != std::string_view::npos ||
-         head.starts_with(kMagicNumberAsText);
-}
-
-void read_torch_legacy(const SourcePtr& file, Checkpoint& out) {
+void read_legacy(const SourcePtr& file, Checkpoint& out, bool is_salvaging) {
   ByteReader in(file);
   read_preamble(in);
 
@@ -98,16 +102,32 @@ void read_torch_legacy(const SourcePtr& file, Checkpoint& out) {
 
   Tree scratch;
   const Value keys = read_pickle(in, scratch);
-  for (const Value key : keys.items()) {
+  for (std::uint64_t position = in.position(); const Value key : keys.items()) {
     const auto found = storages.find(key_text(key));
     if (found == storages.end()) corrupt("damaged: it lists storage {}, which nothing uses", repr(key));
-    found->second.bytes->locate(in);
+    is_salvaging ? found->second.bytes->locate_if_sound(position) : found->second.bytes->locate(in);
   }
   for (const auto& [key, known] : storages) {
-    if (!known.bytes->located()) corrupt("damaged: storage {} is missing", key);
+    if (!is_salvaging && !known.bytes->located()) corrupt("damaged: storage {} is missing", key);
   }
   out.origin.format = Format::torch_legacy;
   out.origin.layout = "torch.save (legacy)";
+}
+
+}  // namespace
+
+bool starts_like_torch_legacy(std::string_view head) {
+  // Before the number stand at most a protocol and a frame.
+  return head.substr(0, 24).find(kMagicNumber) != std::string_view::npos ||
+         head.starts_with(kMagicNumberAsText);
+}
+
+void read_torch_legacy(const SourcePtr& file, Checkpoint& out) {
+  read_legacy(file, out, false);
+}
+
+void salvage_torch_legacy(const SourcePtr& file, Checkpoint& out) {
+  read_legacy(file, out, true);
 }
 
 }  // namespace ckpt

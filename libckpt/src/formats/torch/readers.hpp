@@ -14,6 +14,10 @@ void read_torch_zip(const SourcePtr& file, Checkpoint& out);
 [[nodiscard]] bool starts_like_torch_legacy(std::string_view head);
 void read_torch_legacy(const SourcePtr& file, Checkpoint& out);
 
+/// These two take a damaged file, and give what is lost as tensors that throw when they are read.
+void salvage_torch_zip(const SourcePtr& file, Checkpoint& out);
+void salvage_torch_legacy(const SourcePtr& file, Checkpoint& out);
+
 /// Until 2017.
 void read_torch_tar(const SourcePtr& file, Checkpoint& out);
 

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "ckpt/open.hpp"
+
+namespace ckpt {
+
+struct Loss {
+  std::string path;
+  std::string reason;
+  bool filled = false;  ///< The older checkpoint's value stands in its place.
+};
+
+struct Recovered {
+  Checkpoint checkpoint;
+  std::size_t tensors = 0;  ///< Rescued from the input itself.
+  /// Of those, how many have no stored checksum to show that they are sound.
+  std::size_t unverified = 0;
+  std::vector<Loss> losses;
+};
+
+struct RecoverOptions {
+  OpenOptions open;
+  /// Gives what is lost, where it has the same path, dtype and shape.
+  const Checkpoint* fill_from = nullptr;
+};
+
+/// Opens what is left of a cut-off or damaged checkpoint, and reads all of it. A lost entry is taken out of
+/// its dict, and is None in a list. No value is made up.
+///
+/// Throws Error if not one tensor can be rescued.
+[[nodiscard]] Recovered recover(const std::filesystem::path& path, const RecoverOptions& options = {});
+
+}  // namespace ckpt

@@ -1,0 +1,128 @@
+#include "ckpt/recover.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+#include "model/lost.hpp"
+#include "model/soundness.hpp"
+#include "model/substitute.hpp"
+#include "workflows/salvage.hpp"
+
+namespace ckpt {
+namespace {
+
+/// A tensor, and the entry that is lost with it: itself, or the sparse or quantized tensor that it is a part
+/// of.
+struct Holder {
+  std::string path;
+  Value value;
+};
+
+std::vector<Holder> find_holders(Value root, std::vector<NamedTensor>& tensors) {
+  std::vector<Holder> holders;
+  std::unordered_map<std::string, Value> entries;
+  walk(root, [&](const Visit& at) {
+    if (!at.internal) entries.insert_or_assign(at.path, at.value);
+    if ((!at.value.is(Kind::tensor) && !at.value.is(Kind::storage)) || !at.value.tensor().has_data())
+      return true;
+    std::string path = at.path;
+    while (!entries.contains(path)) path.resize(path.find('/') == std::string::npos ? 0 : path.rfind('/'));
+    tensors.push_back({at.path, at.value.tensor()});
+    holders.push_back({path, entries.at(path)});
+    return true;
+  });
+  return holders;
+}
+
+bool can_stand_for(Value older, Value lost) {
+  if (!lost.is(Kind::tensor)) return older.kind() == lost.kind();
+  return is_lost_value(lost.tensor()) ||
+         (older.is(Kind::tensor) && older.tensor().dtype() == lost.tensor().dtype() &&
+          older.tensor().shape() == lost.tensor().shape());
+}
+
+std::unordered_map<std::string, Value> values_by_path(const Checkpoint* checkpoint) {
+  std::unordered_map<std::string, Value> values;
+  if (checkpoint == nullptr) return values;
+  walk(checkpoint->root, [&](const Visit& at) {
+    values.emplace(at.path, at.value);
+    return true;
+  });
+  return values;
+}
+
+void take_out(Checkpoint& checkpoint, Value gap) {
+  walk(checkpoint.root, [&](const Visit& at) {
+    const bool has_attributes = at.value.is(Kind::object) && at.value.object().state;
+    for (Dict* dict : {at.value.mapping(), has_attributes ? at.value.object().state->mapping() : nullptr}) {
+      if (dict == nullptr) continue;
+      std::vector<Dict::Entry> kept(dict->begin(), dict->end());
+      if (std::erase_if(
+              kept, [&](const Dict::Entry& entry) { return entry.value.identity() == gap.identity(); }) > 0)
+        dict->assign(kept);
+    }
+    return true;
+  });
+  checkpoint.root = substitute(checkpoint.root, {{gap.identity(), Value()}});
+}
+
+/// A copy that reserved its room and did not finish leaves zeros, which only a checksum would show.
+void warn_of_trailing_zeros(Recovered& result) {
+  constexpr std::uint64_t kPage = 4096;
+  const Origin& origin = result.checkpoint.origin;
+  if ((origin.format != Format::safetensors && origin.format != Format::torch_legacy) ||
+      !origin.compression.empty() || std::filesystem::is_directory(origin.name))
+    return;
+  const SourcePtr file = file_source(origin.name);
+  if (file->size() >= kPage &&
+      file->read(file->size() - kPage, kPage).find_first_not_of('\0') == std::string::npos)
+    result.checkpoint.warn(
+        "the file ends in zeros; if a copy did not finish, its last tensors are wrong, and no checksum can "
+        "tell");
+}
+
+}  // namespace
+
+Recovered recover(const std::filesystem::path& path, const RecoverOptions& options) {
+  Recovered result{salvage(path, options.open)};
+  Checkpoint& checkpoint = result.checkpoint;
+  std::vector<NamedTensor> tensors;
+  const std::vector<Holder> holders = find_holders(checkpoint.root, tensors);
+  const std::vector<std::string> damage = find_damage(tensors, checkpoint.origin.name, options.open.run);
+
+  const std::unordered_map<std::string, Value> older = values_by_path(options.fill_from);
+  const Value gap = checkpoint.tree.list();
+  Substitutes replaced;
+  std::unordered_set<std::string> listed;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const Holder& holder = holders[index];
+    if (damage[index].empty() || !listed.insert(holder.path).second) continue;
+    const auto found = older.find(holder.path);
+    const bool fills = found != older.end() && can_stand_for(found->second, holder.value);
+    const Value stand_in =
+        replaced.try_emplace(holder.value.identity(), fills ? checkpoint.tree.copy(found->second) : gap)
+            .first->second;
+    result.losses.push_back({holder.path, damage[index], stand_in.identity() != gap.identity()});
+  }
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (listed.contains(holders[index].path)) continue;
+    ++result.tensors;
+    if (!is_covered_by_checksums(tensors[index].tensor)) ++result.unverified;
+  }
+  if (result.tensors == 0 && !result.losses.empty())
+    fail(ErrorKind::corrupt, path, "nothing can be rescued: of {}, none is whole ({})",
+         counted(tensors.size(), "tensor"), result.losses.front().reason);
+
+  checkpoint.root = substitute(checkpoint.root, replaced);
+  take_out(checkpoint, gap);
+  warn_of_trailing_zeros(result);
+  if (options.fill_from != nullptr)
+    std::ranges::copy(options.fill_from->origin.files, std::back_inserter(checkpoint.origin.files));
+  return result;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,137 @@
+import io
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from judge import WRITERS, assert_same_values, bits, flip_bit, load
+from program import ckpt, ckpt_json, refusal
+from training import Net, adamw, train
+
+
+def weights():
+    return {
+        f"layer{index}": torch.randn(40 + 30 * index).to(dtype)
+        for index, dtype in enumerate([torch.float32, torch.bfloat16] * 3)
+    }
+
+
+def rescued_from(content, *more):
+    Path("damaged").write_bytes(content)
+    Path("out").unlink(missing_ok=True)
+    done = ckpt("recover", "damaged", "out", "--json", *more, code=None)
+    assert Path("out").exists() == (done.returncode < 2)
+    return (load("out"), json.loads(done.stdout), done.returncode) if done.returncode < 2 else ({}, {}, 2)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_cut_at_every_97th_byte_gives_each_whole_tensor_and_no_other(writer):
+    WRITERS[writer](saved := weights(), "whole")
+    content = Path("whole").read_bytes()
+    for size in [*range(0, len(content), 97), len(content)]:
+        whole = {key: one for key, one in saved.items() if bits(one).numpy().tobytes() in content[:size]}
+        got, result, code = rescued_from(content[:size])
+        assert_same_values(whole, got)
+        assert code == (0 if len(whole) == len(saved) else 1 if whole else 2)
+        assert code == 2 or {loss["path"] for loss in result["lost"]} == saved.keys() - whole.keys()
+
+
+def test_a_zip_whose_end_is_zeros_gives_no_zeros():
+    torch.save(saved := weights(), "whole")
+    content = Path("whole").read_bytes()
+    size = content.index(bits(saved["layer3"]).numpy().tobytes()) + 50
+    got, _, _ = rescued_from(content[:size].ljust(len(content), b"\0"))
+    assert_same_values({key: saved[key] for key in ("layer0", "layer1", "layer2")}, got)
+
+
+def test_a_checkpoint_inside_a_tensor_does_not_pass_for_the_lost_ones():
+    torch.save(
+        {"first": torch.ones(9), "inner": torch.ones(9), "last": torch.zeros(9)}, inner := io.BytesIO()
+    )
+    blob = torch.frombuffer(bytearray(inner.getvalue() + bytes(500)), dtype=torch.uint8)
+    torch.save({"first": torch.randn(9), "inner": blob, "last": torch.randn(9)}, outer := io.BytesIO())
+    content = outer.getvalue()
+    got, _, _ = rescued_from(content[: content.index(inner.getvalue()) + len(inner.getvalue()) + 100])
+    assert list(got) == ["first"]
+
+
+def test_what_is_lost_is_left_out_or_filled_and_listed():
+    def state():
+        return {
+            "model": weights(),
+            "list": [torch.randn(30)],
+            "sparse": torch.randn(30).to_sparse(),
+            "epoch": 3,
+        }
+
+    torch.save(older := state(), "older.pt")
+    torch.save(saved := state(), "in.pt")
+    for tensor in (saved["model"]["layer2"], saved["list"][0], saved["sparse"].values()):
+        flip_bit("in.pt", tensor)
+    assert "ckpt recover" in refusal("convert", "in.pt", "out")
+    content = Path("in.pt").read_bytes()
+
+    got, result, code = rescued_from(content)
+    assert (code, [loss["path"] for loss in result["lost"]]) == (1, ["model/layer2", "list/0", "sparse"])
+    del saved["model"]["layer2"]
+    assert_same_values({"model": saved["model"], "list": [None], "epoch": 3}, got)
+
+    got, result, code = rescued_from(content, "--fill-from", "older.pt")
+    assert (code, [loss["filled"] for loss in result["lost"]]) == (1, [True] * 3)
+    assert_same_values(older | {"model": saved["model"] | {"layer2": older["model"]["layer2"]}}, got)
+    assert "input" in refusal("recover", "in.pt", "older.pt", "--force", "--fill-from", "older.pt")
+
+
+def test_a_hub_folder_with_a_shard_missing_and_one_cut_off():
+    torch.save(saved := {name: torch.randn(100) for name in "abcdef"}, "in.pt")
+    ckpt("convert", "in.pt", "hub", "--format", "hub", "--max-shard-size", "800B")
+    os.remove("hub/model-00001-of-00003.safetensors")
+    os.truncate(last := "hub/model-00003-of-00003.safetensors", os.path.getsize(last) - 1)
+    assert "ckpt recover" in refusal("inspect", "hub")
+    ckpt("recover", "hub", "out", code=1)
+    assert_same_values({name: saved[name] for name in "cde"}, load("out"))
+
+
+def save_run():
+    model = Net()
+    optimizer = adamw(model.parameters())
+    train(model, optimizer, 0, 1)
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "in.pt")
+    return dict(model.state_dict())
+
+
+def test_a_dcp_folder_with_a_file_missing_is_made_whole_from_an_older_one():
+    saved = save_run()
+    ckpt("reshard", "in.pt", "older", "--to", "dcp", "--max-shard-size", "8KB")
+    shutil.copytree("older", "run")
+    os.remove("run/__0_1.distcp")
+    lost = {loss["path"] for loss in ckpt_json("recover", "run", "part.pt", code=1)["lost"]}
+    assert 0 < len(lost) < 8
+    assert_same_values(
+        {key: one for key, one in saved.items() if f"model/{key}" not in lost}, load("part.pt")["model"]
+    )
+    ckpt("recover", "run", "filled.pt", "--fill-from", "older", code=1)
+    ckpt("diff", "older", "filled.pt")
+
+
+@pytest.mark.parametrize(
+    ("layout", "shard"),
+    [("zero", "optimizer-rank1-of-2.pt"), ("deepspeed", "universal/zero/head.bias/exp_avg.pt")],
+)
+def test_without_a_shard_of_its_optimizer_a_run_still_has_its_model(layout, shard):
+    saved = save_run()
+    ckpt("reshard", "in.pt", "run", "--to", layout, "--world-size", 2)
+    os.remove(f"run/{shard}")
+    assert [loss["path"] for loss in ckpt_json("recover", "run", "out", code=1)["lost"]] == ["optimizer"]
+    assert_same_values(saved, dict(load("out")["model"]))
+
+
+def test_a_packed_file_with_a_damaged_block():
+    torch.save(saved := {name: torch.randn(10_000) for name in "abc"}, "in.pt")
+    ckpt("pack", "in.pt", "in.ckz")
+    content = bytearray(Path("in.ckz").read_bytes())
+    content[len(content) // 2] ^= 1
+    assert_same_values({name: saved[name] for name in "ac"}, rescued_from(content)[0])

@@ -1,0 +1,136 @@
+// A libFuzzer target for each parser that we wrote; $CKPT_FUZZ_TARGET picks one. ckpt::Error is the one
+// allowed way to fail.
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "ckpt/ckpt.hpp"
+
+#include "codecs/zip_writer.hpp"
+#include "config/config.hpp"
+#include "formats/dcp/metadata.hpp"
+#include "formats/file.hpp"
+#include "io/crc.hpp"
+#include "io/file_set.hpp"
+#include "model/soundness.hpp"
+#include "workflows/packed_input.hpp"
+
+namespace ckpt {
+namespace {
+
+const RunOptions kOneThread{.threads = 1};
+/// A few bytes may rightly stand for gigabytes, which would only make the run slow.
+constexpr std::uint64_t kMostBytesToRead = 1U << 18U;
+
+struct MemorySink final : ByteSink {
+  void reserve(std::uint64_t size) override { content.resize(size); }
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
+    std::memcpy(&content.at(offset), bytes.data(), bytes.size());
+  }
+  std::string content;
+};
+
+void attempt(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
+  }
+}
+
+bool is_small(const Checkpoint& checkpoint) {
+  std::uint64_t bytes = 0;
+  for (const NamedTensor& named : list_tensors(checkpoint.root))
+    bytes += std::min(named.tensor.byte_size(), kMostBytesToRead);
+  return bytes < kMostBytesToRead;
+}
+
+/// What a parser lets through has to be safe for all that comes after it.
+void use(Checkpoint checkpoint) {
+  attempt([&] { std::ignore = summarize(checkpoint.root); });
+  if (!is_small(checkpoint)) return;
+  attempt([&] { std::ignore = check(checkpoint, {.run = kOneThread}); });
+  attempt([&] { std::ignore = diff(checkpoint, checkpoint, {.run = kOneThread}); });
+  attempt([&] { arrange_optimizers(checkpoint, {.keys = OptimizerKeys::name}); });
+  attempt([&] { strip_prefix(checkpoint); });
+  for (const OutputFormat format : {OutputFormat::torch, OutputFormat::safetensors}) {
+    MemorySink sink;
+    attempt([&] { save(checkpoint, sink, {.format = format, .run = kOneThread}); });
+  }
+  attempt([&] { make_safe(checkpoint); });
+}
+
+void as_file(std::string input) {
+  const SourcePtr file = memory_source("input", std::move(input));
+  attempt([&] { use(open(file, {.run = kOneThread})); });
+  const Checkpoint rescued = salvage_file(file);
+  if (is_small(rescued)) std::ignore = find_damage(list_tensors(rescued.root), {}, kOneThread);
+}
+
+/// As the pickle of an archive with a few storages, so that no CRC stands in the way.
+void as_pickle(std::string input) {
+  const auto record = [](const std::string& name, std::string bytes) {
+    const auto size = static_cast<std::int64_t>(bytes.size());
+    return ZipRecord{"a/" + name, {name, Tensor::from_bytes(DType::uint8, {size}, std::move(bytes))}};
+  };
+  std::vector<ZipRecord> records = {record("data.pkl", std::move(input))};
+  for (int key = 0; key < 8; ++key)
+    records.push_back(record("data/" + std::to_string(key), std::string(96, 'x')));
+  MemorySink sink;
+  Executor executor(kOneThread);
+  plan_zip(std::move(records)).write(sink, executor);
+  use(read_file(memory_source("input", std::move(sink.content))));
+}
+
+/// The first line says how much of the input is the metadata; the rest is the one data file.
+void as_dcp_folder(const std::string& input) {
+  const std::size_t line = std::min(input.find('\n'), input.size());
+  const std::size_t size = parse_number<std::size_t>(std::string_view(input).substr(0, line)).value_or(0);
+  const std::string rest = input.substr(std::min(line + 1, input.size()));
+  FileSet set{"input", true};
+  set.files[".metadata"] = memory_source(".metadata", rest.substr(0, size));
+  set.files["__0_0.distcp"] = memory_source("__0_0.distcp", rest.substr(std::min(size, rest.size())));
+  use(open(directory_of(set), {.run = kOneThread}));
+}
+
+/// With the index's CRC put right, so that the fuzzer gets past it.
+void as_packed(std::string input) {
+  constexpr std::size_t kTrailer = 20;
+  if (input.size() >= kTrailer) {
+    const std::size_t end = input.size() - kTrailer;
+    if (const auto size = load<std::uint64_t>(&input[end]); size <= end)
+      store(&input[end + sizeof size], crc_of(bytes_of(std::string_view(input).substr(end - size, size))));
+  }
+  const SourcePtr file = memory_source("/nowhere/input", std::move(input));
+  const PackedInput opened = open_packed(file, std::nullopt, kOneThread);
+  for (const auto& [name, content] : opened.archive->files().files)
+    attempt([&] { std::ignore = content->read(0, std::min(content->size(), kMostBytesToRead)); });
+  use(open(file, {.run = kOneThread}));
+}
+
+using Target = std::function<void(std::string)>;
+
+Target chosen_target() {
+  // The four file formats differ in their seeds.
+  const std::map<std::string, Target> targets = {
+      {"pickle", as_pickle},
+      {"zip", as_file},
+      {"legacy", as_file},
+      {"tar", as_file},
+      {"safetensors", as_file},
+      {"dcp", as_dcp_folder},
+      {"packed", as_packed},
+      {"config", [](const std::string& text) { std::ignore = trainer::parse_config(text); }}};
+  const char* name =
+      std::getenv("CKPT_FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe): nothing sets a variable
+  return targets.at(name == nullptr ? "" : name);
+}
+
+}  // namespace
+}  // namespace ckpt
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const ckpt::Target kTarget = ckpt::chosen_target();
+  ckpt::attempt([&] { kTarget(std::string(data, data + size)); });
+  return 0;
+}

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Runs the library's tests under ASan and UBSan, the executor's under TSan, and each fuzz target.
+# It needs tools/setup.sh to have run.
+#   tools/sanitize.sh                    a short, seeded pass of each target
+#   tools/sanitize.sh SECONDS [TARGET]   fuzzes for that long; the corpus grows in build/sanitized/corpus
+set -euo pipefail
+cd "$(dirname "$0")/.."
+prefix=$PWD/.conda
+export PATH=$prefix/bin:$PATH
+build=build/sanitized
+
+cmake -S . -B $build -G Ninja --log-level=WARNING -DCKPT_SANITIZE=ON -DCKPT_WITH_TORCH=OFF \
+  -DCMAKE_BUILD_TYPE=None -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_COMPILER="$prefix/bin/clang++-22" >&2
+cmake --build $build --target library-tests executor-tests fuzz >&2
+PYTHONPATH=tests/support python -W ignore tests/fuzz/make_seeds.py $build/seeds
+
+if [[ $# -eq 0 ]]; then
+  $build/bin/library-tests '~[slow]'
+  setarch -R $build/bin/executor-tests # TSan cannot start under every kernel's address randomisation
+  rm -rf $build/corpus
+  budget=(-seed=1 -runs=2000)
+else
+  budget=("-max_total_time=$1")
+fi
+
+for target in ${2:-pickle zip legacy tar safetensors dcp packed config}; do
+  mkdir -p "$build/corpus/$target"
+  log=$build/$target.log
+  if ! CKPT_FUZZ_TARGET=$target $build/bin/fuzz "${budget[@]}" -timeout=20 -artifact_prefix="$build/$target-" \
+    "$build/corpus/$target" "$build/seeds/$target" 2>"$log"; then
+    tail -n 60 "$log"
+    exit 1
+  fi
+  echo "$target: $(grep DONE "$log")"
+done
