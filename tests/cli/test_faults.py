@@ -1,4 +1,4 @@
-"""Whatever fails, the inputs are whole, the output is the old one or the whole new one, and nothing is left over."""
+"""Whatever fails, inputs are whole, the output is the old or the whole new one, and nothing is left over."""
 
 import errno
 import itertools

@@ -188,3 +188,14 @@ def test_the_stored_files_of_version_1_open():
     later = earlier | {"torch.float32": earlier["torch.float32"] + 2**-10}
     assert_same_values(later, load("version-1-delta.ckz"))
     ckpt("diff", STORED / "version-1-delta.ckz", "version-1-delta.ckz")
+
+
+def test_a_base_is_found_by_its_digest_and_never_leads_in_a_circle():
+    for name in ("last.pt", "next.pt"):
+        torch.save(weights(1), name)
+    ckpt("pack", "next.pt", "next.ckz", "--base", "last.pt")
+    assert "packed against it" in refusal("pack", "last.pt", "last.ckz", "--base", "next.ckz")
+    ckpt("pack", "last.pt", "last.ckz")
+    torch.save(weights(1), "last.pt")
+    ckpt("unpack", "next.ckz", "back.pt")
+    assert Path("back.pt").read_bytes() == Path("next.pt").read_bytes()

@@ -135,3 +135,47 @@ def test_a_packed_file_with_a_damaged_block():
     content = bytearray(Path("in.ckz").read_bytes())
     content[len(content) // 2] ^= 1
     assert_same_values({name: saved[name] for name in "ac"}, rescued_from(content)[0])
+
+
+def test_a_missing_last_rank_is_not_taken_for_a_smaller_run():
+    saved = save_run()
+    ckpt("reshard", "in.pt", "dealt", "--to", "zero", "--world-size", 3)
+    os.mkdir("run")
+    for rank in range(2):
+        torch.save(
+            {"model": saved, "optimizer": load(f"dealt/optimizer-rank{rank}-of-3.pt")}, f"run/rank{rank}.pt"
+        )
+    done = ckpt("recover", "run", "unsure", code=None)
+    assert "--world-size" in done.stderr if done.returncode == 2 else done.returncode == 1
+    assert [
+        loss["path"] for loss in ckpt_json("recover", "run", "out", "--world-size", 3, code=1)["lost"]
+    ] == ["optimizer"]
+    assert_same_values({"model": saved}, load("out"))
+
+    ckpt("convert", "in.pt", "hub", "--format", "hub", "--max-shard-size", "300B")
+    os.remove("hub/model.safetensors.index.json")
+    assert "nothing can be rescued" in refusal("recover", "hub", "other")
+
+
+def test_only_what_fits_and_is_sound_fills_a_gap():
+    tied, kept = torch.randn(30), torch.ones(3)
+    saved = {
+        "kept": kept,
+        "a": tied,
+        "b": tied,
+        "sparse": torch.randn(30).to_sparse(),
+        "bad": torch.randn(30),
+    }
+    older = {
+        "a": torch.randn(30),
+        "b": torch.randn(30),
+        "sparse": torch.randn(3).to_sparse(),
+        "bad": torch.randn(30),
+    }
+    torch.save(older, "older.pt")
+    flip_bit("older.pt", older["bad"])
+    torch.save(saved, "in.pt")
+    content = Path("in.pt").read_bytes()
+    got, result, _ = rescued_from(content[: content.index(b"/data/1")], "--fill-from", "older.pt")
+    assert [loss["filled"] for loss in result["lost"]] == [False] * 4
+    assert_same_values({"kept": kept}, got)

@@ -1,4 +1,4 @@
-"""Casts, comparison, statistics and byte splitting give the scalar code's very results at every vector width."""
+"""Casts, comparison, statistics and byte splitting give the scalar results at every vector width."""
 
 import subprocess
 from pathlib import Path

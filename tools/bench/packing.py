@@ -83,7 +83,7 @@ def peak_mib(*words: str) -> float:
 def compare(ckpt: str, name: str, runs: int) -> bool:
     """On the file `in` of the current folder."""
     dtype, flags = name.rpartition(" ")[2], ["-q", "--threads", str(THREADS)]
-    tools = {
+    tools: dict[str, tuple[Step, Step]] = {
         "ckpt": (
             command(ckpt, "pack", "in", "packed", *flags),
             command(ckpt, "unpack", "packed", "back", *flags),

@@ -1,4 +1,6 @@
 #include <array>
+#include <cstdio>
+#include <cstdlib>
 
 #include "commands.hpp"
 #include "trainer.hpp"
@@ -12,5 +14,7 @@ int main(int argc, char** argv) {
                                convert_command(), average_command(),      diff_command(),
                                hash_command(),    check_command(),        recover_command(),
                                publish_command(), pack_command(),         unpack_command()};
-  return run_program(words, commands, kTrainerHelp);
+  const int code = run_program(words, commands, kTrainerHelp);
+  std::fflush(stdout);
+  std::_Exit(code);  // without taking the commands' trees apart node by node
 }

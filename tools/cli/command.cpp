@@ -6,6 +6,7 @@
 #include <exception>
 #include <new>
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include "parse.hpp"
@@ -15,6 +16,10 @@ namespace ckpt::cli {
 namespace {
 
 void prepare_process() {
+#ifdef M_MXFAST
+  // A checkpoint is millions of small nodes. Merging glibc's fast bins took a fifth of the time to open one.
+  ::mallopt(M_MXFAST, 0);  // NOLINT(concurrency-mt-unsafe): no thread has started
+#endif
   // A file size limit should be an error that we can clean up after.
   std::signal(SIGXFSZ, SIG_IGN);
   // The library gets by with few descriptors, but is quicker when every shard can stay open.
@@ -29,7 +34,7 @@ std::string with_hint(const Error& error, std::string_view command) {
   const bool is_damage =
       error.kind() == ErrorKind::corrupt &&
       std::ranges::any_of(std::array{"cut off", "damaged", "is missing", "are missing"}, says);
-  return is_damage && command != "recover"
+  return is_damage && !says("its index") && command != "recover"
              ? fmt::format("{} (`ckpt recover` rescues what is whole)", error.what())
              : error.what();
 }

@@ -187,7 +187,7 @@ std::string ZipReader::read(const Entry& entry) const {
 
 void require_fit_for_memory(const Entry& entry) {
   require_within(Limit::pickle_bytes, entry.size, fmt::format("its record {}", entry.name));
-  require_growth_within(Limit::inflation, entry.stored_size, entry.size, 4 * kMiB,
+  require_growth_within(Limit::inflation, entry.stored_size, entry.size, 16 * kMiB,
                         fmt::format("the growth of its record {}", entry.name));
 }
 

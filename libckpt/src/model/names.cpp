@@ -1,6 +1,7 @@
 #include "model/names.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 namespace ckpt {
@@ -46,8 +47,10 @@ std::string Unwrapping::operator()(std::string_view name) const {
   return bare.append(name.substr(name.rfind('.') + 1));
 }
 
+constexpr std::array<std::string_view, 2> kAverageCounters = {"n_averaged", "steps"};
+
 std::string_view average_counter(const Names& names) {
-  for (const std::string_view counter : {"n_averaged", "steps"}) {
+  for (const std::string_view counter : kAverageCounters) {
     const auto belongs = [counter](const std::string& name) {
       return name == counter || name.starts_with(kModulePrefix);
     };
@@ -55,6 +58,13 @@ std::string_view average_counter(const Names& names) {
       return counter;
   }
   return {};
+}
+
+bool has_average_counter(Value state_dict) {
+  // Looking for the counter first spares most dicts a copy of their keys.
+  return std::ranges::any_of(kAverageCounters,
+                             [&](std::string_view counter) { return state_dict.dict().contains(counter); }) &&
+         !average_counter(keys_of(state_dict)).empty();
 }
 
 }  // namespace ckpt

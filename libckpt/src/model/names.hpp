@@ -45,4 +45,6 @@ struct Unwrapping {
 /// If the names are those of an AveragedModel or of mmengine's EMA: the counter that stands beside `module.`.
 [[nodiscard]] std::string_view average_counter(const Names& names);
 
+[[nodiscard]] bool has_average_counter(Value state_dict);
+
 }  // namespace ckpt

@@ -109,7 +109,7 @@ std::optional<Role> role_of(const Visit& at) {
   if (is_module(at.value)) return holds_tensors(at.value) ? std::optional(Role::module) : std::nullopt;
   if (is_optimizer_state(at.value) || is_flat_optimizer_state(at.value)) return Role::optimizer;
   if (!is_state_dict(at)) return std::nullopt;
-  const bool averaged = !average_counter(keys_of(at.value)).empty() || mentions(at.path, kAverageWords);
+  const bool averaged = has_average_counter(at.value) || mentions(at.path, kAverageWords);
   return averaged ? Role::averaged_weights : Role::weights;
 }
 

@@ -40,6 +40,38 @@ CKPT_VECTORISED TensorChange measure_sizes(const Numbers& first, const Numbers& 
           .squared_first = sum_of(squared_first)};
 }
 
+/// The same, faster, for the usual chunk: all is finite, and no relative difference comes near
+/// `known_relative`, so nothing needs dividing. nullopt for any other.
+CKPT_VECTORISED std::optional<TensorChange> measure_usual_sizes(const Numbers& first, const Numbers& second,
+                                                                std::size_t count, double known_relative) {
+  const double safe_relative = known_relative * (1 - 1e-9);
+  Lanes max_absolute{};
+  Lanes max_excess{};
+  for (std::size_t start = 0; start < count; start += kLanes) {
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      const double distance = std::abs(first[start + lane] - second[start + lane]);
+      const double excess = distance - (safe_relative * std::abs(first[start + lane]));
+      max_absolute[lane] = distance > max_absolute[lane] ? distance : max_absolute[lane];
+      max_excess[lane] = excess > max_excess[lane] ? excess : max_excess[lane];
+    }
+  }
+  // A second loop, since the sums of both would not fit AVX2's registers.
+  Lanes squared_difference{};
+  Lanes squared_first{};
+  for (std::size_t start = 0; start < count; start += kLanes) {
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      const double distance = first[start + lane] - second[start + lane];
+      squared_difference[lane] += distance * distance;
+      squared_first[lane] += first[start + lane] * first[start + lane];
+    }
+  }
+  const TensorChange change{.max_absolute = std::ranges::max(max_absolute),
+                            .squared_difference = sum_of(squared_difference),
+                            .squared_first = sum_of(squared_first)};
+  return std::isfinite(change.squared_difference) && std::ranges::max(max_excess) == 0 ? std::optional(change)
+                                                                                       : std::nullopt;
+}
+
 CKPT_VECTORISED std::uint64_t count_new_nans(const Numbers& first, const Numbers& second, std::size_t count) {
   std::uint64_t nans = 0;
   for (std::size_t index = 0; index < count; ++index)
@@ -110,8 +142,13 @@ TensorChange measure(const Elements& first, const Elements& second, const DiffOp
     const std::size_t length = std::min(kChunk / per_element, count - start);
     const std::size_t padded = decode_chunk(first, start, length, one);
     decode_chunk(second, start, length, other);
-    change.add(measure_sizes(one, other, padded));
-    change.new_nans += count_new_nans(one, other, padded);
+    if (const std::optional<TensorChange> usual =
+            measure_usual_sizes(one, other, padded, change.max_relative)) {
+      change.add(*usual);
+    } else {
+      change.add(measure_sizes(one, other, padded));
+      change.new_nans += count_new_nans(one, other, padded);
+    }
     if (!by_bits) change.changed += count_far(one, other, padded, per_element, options);
   }
   return change;

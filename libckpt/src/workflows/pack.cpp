@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codecs/decompress.hpp"
 #include "formats/file.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -69,11 +70,24 @@ void require_packable(const FileSet& input, const fs::path& output, const PackOp
     fail(ErrorKind::bad_request, input.name, "the folder holds no file");
   if (!input.is_folder && packed::starts_like_packed(head_of(*input.files.at(""))))
     fail(ErrorKind::bad_request, input.name, "it is packed already");
+  if (!input.is_folder && starts_like_zstd(head_of(*input.files.at(""))))
+    fail(ErrorKind::bad_request, input.name, "it is compressed already; run `zstd -d` first");
   require_file_target(output, options.overwrite);
   require_not_an_input({.files = entries_of(input)}, output);
   require_outside(input.name, output);
-  if (options.base && same_file(*options.base, input.name))
-    bad_request("the base is the input itself, so the packed file would not restore it");
+}
+
+/// The input is often deleted next, and nothing would then restore it.
+void require_independent(const BaseFiles& base, const FileSet& input) {
+  std::error_code ignored;
+  std::set<fs::path> own;
+  for (const FileEntry& file : entries_of(input)) own.insert(fs::weakly_canonical(file.name, ignored));
+  for (const FileEntry& file : base.inputs()) {
+    if (own.contains(fs::weakly_canonical(file.name, ignored)))
+      fail(
+          ErrorKind::bad_request, file.name,
+          "the base is this input itself, or was packed against it, so the packed file could not restore it");
+  }
 }
 
 void refer_to_base(const BaseFiles& base, const fs::path& path, Regions& regions, packed::Index& index,
@@ -103,6 +117,7 @@ Packed pack(const fs::path& input, const fs::path& output, const PackOptions& op
   if (options.base) {
     const BaseFiles base(*options.base, options.run);
     require_not_an_input({.files = base.inputs()}, output);
+    require_independent(base, set);
     refer_to_base(base, *options.base, regions, index, options);
   }
 

@@ -1,5 +1,7 @@
 #include "workflows/packed_input.hpp"
 
+#include <algorithm>
+
 #include "formats/file.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -49,16 +51,29 @@ class FoundBase final : public packed::Base {
   std::optional<BaseFiles> found_;
 };
 
-/// Under its own name, or packed since: `a.pt` as `a.pt.ckz` or `a.ckz`.
-std::optional<fs::path> find_beside(const fs::path& packed_file, const std::string& name) {
-  const fs::path plain = packed_file.parent_path() / name;
+bool holds_the_base(const fs::path& path, const packed::Index& wanted) {
+  const SourcePtr file = file_source(path);
+  bool holds = false;
+  if (!packed::starts_like_packed(head_of(*file))) return false;
+  std::ignore = damage_in([&] {
+    holds = std::ranges::count(packed::read_index(file).files, wanted.base_files.front().sha256,
+                               &packed::FileRecord::sha256) > 0;
+  });
+  return holds;
+}
+
+/// Packed since, `a.pt` as `a.pt.ckz` or `a.ckz`; or else under its own name, which training may have saved
+/// over.
+std::optional<fs::path> find_beside(const fs::path& packed_file, const packed::Index& index) {
+  if (index.base_name.empty()) return std::nullopt;
+  const fs::path plain = packed_file.parent_path() / index.base_name;
+  std::error_code ignored;
   for (const fs::path& path :
-       {plain, fs::path(plain.native() + ".ckz"), fs::path(plain).replace_extension(".ckz")}) {
-    if (std::error_code ignored;
-        !name.empty() && fs::exists(path, ignored) && !fs::equivalent(path, packed_file, ignored))
+       {fs::path(plain.native() + ".ckz"), fs::path(plain).replace_extension(".ckz")}) {
+    if (fs::is_regular_file(path, ignored) && !same_file(path, packed_file) && holds_the_base(path, index))
       return path;
   }
-  return std::nullopt;
+  return fs::exists(plain, ignored) && !same_file(plain, packed_file) ? std::optional(plain) : std::nullopt;
 }
 
 }  // namespace
@@ -94,7 +109,7 @@ PackedInput open_packed(const SourcePtr& file, const std::optional<fs::path>& ba
   PackedInput input{.inputs = {{file->name(), file->size()}}};
   if (!index.base_files.empty()) {
     std::optional<BaseFiles> found;
-    if (const std::optional<fs::path> path = base ? base : find_beside(file->name(), index.base_name)) {
+    if (const std::optional<fs::path> path = base ? base : find_beside(file->name(), index)) {
       found.emplace(*path, run, generation + 1);
       input.inputs.insert(input.inputs.end(), found->inputs().begin(), found->inputs().end());
     }

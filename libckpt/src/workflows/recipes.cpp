@@ -63,8 +63,9 @@ for name, tensor in engine.module.state_dict(keep_vars=True).items():  # buffers
 groups = torch.load(f"{{folder}}/{0}/zero/optimizer_state.pt", weights_only=False)["param_groups"]
 for group, settings in zip(engine.optimizer.optimizer.param_groups, groups, strict=True):
     group.update(settings, params=group["params"])  # stage 3 gives all the first group's settings
-for state in engine.optimizer.optimizer.state.values():  # and lets them share one step count
-    state.update({{key: value.clone() for key, value in state.items() if key == "step"}})
+for parameter, state in engine.optimizer.optimizer.state.items():  # and lets them share one step count
+    device = parameter.device if any(group.get("fused") or group.get("capturable") for group in groups) else "cpu"
+    state.update({{key: value.to(device, copy=True) for key, value in state.items() if key == "step"}})
 if getattr(engine.optimizer, "dynamic_loss_scale", False):  # fp16
     vars(engine.optimizer.loss_scaler).update(saved.get("loss_scaler", {{}}))
 )";

@@ -38,11 +38,26 @@ std::vector<Holder> find_holders(Value root, std::vector<NamedTensor>& tensors) 
   return holders;
 }
 
-bool can_stand_for(Value older, Value lost) {
-  if (!lost.is(Kind::tensor)) return older.kind() == lost.kind();
-  return is_lost_value(lost.tensor()) ||
-         (older.is(Kind::tensor) && older.tensor().dtype() == lost.tensor().dtype() &&
-          older.tensor().shape() == lost.tensor().shape());
+/// All but the elements, and for the parts of a sparse tensor their number.
+std::string form_of(Value value) {
+  std::string form;
+  walk(value, [&](const Visit& at) {
+    const bool is_part = !at.path.empty() && (at.value.is(Kind::tensor) || at.value.is(Kind::storage));
+    if (is_part) form += dtype_name(at.value.tensor().dtype());
+    if (!is_part &&
+        (at.value.kind() < Kind::tuple || at.value.kind() > Kind::object || at.value.is(Kind::global)))
+      form += at.path + repr(at.value);
+    return !value.is(Kind::tensor);
+  });
+  return form;
+}
+
+bool can_stand_for(Value older, Value lost, const RunOptions& run) {
+  if (!(lost.is(Kind::tensor) && is_lost_value(lost.tensor())) && form_of(older) != form_of(lost))
+    return false;
+  std::vector<NamedTensor> tensors = list_tensors(older);
+  std::erase_if(tensors, [](const NamedTensor& named) { return !named.tensor.has_data(); });
+  return std::ranges::all_of(find_damage(tensors, {}, run), &std::string::empty);
 }
 
 std::unordered_map<std::string, Value> values_by_path(const Checkpoint* checkpoint) {
@@ -53,6 +68,27 @@ std::unordered_map<std::string, Value> values_by_path(const Checkpoint* checkpoi
     return true;
   });
   return values;
+}
+
+/// One value may have several paths, as tied weights do. The older checkpoint must then have one value at all
+/// of them.
+Substitutes find_stand_ins(const std::vector<Holder>& lost, const RecoverOptions& options) {
+  const std::unordered_map<std::string, Value> older = values_by_path(options.fill_from);
+  Substitutes stand_ins;
+  std::vector<const void*> refused;
+  for (const auto& [path, value] : lost) {
+    const auto found = older.find(path);
+    if (found == older.end() || !can_stand_for(found->second, value, options.open.run)) {
+      refused.push_back(value.identity());
+      continue;
+    }
+    const Value first = stand_ins.try_emplace(value.identity(), found->second).first->second;
+    const bool is_tied = first.is(Kind::tensor) && found->second.is(Kind::tensor) &&
+                         first.tensor().is_tied_to(found->second.tensor());
+    if (first.identity() != found->second.identity() && !is_tied) refused.push_back(value.identity());
+  }
+  for (const void* identity : refused) stand_ins.erase(identity);
+  return stand_ins;
 }
 
 void take_out(Checkpoint& checkpoint, Value gap) {
@@ -94,20 +130,19 @@ Recovered recover(const std::filesystem::path& path, const RecoverOptions& optio
   const std::vector<Holder> holders = find_holders(checkpoint.root, tensors);
   const std::vector<std::string> damage = find_damage(tensors, checkpoint.origin.name, options.open.run);
 
-  const std::unordered_map<std::string, Value> older = values_by_path(options.fill_from);
-  const Value gap = checkpoint.tree.list();
-  Substitutes replaced;
+  std::vector<Holder> lost;
   std::unordered_set<std::string> listed;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    const Holder& holder = holders[index];
-    if (damage[index].empty() || !listed.insert(holder.path).second) continue;
-    const auto found = older.find(holder.path);
-    const bool fills = found != older.end() && can_stand_for(found->second, holder.value);
-    const Value stand_in =
-        replaced.try_emplace(holder.value.identity(), fills ? checkpoint.tree.copy(found->second) : gap)
-            .first->second;
-    result.losses.push_back({holder.path, damage[index], stand_in.identity() != gap.identity()});
+    if (damage[index].empty() || !listed.insert(holders[index].path).second) continue;
+    lost.push_back(holders[index]);
+    result.losses.push_back({holders[index].path, damage[index]});
   }
+  const Value gap = checkpoint.tree.list();
+  Substitutes replaced = find_stand_ins(lost, options);
+  for (auto& [identity, stand_in] : replaced) stand_in = checkpoint.tree.copy(stand_in);
+  for (std::size_t index = 0; index < lost.size(); ++index)
+    result.losses[index].filled =
+        replaced.try_emplace(lost[index].value.identity(), gap).first->second.identity() != gap.identity();
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (listed.contains(holders[index].path)) continue;
     ++result.tensors;

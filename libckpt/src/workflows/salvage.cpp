@@ -4,10 +4,10 @@
 
 #include "ckpt/roles.hpp"
 
+#include "codecs/decompress.hpp"
 #include "formats/dcp/dcp.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/file.hpp"
-#include "formats/hub.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "model/lost.hpp"
@@ -18,67 +18,86 @@
 namespace ckpt {
 namespace {
 
-/// `{model, optimizer}`, with the optimizer lost.
-Checkpoint with_weights_of(Checkpoint file, Value weights, const std::string& reason) {
-  file.root = file.tree.dict();
-  file.tree.set(file.root, "model", weights);
-  file.tree.set(file.root, "optimizer", file.tree.tensor(lost_value(reason)));
-  return file;
+void mark_lost(Checkpoint& checkpoint, std::string_view key, const std::string& reason) {
+  checkpoint.tree.set(checkpoint.root, key, checkpoint.tree.tensor(lost_value(reason)));
 }
 
-/// Outside stage 3, the model's file has all weights, though in the precision of training.
-Checkpoint from_deepspeed_model_file(const Folder& folder, const OpenOptions& options,
-                                     const std::string& reason) {
-  Checkpoint file = read_deepspeed_model_file(folder, options);
-  const Value weights = file.root.at("module");
-  for (const auto& [key, value] : weights.dict()) {
-    const bool is_placeholder = value.is(Kind::tensor) && value.tensor().numel() == 0;
-    if (is_placeholder) value.tensor_object().tensor = lost_value(reason);
+/// With a rank missing, the others' optimizer state may as well look ambiguous as damaged.
+std::string refusal_of(const std::function<void()>& work, const std::string& folder) {
+  try {
+    return damage_in(work, folder);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::ambiguous) throw;
+    return error.message().substr(0, error.message().find(';'));
   }
-  file.warn(
-      "the weights are those of the model's file, in the precision of training, and not the master weights");
-  return with_weights_of(std::move(file), weights, reason);
 }
 
-/// Under DDP and ZeroRedundancyOptimizer, any one rank's file may have the whole model.
-std::optional<Checkpoint> from_one_rank_file(const Folder& folder, const std::string& reason) {
+/// The one whole state dict of a rank's file; None if it has slices, or several.
+Value whole_model_in(const Checkpoint& file) {
+  const std::vector<Part> parts = find_parts(file.root);
+  if (holds_one_ranks_parts(file.root) || std::ranges::count(parts, Role::weights, &Part::role) != 1)
+    return {};
+  const Value weights = std::ranges::find(parts, Role::weights, &Part::role)->value;
+  const auto is_flat = [](const std::string& key) { return key.find("flat_param") != std::string::npos; };
+  return std::ranges::any_of(keys_of(weights), is_flat) ? Value() : weights;
+}
+
+/// Under DDP and ZeroRedundancyOptimizer, every rank's file may have the whole model.
+std::optional<Checkpoint> from_one_rank_file(const Folder& folder) {
+  std::optional<Checkpoint> first;
   for (const std::string& name : folder.listing.files) {
-    std::optional<Checkpoint> whole;
-    if (!has_checkpoint_extension(name)) continue;
-    std::ignore = damage_in([&] {
-      Checkpoint file = folder.read(name);
-      const std::vector<Part> parts = find_parts(file.root);
-      if (holds_one_ranks_parts(file.root) || std::ranges::count(parts, Role::weights, &Part::role) != 1)
-        return;
-      const Value weights = std::ranges::find(parts, Role::weights, &Part::role)->value;
-      if (std::ranges::any_of(keys_of(weights), [](const std::string& key) {
-            return key.find("flat_param") != std::string::npos;
-          }))
-        return;
-      file.warn(fmt::format(
-          "the model is that of {} alone, which is all of it unless the ranks held different layers", name));
-      whole = with_weights_of(std::move(file), weights, reason);
-    });
-    if (whole) return whole;
+    Checkpoint file;
+    if (!has_checkpoint_extension(name) || !damage_in([&] { file = folder.read(name); }).empty()) continue;
+    const Value weights = whole_model_in(file);
+    if (weights.is_none()) continue;
+    if (first && keys_of(first->root.at("model")) != keys_of(weights))
+      return std::nullopt;  // each has its own layers
+    if (first) continue;
+    file.root = file.tree.dict();
+    file.tree.set(file.root, "model", weights);
+    file.warn(fmt::format(
+        "the model is that of {} alone, which is all of it unless the missing ranks held other layers",
+        name));
+    file.origin.name = folder.name();
+    file.origin.format = Format::rank_files;
+    first = std::move(file);
   }
-  return std::nullopt;
+  return first;
+}
+
+/// Rank files open without a model, and without their last rank, where nothing records that there was one.
+Checkpoint with_nothing_overlooked(Checkpoint checkpoint) {
+  if (has_counted_ranks(checkpoint)) {
+    fail(ErrorKind::ambiguous, checkpoint.origin.name,
+         "its files do not say how many ranks there were, so a missing last one would go unseen; pass "
+         "--world-size N");
+  }
+  if (checkpoint.origin.format == Format::rank_files &&
+      std::ranges::all_of(find_parts(checkpoint.root),
+                          [](const Part& part) { return part.role == Role::optimizer; }))
+    mark_lost(checkpoint, "model", "no file holds it");
+  return checkpoint;
 }
 
 Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& options) {
   std::optional<Checkpoint> opened;
-  const std::string reason = damage_in([&] { opened = open(directory, options); });
-  if (opened) return std::move(*opened);
+  const std::string reason = refusal_of([&] { opened = open(directory, options); }, directory->name());
+  if (!opened)
+    std::ignore =
+        refusal_of([&] { opened = open_any_folder(directory, options, /*is_salvaging=*/true); }, {});
+  if (opened) return with_nothing_overlooked(std::move(*opened));
+
   Folder folder(directory);
   folder.is_salvaging = true;
-  // Their tensors are listed one by one, so a shard's loss is that of its own tensors.
-  const bool lists_tensors = !is_deepspeed_folder(folder) && (is_dcp_folder(folder) || is_hub_folder(folder));
-  if (damage_in([&] { opened = open_any_folder(directory, options, /*is_salvaging=*/true); }).empty())
-    return std::move(*opened);
-  if (is_deepspeed_folder(folder)) opened = from_deepspeed_model_file(folder, options, reason);
-  if (!opened && !lists_tensors && has_rank_files(folder)) opened = from_one_rank_file(folder, reason);
+  if (!is_deepspeed_folder(folder) && !is_dcp_folder(folder) && has_rank_files(folder)) {
+    OpenOptions weights_only = options;
+    weights_only.skip_optimizer = true;
+    if (!refusal_of([&] { opened = open_any_folder(directory, weights_only, /*is_salvaging=*/true); }, {})
+             .empty())
+      opened = from_one_rank_file(folder);
+  }
   if (!opened) fail(ErrorKind::corrupt, directory->name(), "nothing can be rescued: {}", reason);
-  opened->origin.name = directory->name();
-  opened->origin.format = is_deepspeed_folder(folder) ? Format::deepspeed : Format::rank_files;
+  mark_lost(*opened, "optimizer", reason);
   return std::move(*opened);
 }
 
@@ -90,6 +109,11 @@ Checkpoint salvage(const std::filesystem::path& path, const OpenOptions& options
   const SourcePtr file = file_source(path);
   const std::string head = head_of(*file);
   if (starts_like_checkpoint(head)) return salvage_file(file);
+  if (starts_like_zstd(head)) {
+    Checkpoint out = salvage_file(unzstd_to_spill(file));
+    out.origin.compression = "zstd";
+    return out;
+  }
   if (!packed::starts_like_packed(head)) return open(path, options);
   const PackedInput input = open_packed(file, options.base, options.run);
   const FileSet set = input.archive->files();

@@ -106,7 +106,13 @@ Packed unpack(const fs::path& input, const fs::path& output, const PackOptions& 
     Unpacker unpacker(*opened.archive, options);
     in_file(input, [&] { folder ? unpacker.to_folder(*folder) : unpacker.to_file(output); });
   }
-  return describe(index, opened.inputs.front().size);
+  Packed result = describe(index, opened.inputs.front().size);
+  if (folder && !folder->superseded.empty())
+    result.notes.push_back(
+        {Note::Level::warning,
+         "this takes the place of " +
+             list_some(std::vector<std::string>(folder->superseded.begin(), folder->superseded.end()))});
+  return result;
 }
 
 }  // namespace ckpt

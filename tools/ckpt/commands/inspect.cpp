@@ -236,9 +236,9 @@ class Inspect final : public Command {
   }
 
   Exit run(Console& console) override {
-    Checkpoint checkpoint = input_.open(path_, Need::what_is_settled, console);
+    Checkpoint& checkpoint = checkpoint_ = input_.open(path_, Need::what_is_settled, console);
     if (!at_.empty()) select_subtree(checkpoint, at_);
-    const Summary summary = summarize(checkpoint.root);
+    const Summary& summary = summary_ = summarize(checkpoint.root);
     const AllStatistics statistics = statistics_ ? measure(summary, console) : AllStatistics();
     console.notes(checkpoint.notes);
     if (console.json()) {
@@ -262,6 +262,9 @@ class Inspect final : public Command {
   bool all_ = false;
   bool statistics_ = false;
   Input input_;
+  // Kept to the end of the process, which frees them faster than their destructors.
+  Checkpoint checkpoint_;
+  Summary summary_;
 };
 
 }  // namespace

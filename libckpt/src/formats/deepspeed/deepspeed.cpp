@@ -7,6 +7,7 @@
 #include "formats/deepspeed/weights.hpp"
 #include "formats/flat_state.hpp"
 #include "io/fail.hpp"
+#include "model/lost.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -110,6 +111,17 @@ void add_other_entries(const Stage& first, Checkpoint& out) {
   }
 }
 
+/// Outside stage 3, they have all weights, though in the precision of training.
+void fall_back_on_model_files(Value weights, const std::string& damage, Checkpoint& out) {
+  for (const auto& [key, value] : weights.dict()) {
+    const bool is_placeholder = value.is(Kind::tensor) && value.tensor().numel() == 0;
+    if (is_placeholder) value.tensor_object().tensor = lost_value(damage);
+  }
+  out.tree.set(out.root, "optimizer", out.tree.tensor(lost_value(damage)));
+  out.warn(
+      "the weights are those of the model's files, in the precision of training, and not the master weights");
+}
+
 void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   const Files files(tag);
   const std::vector<Stage> stages = open_stages(tag, files, options, out);
@@ -120,14 +132,25 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
     unsupported("it has experts inside a pipeline, which cannot be rebuilt yet");
   if (is_pipeline) add_layers(first);
   if (has_experts) add_experts(first);
-  const Trained trained = read_trained(stages);
-  put_in_place(stages, trained.masters);
+  Trained trained;
+  const auto read = [&] {
+    trained = read_trained(stages);
+    put_in_place(stages, trained.masters);
+  };
+  std::string damage;
+  if (tag.is_salvaging) {
+    damage = damage_in(read, tag.name());
+  } else {
+    read();
+  }
+  if (!damage.empty()) trained.groups.clear();
 
   out.root = out.tree.dict();
   out.tree.set(out.root, "model", first.weights);
   if (!options.skip_optimizer && !trained.groups.empty()) add_optimizer(trained.groups, out);
   if (!options.skip_optimizer && !trained.loss_scaler.is_none())
     out.tree.set(out.root, "loss_scaler", trained.loss_scaler);
+  if (!damage.empty()) fall_back_on_model_files(first.weights, damage, out);
   add_other_entries(first, out);
   out.origin.format = Format::deepspeed;
   out.origin.layout = fmt::format("DeepSpeed {}{}{}", trained.layout, has_experts ? ", MoE" : "",
@@ -142,13 +165,4 @@ void ckpt::read_deepspeed_folder(const Folder& folder, const OpenOptions& option
   const Folder tag = deepspeed::choose_tag(folder, options, out);
   in_file(tag.name(), [&] { deepspeed::read_tag(tag, options, out); });
   out.origin.name = tag.name();
-}
-
-ckpt::Checkpoint ckpt::read_deepspeed_model_file(const Folder& folder, const OpenOptions& options) {
-  Checkpoint for_notes;
-  const Folder tag = deepspeed::choose_tag(folder, options, for_notes);
-  const deepspeed::Files files(tag);
-  if (files.models.size() != 1 || !files.experts.empty() || !files.layers.empty())
-    fail(ErrorKind::corrupt, tag.name(), "nothing can be rescued: no one file has the whole model");
-  return tag.read(files.models.begin()->second.begin()->second);
 }

@@ -52,6 +52,8 @@ Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint&
                            const OpenStorage& open_storage) {
   Tree& tree = out.tree;
   std::unordered_map<std::string, std::shared_ptr<const Storage>> storages;
+  constexpr std::uint64_t kPickleBytesOfTensor = 100;
+  storages.reserve(pickle->size() / kPickleBytesOfTensor);
   const auto load_storage = [&](Value id) {
     if (!id.is(Kind::tuple) || !id.at(0).is_string("storage"))
       unsupported("the persistent id {} is unknown", repr(id));
