@@ -170,3 +170,12 @@ def test_damage_is_trouble_and_not_a_difference():
     torch.save([tensor], "a.pt")
     flip_bit("a.pt", tensor)
     assert "CRC" in refusal("diff", "a.pt", "a.pt")
+
+
+def test_equal_bytes_do_not_excuse_either_files_crc():
+    saved = {"a": torch.randn(300_000)}
+    torch.save(saved, "damaged.pt")
+    flip_bit("damaged.pt", saved["a"])
+    torch.save(torch.load("damaged.pt"), "same.pt")
+    assert "damaged.pt" in refusal("diff", "same.pt", "damaged.pt")
+    assert "damaged.pt" in refusal("diff", "damaged.pt", "same.pt")

@@ -138,6 +138,8 @@ bool starts_like_zip(std::string_view head) {
 ZipReader::ZipReader(SourcePtr archive) : archive_(std::move(archive)) {
   const CentralDirectory directory = locate_directory(*archive_);
   ByteReader in(window(archive_, directory.offset, directory.size));
+  constexpr std::uint64_t kSmallestHeader = 46;
+  entries_.reserve(std::min(directory.count, directory.size / kSmallestHeader));
   while (entries_.size() < directory.count) entries_.push_back(read_central_header(in));
   by_name_.reserve(entries_.size());
   for (const Entry& entry : entries_) {

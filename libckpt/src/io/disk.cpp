@@ -1,6 +1,7 @@
 // Files and folders on disk, as sources.
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <tuple>
 
@@ -19,6 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 using DescriptorPtr = std::shared_ptr<const Descriptor>;
+
+constexpr std::size_t kLargeRead = 1U << 16U;
 
 /// Keeps the latest descriptors open. A reader holds its own reference, so eviction never breaks a read.
 class DescriptorPool {
@@ -84,6 +87,7 @@ class FileSource final : public ByteSource {
 
   void keep(const DescriptorPtr& descriptor) const {
     descriptor_ = descriptor;
+    is_streaming_ = false;
     slot_ = DescriptorPool::instance().keep(descriptor);
   }
 
@@ -99,6 +103,10 @@ class FileSource final : public ByteSource {
 
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
     const DescriptorPtr descriptor = acquire();
+    // Tensors are being read, and no longer just headers. This doubles the kernel's read-ahead; asking for
+    // ranges with POSIX_FADV_WILLNEED was slower than not asking.
+    if (out.size() >= kLargeRead && !is_streaming_.exchange(true))
+      ::posix_fadvise(descriptor->get(), 0, 0, POSIX_FADV_SEQUENTIAL);
     descriptor->read_at(offset, out);
     // A job that saves over its checkpoint in place would give us half of each, and not every format has
     // CRCs.
@@ -112,6 +120,7 @@ class FileSource final : public ByteSource {
   mutable std::mutex mutex_;
   mutable std::weak_ptr<const Descriptor> descriptor_;
   mutable std::size_t slot_ = 0;
+  mutable std::atomic<bool> is_streaming_ = false;
 };
 
 class DiskDirectory final : public Directory {

@@ -1,5 +1,7 @@
 #include "io/file_set.hpp"
 
+#include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "io/fail.hpp"
@@ -74,11 +76,9 @@ DirectoryPtr directory_of(FileSet set) {
 
 bool is_plain_relative_path(std::string_view path) {
   const std::string between_slashes = fmt::format("/{}/", path);
-  for (const std::string_view bad : {std::string_view("//"), std::string_view("/./"),
-                                     std::string_view("/../"), std::string_view("\0", 1)}) {
-    if (between_slashes.find(bad) != std::string::npos) return false;
-  }
-  return true;
+  const auto holds = [&](const char* bad) { return between_slashes.find(bad) != std::string::npos; };
+  return path.find('\0') == std::string_view::npos &&
+         std::ranges::none_of(std::array{"//", "/./", "/../"}, holds);
 }
 
 }  // namespace ckpt

@@ -72,7 +72,7 @@ std::optional<mode_t> permissions_of(const fs::path& target) {
   return ::stat(target.c_str(), &old) == 0 ? std::optional(old.st_mode & 0777U) : std::nullopt;
 }
 
-const fs::path& checked(const fs::path& target, bool overwrite) {
+fs::path checked(fs::path target, bool overwrite) {
   require_file_target(target, overwrite);
   return target;
 }

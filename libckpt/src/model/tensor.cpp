@@ -1,7 +1,6 @@
 #include "ckpt/tensor.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include <fmt/ranges.h>
 
@@ -113,23 +112,33 @@ bool Tensor::is_tied_to(const Tensor& other) const {
 }
 
 std::vector<std::size_t> first_of_ties(std::span<const NamedTensor> tensors) {
-  using Start = std::pair<const void*, std::int64_t>;
-  std::map<Start, std::vector<std::size_t>> starting_at;
-  std::vector<std::size_t> firsts(tensors.size());
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
-    const Tensor& tensor = tensors[index].tensor;
-    firsts[index] = index;
-    if (tensor.numel() == 0) continue;
+  // Only tensors that start at one place can be tied, and sorting brings those together.
+  struct Start {
+    std::uintptr_t holder;
+    std::int64_t offset;
+    std::size_t index;
+    auto operator<=>(const Start&) const = default;
+  };
+  std::vector<Start> starts;
+  starts.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) {
     const View* view = tensor.view();
-    auto& rivals =
-        starting_at[view != nullptr ? Start(view->storage.get(), view->offset) : Start(&tensor.source(), 0)];
-    const auto twin = std::ranges::find_if(
-        rivals, [&](std::size_t rival) { return tensors[rival].tensor.is_tied_to(tensor); });
-    if (twin != rivals.end()) {
-      firsts[index] = *twin;
-    } else {
-      rivals.push_back(index);
-    }
+    const void* holder = view != nullptr ? static_cast<const void*>(view->storage.get()) : &tensor.source();
+    starts.push_back(
+        {std::bit_cast<std::uintptr_t>(holder), view != nullptr ? view->offset : 0, starts.size()});
+  }
+  std::ranges::sort(starts);
+  std::vector<std::size_t> firsts(tensors.size());
+  std::vector<std::size_t> rivals;
+  for (const Start* previous = nullptr; const Start& start : starts) {
+    if (previous == nullptr || previous->holder != start.holder || previous->offset != start.offset)
+      rivals.clear();
+    previous = &start;
+    const auto twin = std::ranges::find_if(rivals, [&](std::size_t rival) {
+      return tensors[rival].tensor.is_tied_to(tensors[start.index].tensor);
+    });
+    firsts[start.index] = twin != rivals.end() ? *twin : start.index;
+    if (twin == rivals.end() && tensors[start.index].tensor.numel() > 0) rivals.push_back(start.index);
   }
   return firsts;
 }

@@ -23,6 +23,7 @@ void add_items(std::vector<Child>& out, const std::vector<Value>& items) {
 }
 
 void add_entries(std::vector<Child>& out, const Dict& dict) {
+  out.reserve(out.size() + dict.size() + 1);
   std::size_t position = 0;
   for (const auto& [key, value] : dict) {
     if (has_children(key)) add_internal(out, fmt::format("<key {}>", position), key);

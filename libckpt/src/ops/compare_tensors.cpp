@@ -6,6 +6,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "io/crc.hpp"
+#include "io/fail.hpp"
 #include "io/vectorised.hpp"
 #include "model/checksums.hpp"
 #include "model/numbers.hpp"
@@ -154,6 +156,47 @@ TensorChange measure(const Elements& first, const Elements& second, const DiffOp
   return change;
 }
 
+/// A tile whose CRC its storage still has to be told, if it has one.
+struct UncheckedTile {
+  Elements elements;
+  const Storage* storage = nullptr;
+  Storage::Range range;
+
+  void check_with(std::uint32_t crc) const {
+    if (storage != nullptr) storage->adopt({range, crc});
+  }
+};
+
+/// Where the elements are stored just as they are, reads past the storage's own checksumming.
+UncheckedTile read_unchecked(const NamedTensor& named, const Tile& tile, Buffer& buffer) {
+  const Tensor& tensor = named.tensor;
+  const View* view = tensor.view();
+  if (view == nullptr || !view->storage->has_checksum() ||
+      *view != View{view->storage, view->offset, contiguous_strides(tensor.shape())})
+    return {{tensor.dtype(), read_tile(named, tile, buffer)}};
+  const std::uint64_t width = element_size(tensor.dtype());
+  const Storage::Range range{static_cast<std::uint64_t>(view->offset + tile.first) * width,
+                             static_cast<std::uint64_t>(tile.count) * width};
+  const std::span<std::byte> bytes = buffer.take(range.size);
+  in_tensor(named.name, [&] {
+    const ByteSource::Place place = view->storage->place();
+    place.file->read(place.offset + range.offset, bytes);
+  });
+  return {{tensor.dtype(), bytes}, view->storage.get(), range};
+}
+
+/// Equal bytes have equal CRCs, so one computation checks both. Returns whether they are equal.
+bool check_and_compare(const UncheckedTile& first, const UncheckedTile& second) {
+  const auto [dtype, bytes] = first.elements;
+  const bool is_equal = dtype == second.elements.dtype &&
+                        std::memcmp(bytes.data(), second.elements.bytes.data(), bytes.size()) == 0;
+  const std::uint32_t crc = first.storage != nullptr ? crc_of(bytes) : 0;
+  first.check_with(crc);
+  if (second.storage != nullptr)
+    second.check_with(is_equal && first.storage != nullptr ? crc : crc_of(second.elements.bytes));
+  return is_equal;
+}
+
 class Comparison {
  public:
   Comparison(std::span<const TensorPair> pairs, const DiffOptions& options)
@@ -189,13 +232,11 @@ class Comparison {
           if (stopped_) return std::nullopt;
           const Tile tile = tiling_[index];
           const auto& [one, other] = pairs_[tile.tensor];
-          const Elements first{one.tensor.dtype(), read_tile(one, tile, workspace.first)};
-          const Elements second{other.tensor.dtype(), read_tile(other, tile, workspace.second)};
-          executor_.advance(first.bytes.size() + second.bytes.size());
-          if (first.dtype == second.dtype &&
-              std::memcmp(first.bytes.data(), second.bytes.data(), first.bytes.size()) == 0)
-            return std::nullopt;
-          const TensorChange change = measure(first, second, options_);
+          const UncheckedTile first = read_unchecked(one, tile, workspace.first);
+          const UncheckedTile second = read_unchecked(other, tile, workspace.second);
+          executor_.advance(first.elements.bytes.size() + second.elements.bytes.size());
+          if (check_and_compare(first, second)) return std::nullopt;
+          const TensorChange change = measure(first.elements, second.elements, options_);
           if (change.changed > 0 && options_.stop_at_first) stopped_ = true;
           return change;
         },

@@ -71,6 +71,16 @@ std::string likeness(Value value, int depth = 0) {
   return std::to_string(std::hash<std::string>()(text));
 }
 
+/// Most entries are tensors, which need no formatting to be told apart.
+void append_likeness(std::string& key, Value value) {
+  if (!value.is(Kind::tensor)) {
+    key.append("\n").append(likeness(value));
+    return;
+  }
+  key.append("\r").append(dtype_name(value.tensor().dtype()));
+  for (const std::int64_t size : value.tensor().shape()) append<std::int64_t>(key, size);
+}
+
 struct Fold {
   std::vector<std::size_t> members;
   std::vector<std::string> texts;
@@ -87,13 +97,18 @@ struct Fold {
 std::vector<OutlineRow> folded_rows(const std::vector<Child>& entries, std::size_t depth) {
   std::unordered_map<std::string, Fold> folds;
   std::vector<const Fold*> fold_of(entries.size());
+  std::string key;
   for (std::size_t index = 0; index < entries.size(); ++index) {
     Pattern pattern = pattern_of(entries[index].label);
     if (pattern.numbers.empty()) continue;
-    Fold& fold = folds[fmt::format("{}\n{}", fmt::join(pattern.texts, "\t"), likeness(entries[index].value))];
+    key.clear();
+    for (const std::string& text : pattern.texts) key.append(text).append("\t");
+    append_likeness(key, entries[index].value);
+    Fold& fold = folds[key];
     fold.members.push_back(index);
     fold.numbers.resize(pattern.numbers.size());
-    for (std::size_t at = 0; at < pattern.numbers.size(); ++at) fold.numbers[at].insert(pattern.numbers[at]);
+    for (std::size_t at = 0; at < pattern.numbers.size(); ++at)
+      fold.numbers[at].insert(fold.numbers[at].end(), pattern.numbers[at]);
     fold.texts = std::move(pattern.texts);
     fold_of[index] = &fold;
   }

@@ -69,6 +69,7 @@ OptimizerSummary summarize_optimizer(Value optimizer) {
 Summary summarize(Value root) {
   Summary summary;
   std::vector<NamedTensor> tensors;
+  if (const Dict* entries = root.mapping()) summary.tensors.reserve(entries->size());
   walk(root, [&](const Visit& at) {
     if (at.value.is(Kind::tensor) || at.value.is(Kind::storage)) {
       tensors.push_back({{}, at.value.tensor()});

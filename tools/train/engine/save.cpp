@@ -104,11 +104,16 @@ void write_shards(ckpt::Checkpoint& checkpoint, const State& state, const Reques
 /// one.
 void remove_checkpoint(const std::filesystem::path& path) {
   std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) {
-    for (const ckpt::FileEntry& file : ckpt::open(path).origin.files)
-      std::filesystem::remove(file.name, ignored);
+  if (!std::filesystem::exists(path, ignored)) return;
+  try {
+    const ckpt::Origin origin = ckpt::open(path).origin;
+    // Through a link, the files are somewhere else, and not this run's to remove.
+    if (!std::filesystem::is_symlink(path, ignored)) {
+      for (const ckpt::FileEntry& file : origin.files) std::filesystem::remove(file.name, ignored);
+    }
+    std::filesystem::remove(path, ignored);
+  } catch (const ckpt::Error&) {  // NOLINT(bugprone-empty-catch): what is no checkpoint stays
   }
-  std::filesystem::remove(path, ignored);
 }
 
 Value classy_ema_state(ckpt::Tree& tree, const Model& model, Value weights) {

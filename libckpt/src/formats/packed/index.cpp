@@ -96,7 +96,11 @@ class IndexReader {
     require(is_folder_.emplace(path, is_folder).second, "a name stands twice");
   }
 
-  FileRecord file() { return {text(), in_.number<std::uint64_t>(), in_.number<Sha256::Digest>()}; }
+  FileRecord file() {
+    FileRecord record{text(), in_.number<std::uint64_t>()};
+    std::ranges::copy(bytes_of(in_.take(record.sha256.size())), record.sha256.begin());
+    return record;
+  }
 
   Block block(std::uint64_t offset, std::uint64_t file_size) {
     Block block{.offset = offset,
