@@ -10,8 +10,13 @@ ROW = 20
 
 def ratios() -> list[tuple[str, float]]:
     """The jobs that have a target against the machine's own limit."""
-    rows = [[cell.strip() for cell in line.split("|")] for line in (DOCS / "performance.md").read_text().splitlines()]
-    return [(row[1], float(row[5])) for row in rows if len(row) == 9 and row[4].startswith("`") and row[6] != "-"]
+    rows = [
+        [cell.strip() for cell in line.split("|")]
+        for line in (DOCS / "performance.md").read_text().splitlines()
+    ]
+    return [
+        (row[1], float(row[5])) for row in rows if len(row) == 9 and row[4].startswith("`") and row[6] != "-"
+    ]
 
 
 def main() -> None:

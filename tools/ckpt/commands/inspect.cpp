@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "ckpt/ckpt.hpp"
 
@@ -162,8 +163,8 @@ void print_facts(const Checkpoint& checkpoint, const Summary& summary, bool all,
 constexpr std::string_view kHidden = " ...";
 
 /// An optimizer's state is three times as long as the model, and the summary has said what matters.
-void hide_optimizer_state(Value root, std::vector<OutlineRow>& rows) {
-  for (const Part& part : find_parts(root)) {
+void hide_optimizer_state(const Summary& summary, std::vector<OutlineRow>& rows) {
+  for (const Part& part : summary.parts | std::views::transform(&PartSummary::part)) {
     const auto top = std::ranges::find(rows, part.value.identity(),
                                        [](const OutlineRow& row) { return row.value.identity(); });
     if (part.role != Role::optimizer || part.path.empty() || top == rows.end()) continue;
@@ -174,9 +175,9 @@ void hide_optimizer_state(Value root, std::vector<OutlineRow>& rows) {
   }
 }
 
-void print_tree(Value root, bool fold, Console& console) {
+void print_tree(Value root, const Summary& summary, bool fold, Console& console) {
   std::vector<OutlineRow> rows = outline(root, fold);
-  if (fold) hide_optimizer_state(root, rows);
+  if (fold) hide_optimizer_state(summary, rows);
   Table tree("<<<<");
   for (std::size_t index = 0; index < rows.size(); ++index) {
     const OutlineRow& row = rows[index];
@@ -251,7 +252,7 @@ class Inspect final : public Command {
     if (statistics_) {
       print_statistics(summary, statistics, console);
     } else {
-      print_tree(checkpoint.root, !all_, console);
+      print_tree(checkpoint.root, summary, !all_, console);
     }
     return Exit::yes;
   }
