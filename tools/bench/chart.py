@@ -23,7 +23,8 @@ def main() -> None:
     jobs = ratios()
     height, limit = ROW * (len(jobs) + 2), LEFT + PIXELS_OF_LIMIT
     shapes = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{height}" style="font: 12px sans-serif">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{height}">',
+        "<style>text { font: 12px sans-serif }</style>",
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="{limit}" y="14" text-anchor="middle">the time of cp, cat or openssl</text>',
     ]
