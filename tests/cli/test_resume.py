@@ -65,7 +65,7 @@ def test_a_counted_world_size_is_said_and_can_be_checked(runs):
     assert (
         "files found" not in ckpt("consolidate", runs / "zero", "full.pt", "-f", "--world-size", RANKS).stderr
     )
-    assert "--world-size says 4" in refusal("consolidate", runs / "zero", "other.pt", "--world-size", 4)
+    assert "given as 4" in refusal("consolidate", runs / "zero", "other.pt", "--world-size", 4)
 
 
 @pytest.mark.parametrize(
