@@ -18,7 +18,7 @@ const std::atomic<bool>& interrupted() {
 }
 
 DeferredSignals::DeferredSignals() {
-  struct sigaction deferring {};
+  struct sigaction deferring{};
   deferring.sa_handler = defer;
   deferring.sa_flags = SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {

@@ -78,7 +78,7 @@ std::string_view explain_foreign(std::string_view head) {
   return "not a checkpoint: it is neither torch.save nor safetensors, or its start is damaged";
 }
 
-Checkpoint read_with(Read Reader::*method, const SourcePtr& file) {
+Checkpoint read_with(Read Reader::* method, const SourcePtr& file) {
   return in_file(file->name(), [&] {
     const std::string head = head_of(*file);
     const auto* reader =

@@ -94,7 +94,7 @@ class FileSource final : public ByteSource {
   DescriptorPtr acquire() const {
     const std::scoped_lock lock(mutex_);
     if (DescriptorPtr descriptor = descriptor_.lock()) return descriptor;
-    struct stat status {};
+    struct stat status{};
     DescriptorPtr descriptor = open(status);
     if (version(status) != version(status_)) fail(ErrorKind::io, name_, "it changed while being read");
     keep(descriptor);
@@ -116,7 +116,7 @@ class FileSource final : public ByteSource {
 
   std::string name_;
   fs::path absolute_path_;
-  struct stat status_ {};
+  struct stat status_{};
   mutable std::mutex mutex_;
   mutable std::weak_ptr<const Descriptor> descriptor_;
   mutable std::size_t slot_ = 0;

@@ -68,7 +68,7 @@ void rename_to_new(const fs::path& from, const fs::path& to) {
 
 /// A file that is replaced keeps its permissions.
 std::optional<mode_t> permissions_of(const fs::path& target) {
-  struct stat old {};
+  struct stat old{};
   return ::stat(target.c_str(), &old) == 0 ? std::optional(old.st_mode & 0777U) : std::nullopt;
 }
 

@@ -71,8 +71,7 @@ struct Dict::Index {
   }
 
   static const Entry* find(const Dict& dict, Value key) {
-    return find(
-        dict, [key] { return hash_key(key); }, [key](Value other) { return same_key(key, other); });
+    return find(dict, [key] { return hash_key(key); }, [key](Value other) { return same_key(key, other); });
   }
 };
 

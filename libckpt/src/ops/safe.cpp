@@ -116,7 +116,7 @@ class Simplifier {
 
   void clean(const std::string& path, Value container) {
     if (container.is_sequence()) {
-      for (std::size_t index = 0; Value & item : container.items())
+      for (std::size_t index = 0; Value& item : container.items())
         item = safe(join_path(path, std::to_string(index++)), item).value_or(Value());
       return;
     }

@@ -19,7 +19,7 @@ constexpr std::size_t kDigestLength = 64;
 
 std::string sha256_of_stream(const Descriptor& input, const RunOptions& run) {
   Executor executor(run);
-  struct stat status {};
+  struct stat status{};
   if (::fstat(input.get(), &status) == 0) executor.expect(static_cast<std::uint64_t>(status.st_size));
   ::posix_fadvise(input.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
   Sha256 sha;

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 /// Copying a file anew changes its ctime, even where the copy keeps the mtime.
 std::string version_on_disk(const std::string& name) {
-  struct stat status {};
+  struct stat status{};
   if (::stat(name.c_str(), &status) != 0) return name;
   return fmt::format("{} {} {}.{}", name, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }

@@ -86,9 +86,8 @@ class ConvNet final : public Model {
       add_layer(builder.then(std::make_shared<BatchNorm>(channels, sync_group)).then(nn::ReLU()).layer());
     }
     const auto classifier = register_module("classifier", nn::Linear(width, config.num_classes));
-    add_layer({classifier->parameters(), [classifier](const at::Tensor& input) {
-                 return classifier->forward(input.mean({2, 3}));
-               }});
+    add_layer({classifier->parameters(),
+               [classifier](const at::Tensor& input) { return classifier->forward(input.mean({2, 3})); }});
   }
 };
 

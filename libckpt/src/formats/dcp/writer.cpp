@@ -57,7 +57,7 @@ void add_chunks(dcp::Entry& entry, const Tensor& tensor, std::vector<RankFileSer
     add(ranks.front(), tensor);
     return;
   }
-  for (std::int64_t rank = 0; RankFileSeries & series : ranks) {
+  for (std::int64_t rank = 0; RankFileSeries& series : ranks) {
     const Rows rows = shard_rows(entry.shape.front(), rank++, std::ssize(ranks));
     origin.front() = rows.first;
     if (rows.count > 0) add(series, rows_of(tensor, rows));
