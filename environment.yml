@@ -6,6 +6,7 @@ channels:
 dependencies:
   # Build
   - gxx_linux-64=16
+  - sysroot_linux-64=2.17  # so that what is built runs on glibc 2.17, as old clusters have
   - cmake=4
   - ninja=1.13
   - ccache=4
@@ -26,11 +27,14 @@ dependencies:
   - huggingface_hub=1
   - pytest=9
   - pip
+  - zsh=5.9
   # Sanitizers and libFuzzer
   - compiler-rt22=22.1.0
   # Linters
   - clang-tools=22.1.0
   - clang-22=22.1.0
+  - biome=2.4
+  - typescript=5.9
   - mypy=1.20
   - ruff=0.16
   - shellcheck=0.11

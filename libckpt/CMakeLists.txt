@@ -1,4 +1,5 @@
 include(cmake/dependencies.cmake)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(libckpt STATIC ${sources})

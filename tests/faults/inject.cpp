@@ -4,15 +4,18 @@
 //   to raise.
 //                                     The file FLAG is made when that happens.
 //   CKPT_NO_RENAME_FLAGS=1            renameat2 has no flags, as on NFS.
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdarg>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
 #include <string>
 
 #include <dlfcn.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
 
 namespace {
@@ -66,11 +69,21 @@ int rename(const char* from, const char* to) noexcept {
   return pass_on<int>("rename", "rename", from, to);
 }
 
-int renameat2(int from_folder, const char* from, int to_folder, const char* to, unsigned flags) noexcept {
-  if (std::getenv("CKPT_NO_RENAME_FLAGS") == nullptr)  // NOLINT(concurrency-mt-unsafe)
-    return pass_on<int>("rename", "renameat2", from_folder, from, to_folder, to, flags);
-  errno = EINVAL;
-  return -1;
+// NOLINTNEXTLINE(modernize-avoid-variadic-functions): libc's is one
+long syscall(long number, ...) noexcept {
+  std::va_list list;
+  va_start(list, number);
+  std::array<long, 6> words{};
+  for (long& word : words) word = va_arg(list, long);
+  va_end(list);
+  const bool is_rename = number == SYS_renameat2;
+  if (is_rename && std::getenv("CKPT_NO_RENAME_FLAGS") != nullptr) {  // NOLINT(concurrency-mt-unsafe)
+    errno = EINVAL;
+    return -1;
+  }
+  if (is_rename && fails("rename")) return -1;
+  static const auto next = reinterpret_cast<long (*)(long, ...)>(::dlsym(RTLD_NEXT, "syscall"));
+  return next(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -79,12 +79,22 @@ struct ModuleChange {
   TensorChange change;  ///< Over the changed tensors.
 };
 
+/// Two tensors of one shape whose elements were compared.
+struct ComparedTensor {
+  std::string path;  ///< As in the first.
+  Tensor first;
+  Tensor second;
+  TensorChange change;
+};
+
 struct DiffReport {
   /// Differences of structure in saved order, and then changed tensors, the largest change first.
   std::vector<Difference> differences;
   /// In saved order, the unchanged ones too.
   std::vector<ModuleChange> modules;
   std::size_t tensors_compared = 0;
+  /// In saved order, the unchanged ones too.
+  std::vector<ComparedTensor> tensors;
 
   [[nodiscard]] bool same() const { return differences.empty(); }
 };

@@ -62,4 +62,7 @@ Saved save(const Checkpoint& checkpoint, ByteSink& sink, const SaveOptions& opti
 /// Throws where that would lose something: for a folder, a TorchScript archive or a change of format.
 Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options = {});
 
+/// Writes a report or the like, whole or not at all. An existing file needs `overwrite`.
+void save_text(std::string_view text, const std::filesystem::path& path, bool overwrite = false);
+
 }  // namespace ckpt

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,5 +19,9 @@ namespace ckpt {
 
 /// "1 tensor", "2 tensors". Give `plural` where an added "s" will not do.
 [[nodiscard]] std::string counted(std::uint64_t count, std::string_view noun, std::string_view plural = {});
+
+/// The candidate that `word` is most likely a slip for, if any is near enough.
+[[nodiscard]] std::optional<std::string> nearest(std::string_view word,
+                                                 std::span<const std::string> candidates);
 
 }  // namespace ckpt

@@ -321,7 +321,7 @@ class Machine {
     return tree_.object({.construction = construction,
                          .callable = parts[0],
                          .arguments = parts[1],
-                         .keywords = parts.size() > 2 ? parts[2] : Value()});
+                         .keywords = parts.size() > 2 ? parts.back() : Value()});
   }
 
   Value old_instance(std::optional<Value> type) {

@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "io/bytes.hpp"
@@ -35,6 +36,14 @@ void sync_all_folders(const fs::path& root) {
   }
 }
 
+// glibc has had renameat2 and its flags only since 2.28.
+enum class Renaming : std::uint8_t { no_replace = 1, exchange = 2 };
+
+bool rename_so(Renaming how, const fs::path& from, const fs::path& to) {
+  return ::syscall(SYS_renameat2, AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), static_cast<unsigned>(how)) ==
+         0;
+}
+
 /// After a renameat2 that failed: NFS and Lustre have none of its flags.
 bool lacks_rename_flags() {
   return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP;
@@ -42,7 +51,7 @@ bool lacks_rename_flags() {
 
 /// The old folder is gone afterwards, or has the name `fresh`.
 void exchange_folders(const fs::path& fresh, const fs::path& target) {
-  if (::renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) return;
+  if (rename_so(Renaming::exchange, fresh, target)) return;
   if (!lacks_rename_flags()) fail_errno(target, "replace");
   // In plain sight, and so never cleared, should the process be killed between the two steps.
   const fs::path aside = target.native() + fresh.stem().native() + ".old";
@@ -60,7 +69,7 @@ void exchange_folders(const fs::path& fresh, const fs::path& target) {
 
 /// Fails if another writer has taken the name since we looked.
 void rename_to_new(const fs::path& from, const fs::path& to) {
-  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return;
+  if (rename_so(Renaming::no_replace, from, to)) return;
   if (errno != EEXIST && !lacks_rename_flags()) fail_errno(to, "rename the finished output");
   if (path_exists(to)) fail_exists(to);
   if (::rename(from.c_str(), to.c_str()) != 0) fail_errno(to, "rename the finished output");

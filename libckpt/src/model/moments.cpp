@@ -1,7 +1,6 @@
 #include "model/moments.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "io/vectorised.hpp"
 #include "model/numbers.hpp"
@@ -77,15 +76,8 @@ Moments Moments::of_numbers(std::span<double> numbers) {
 }
 
 Moments Moments::of(DType dtype, std::span<const std::byte> elements) {
-  std::array<double, 2048> chunk;  // NOLINT(*-member-init): filled before each use
-  const std::size_t width = element_size(dtype) / numbers_per_element(dtype);
   Moments moments;
-  while (!elements.empty()) {
-    const std::span numbers = std::span(chunk).first(std::min(chunk.size(), elements.size() / width));
-    decode(dtype, elements.first(numbers.size() * width), numbers);
-    moments.add(of_numbers(numbers));
-    elements = elements.subspan(numbers.size() * width);
-  }
+  decode_in_chunks(dtype, elements, [&](std::span<double> numbers) { moments.add(of_numbers(numbers)); });
   return moments;
 }
 

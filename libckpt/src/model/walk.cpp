@@ -57,6 +57,19 @@ void add_object(std::vector<Child>& out, Value value) {
   add_internal(out, "<state setter>", object.state_setter);
 }
 
+std::optional<std::string> nearest_path(Value root, std::string_view typed) {
+  constexpr std::size_t kMostPaths = 50'000;
+  constexpr std::size_t kLongestPath = 256;
+  std::vector<std::string> paths;
+  walk(root, [&](const Visit& at) {
+    if (at.internal || at.path.size() > kLongestPath || paths.size() == kMostPaths) return false;
+    // A path that leads to the typed one is a start of it, and no help.
+    if (!typed.starts_with(at.path + '/')) paths.push_back(at.path);
+    return true;
+  });
+  return nearest(typed, paths);
+}
+
 }  // namespace
 
 std::vector<Child> children(Value value) {
@@ -123,6 +136,8 @@ std::vector<NamedTensor> list_tensors(Value root) {
 }
 
 Value value_at(Value root, std::string_view path) {
+  const Value top = root;
+  const std::string_view whole_path = path;
   std::string reached;
   while (true) {
     while (path.starts_with('/')) path.remove_prefix(1);
@@ -138,8 +153,10 @@ Value value_at(Value root, std::string_view path) {
       if (!child.internal) labels.push_back(child.label);
     }
     if (best == nullptr) {
-      bad_request("there is no \"{}\" at {}, which holds {}", path, path_text(reached),
-                  labels.empty() ? repr(root) : list_some(labels, 8));
+      const std::optional<std::string> meant = nearest_path(top, whole_path);
+      bad_request("there is no \"{}\" at {}, which holds {}{}", path, path_text(reached),
+                  labels.empty() ? repr(root) : list_some(labels, 8),
+                  meant ? fmt::format("; did you mean \"{}\"?", *meant) : "");
     }
     reached = join_path(reached, best->label);
     path.remove_prefix(best->label.size());

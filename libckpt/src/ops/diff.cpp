@@ -129,6 +129,8 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
   }
   report.modules = by_module(first_root, trees.tensors, changes);
   report.tensors_compared = changes.size();
+  for (std::size_t index = 0; auto& [one, other] : trees.tensors)
+    report.tensors.push_back({std::move(one.name), one.tensor, other.tensor, changes[index++]});
   return report;
 }
 

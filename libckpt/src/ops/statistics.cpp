@@ -11,11 +11,8 @@ namespace ckpt {
 
 std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor> tensors,
                                                      const RunOptions& run) {
-  const auto has_numbers = [](const NamedTensor& named) {
-    return named.tensor.has_data() && is_numeric(named.tensor.dtype());
-  };
   std::vector<NamedTensor> numeric;
-  std::ranges::copy_if(tensors, std::back_inserter(numeric), has_numbers);
+  std::ranges::copy_if(tensors, std::back_inserter(numeric), has_numbers, &NamedTensor::tensor);
 
   Executor executor(run);
   std::vector<Moments> moments(numeric.size());
@@ -29,7 +26,7 @@ std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor
 
   std::vector<std::optional<Statistics>> results;
   for (auto next = moments.begin(); const NamedTensor& named : tensors) {
-    results.push_back(has_numbers(named) ? std::optional((next++)->statistics()) : std::nullopt);
+    results.push_back(has_numbers(named.tensor) ? std::optional((next++)->statistics()) : std::nullopt);
   }
   return results;
 }

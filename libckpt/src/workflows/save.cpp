@@ -5,6 +5,7 @@
 
 #include "formats/hub.hpp"
 #include "formats/torch/writer.hpp"
+#include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
 #include "workflows/flat_weights.hpp"
@@ -127,6 +128,13 @@ Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options) {
     replacing.overwrite = true;
     return save_file(checkpoint, name, format, replacing);
   });
+}
+
+void save_text(std::string_view text, const fs::path& path, bool overwrite) {
+  require_file_target(path, overwrite);
+  StagedFile file(path, overwrite, false);
+  file.write(0, bytes_of(text));
+  file.commit();
 }
 
 }  // namespace ckpt
