@@ -31,6 +31,7 @@ struct ReshardOptions {
   DealOrder deal = DealOrder::largest_first;
   /// For a training run that saves: `save.team` is its ranks, and each writes its own files. So a rank's
   /// checkpoint needs only its own rows (see whole_of_shard) or the state of its own parameters.
+  /// Each verifies the stored CRCs of what it wrote, and all throw if one is wrong.
   bool ranks_hold_shards = false;
   /// `format` and `trim_storages` do not apply.
   SaveOptions save;

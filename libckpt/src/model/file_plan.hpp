@@ -38,7 +38,7 @@ class FilePlan {
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
-  [[nodiscard]] bool has_tensors() const { return !tensors_.empty(); }
+  [[nodiscard]] std::span<const NamedTensor> tensors() const { return tensors_; }
   /// All that is not a tensor's elements, end to end.
   [[nodiscard]] std::string_view literal_bytes() const { return literals_; }
 

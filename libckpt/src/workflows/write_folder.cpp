@@ -1,7 +1,7 @@
 #include "workflows/write_folder.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <iterator>
 
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -43,8 +43,11 @@ class FolderWriter {
       stage.mark_finished(file, executor);
     });
     try {
-      verify_together(division == Division::by_size ? plan_.sources : std::vector<NamedTensor>(), team,
-                      options_.run);
+      if (division == Division::by_size) {
+        verify_together(plan_.sources, team, options_.run);
+      } else {
+        verify_own_sources(own, team);
+      }
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::corrupt) stage.disown();
       throw;
@@ -58,7 +61,7 @@ class FolderWriter {
   }
 
  private:
-  [[nodiscard]] bool has_index() const { return !plan_.files.back().plan.has_tensors(); }
+  [[nodiscard]] bool has_index() const { return plan_.files.back().plan.tensors().empty(); }
   [[nodiscard]] std::span<const PlannedFile> data_files() const {
     return std::span(plan_.files).first(plan_.files.size() - (has_index() ? 1 : 0));
   }
@@ -105,6 +108,18 @@ class FolderWriter {
     StagedFile sink(path, true, sync_);
     plan.write_unverified(sink, executor);
     sink.commit();
+  }
+
+  /// Ranks that hold shards have no storages in common, so each verifies its own and tells the others.
+  void verify_own_sources(std::span<const PlannedFile* const> files, const Team& team) {
+    std::vector<NamedTensor> tensors;
+    for (const PlannedFile* file : files)
+      std::ranges::copy(file->plan.tensors(), std::back_inserter(tensors));
+    const std::vector<std::string> damage =
+        team.exchange(damage_in([&] { verify_checksums(executor_, tensors); }));
+    for (std::size_t rank = 0; rank < damage.size(); ++rank) {
+      if (!damage[rank].empty()) corrupt("rank {}: {}", rank, damage[rank]);
+    }
   }
 
   void finish(StagedFolder& staged) {
