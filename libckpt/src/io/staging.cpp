@@ -200,6 +200,12 @@ void StagedFolder::replace(const std::vector<fs::path>& superseded) {
   sync_folder_of(target_);
 }
 
+std::string text_or_nothing(const fs::path& path) {
+  if (!path_exists(path)) return {};
+  const SourcePtr file = file_source(path);
+  return file->read(0, file->size());
+}
+
 void replace_with_text(const fs::path& path, std::string_view text) {
   StagedFile file(path, true, false);
   file.write(0, bytes_of(text));

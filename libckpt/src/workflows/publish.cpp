@@ -5,11 +5,11 @@
 
 #include "ckpt/ckpt.hpp"
 
-#include "codecs/json.hpp"
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
 #include "model/names.hpp"
+#include "workflows/manifest.hpp"
 
 namespace ckpt {
 namespace {
@@ -18,7 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSumsName = "SHA256SUMS";
 constexpr std::size_t kDigitsInName = 8;
-constexpr std::int64_t kManifestVersion = 1;
 
 std::string file_stem(std::string name) {
   if (name.empty() || name.find_first_of("/\\") != std::string::npos || name != printable(name)) {
@@ -80,42 +79,9 @@ void reduce_to_weights(Checkpoint& checkpoint, const PublishOptions& options) {
                  options);
 }
 
-std::string manifest_text(const std::string& stem, const Published& published, const Summary& summary) {
-  Tree tree;
-  const auto number = [](std::uint64_t count) { return Value::integer(static_cast<std::int64_t>(count)); };
-  const auto object = [&](std::initializer_list<std::pair<std::string_view, Value>> fields) {
-    const Value dict = tree.dict();
-    for (const auto& [key, value] : fields) tree.set(dict, key, value);
-    return dict;
-  };
-  const Value files = tree.list();
-  for (const PublishedFile& file : published.files) {
-    files.items().push_back(object({{"name", tree.string(file.name)},
-                                    {"format", tree.string(output_format_name(file.format))},
-                                    {"bytes", number(file.size)},
-                                    {"sha256", tree.string(file.sha256)}}));
-  }
-  const Value dtypes = tree.dict();
-  for (const auto& [dtype, totals] : summary.by_dtype)
-    tree.set(dtypes, dtype_name(dtype), number(totals.elements));
-  return to_json(object({{"manifest_version", Value::integer(kManifestVersion)},
-                         {"name", tree.string(stem)},
-                         {"files", files},
-                         {"weights_digest", tree.string(published.weights_digest)},
-                         {"weights_digest_scheme", tree.string(kWeightsDigestScheme)},
-                         {"tensors", number(summary.totals.tensors)},
-                         {"parameters", number(summary.totals.elements)},
-                         {"dtypes", dtypes}}),
-                 /*indent=*/true);
-}
-
 /// What the list holds already stays, since a folder may hold many releases.
 std::string sums_text(const fs::path& path, const std::vector<PublishedFile>& files) {
-  std::string text;
-  if (path_exists(path)) {
-    const SourcePtr earlier = file_source(path);
-    text = earlier->read(0, earlier->size());
-  }
+  std::string text = text_or_nothing(path);
   if (!text.empty() && !text.ends_with('\n')) text += '\n';
   const std::vector<FileSum> listed = parse_sums(text).sums;
   for (const PublishedFile& file : files) {
@@ -172,8 +138,7 @@ class Release {
   void add_text(const std::string& name, const std::string& text, bool overwrite) {
     const fs::path target = folder_ / name;
     if (path_exists(target)) {
-      const SourcePtr earlier = file_source(target);
-      std::string old = earlier->read(0, earlier->size());
+      std::string old = text_or_nothing(target);
       if (old == text) return;
       replaced_texts_.emplace_back(target, std::move(old));
     }
@@ -232,6 +197,10 @@ Published publish(Checkpoint checkpoint, const fs::path& folder, const PublishOp
                        /*overwrite=*/true);
       release.add_text(published.manifest, manifest_text(stem, published, summary), options.overwrite);
       release.commit();
+    } else if (const fs::path manifest = folder / published.manifest;
+               path_exists(manifest) &&
+               !could_be_manifest(text_or_nothing(manifest), stem, published, summary, options.formats)) {
+      require_file_target(manifest, options.overwrite);
     }
     published.notes = std::move(checkpoint.notes);
     return published;

@@ -26,12 +26,6 @@ std::string version_on_disk(const std::string& name) {
   return fmt::format("{} {} {}.{}", name, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
-std::string text_or_nothing(const fs::path& path) {
-  if (!path_exists(path)) return {};
-  const SourcePtr file = file_source(path);
-  return file->read(0, file->size());
-}
-
 std::uint32_t crc_of_file(const fs::path& path, Executor& executor) {
   const SourcePtr file = file_source(path);
   std::uint32_t whole = 0;
