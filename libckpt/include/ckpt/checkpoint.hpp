@@ -61,6 +61,8 @@ struct Origin {
   bool keeps_model_order = true;
   /// "ckz" or "zstd" if it was read out of such a file, which `files` then lists; else empty.
   std::string compression;
+  /// Whether `world_size` is only a count of the files found, which neither they nor the caller confirm.
+  bool world_size_is_unconfirmed = false;
 };
 
 /// A tree of values and lazy tensors. Shards appear as whole tensors.

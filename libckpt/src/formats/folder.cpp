@@ -71,20 +71,14 @@ void read_each(const Folder& folder, const std::vector<std::string>& names, cons
   });
 }
 
-constexpr std::string_view kNoWorldSize = "no world size is recorded";
-
-bool has_counted_ranks(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(checkpoint.notes,
-                             [](const Note& note) { return note.text.starts_with(kNoWorldSize); });
-}
-
 void note_counted_ranks(Checkpoint& out, const OpenOptions& options, std::size_t count) {
   out.origin.world_size = static_cast<std::int64_t>(count);
   if (options.world_size) return;
+  out.origin.world_size_is_unconfirmed = true;
   out.warn(
-      fmt::format("{}, so the count of {} comes from the files found, and a missing last "
-                  "one can go unseen; --world-size N checks it",
-                  kNoWorldSize, counted(count, "rank")));
+      fmt::format("no world size is recorded, so the count of {} comes from the files found, and a missing "
+                  "last one can go unseen; --world-size N checks it",
+                  counted(count, "rank")));
 }
 
 void fail_mixed(const std::string& file, std::string_view difference) {

@@ -69,9 +69,6 @@ void read_each(const Folder& folder, const std::vector<std::string>& names, cons
 /// For layouts that do not record their world size.
 void note_counted_ranks(Checkpoint& out, const OpenOptions& options, std::size_t count);
 
-/// Whether note_counted_ranks() had to warn.
-[[nodiscard]] bool has_counted_ranks(const Checkpoint& checkpoint);
-
 /// Throws for a file that does not belong with the others.
 [[noreturn]] void fail_mixed(const std::string& file, std::string_view difference);
 

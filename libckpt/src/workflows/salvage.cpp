@@ -67,7 +67,7 @@ std::optional<Checkpoint> from_one_rank_file(const Folder& folder) {
 
 /// Rank files open without a model, and without their last rank, where nothing records that there was one.
 Checkpoint with_nothing_overlooked(Checkpoint checkpoint) {
-  if (has_counted_ranks(checkpoint)) {
+  if (checkpoint.origin.world_size_is_unconfirmed) {
     fail(ErrorKind::ambiguous, checkpoint.origin.name,
          "its files do not say how many ranks there were, so a missing last one would go unseen; pass "
          "--world-size N");
