@@ -33,6 +33,8 @@ struct Part {
 /// A part that is shared is listed once. Only a state dict with other entries beside its weights has parts
 /// inside it.
 [[nodiscard]] std::vector<Part> find_parts(Value root);
+/// Those of one role.
+[[nodiscard]] std::vector<Part> find_parts(Value root, Role role);
 
 /// The floating-point tensors that are in no part: metrics, or parameters that belong to no module.
 [[nodiscard]] std::vector<NamedTensor> loose_tensors(Value root);

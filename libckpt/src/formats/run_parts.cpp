@@ -58,13 +58,12 @@ bool is_hollow(Value value, Value taken, int depth = 3) {
 
 RunParts split_run(Checkpoint& checkpoint, std::string_view layout) {
   Tree& tree = checkpoint.tree;
-  if (std::ranges::count(find_parts(checkpoint.root), Role::weights, &Part::role) > 1)
+  if (find_parts(checkpoint.root, Role::weights).size() > 1)
     ambiguous(
         "it has several models, and {} has a place for one; drop the others with --exclude, or take --to dcp",
         layout);
   const Part model = choose_weights(checkpoint.root);
-  std::vector<Part> optimizers = find_parts(checkpoint.root);
-  std::erase_if(optimizers, [](const Part& part) { return part.role != Role::optimizer; });
+  const std::vector<Part> optimizers = find_parts(checkpoint.root, Role::optimizer);
   if (optimizers.size() > 1)
     unsupported("it has {} optimizers, and {} has a place for one; take --to dcp or --weights-only",
                 optimizers.size(), layout);

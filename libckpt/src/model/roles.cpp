@@ -1,4 +1,4 @@
-#include "ckpt/roles.hpp"
+#include "model/roles.hpp"
 
 #include <algorithm>
 #include <array>
@@ -177,6 +177,12 @@ std::vector<Part> find_parts(Value root) {
   return parts;
 }
 
+std::vector<Part> find_parts(Value root, Role role) {
+  std::vector<Part> parts = find_parts(root);
+  std::erase_if(parts, [role](const Part& part) { return part.role != role; });
+  return parts;
+}
+
 std::vector<NamedTensor> loose_tensors(Value root) {
   std::unordered_set<const void*> in_parts;
   for (const Part& part : find_parts(root)) in_parts.insert(part.value.identity());
@@ -189,13 +195,18 @@ std::vector<NamedTensor> loose_tensors(Value root) {
   return loose;
 }
 
-Part choose_weights(Value root, bool averaged) {
+std::vector<Part> require_weights(Value root) {
   std::vector<Part> parts = find_parts(root);
   std::erase_if(parts, [](const Part& part) { return part.role == Role::optimizer; });
   if (parts.empty())
     bad_request(
         "it holds no model weights that can be recognised; name them with --at PATH, or turn NumPy arrays "
         "into tensors with `ckpt convert --safe`");
+  return parts;
+}
+
+Part choose_weights(Value root, bool averaged) {
+  std::vector<Part> parts = require_weights(root);
   if (averaged || !std::ranges::all_of(parts, is_average)) {
     std::erase_if(parts, [averaged](const Part& part) { return is_average(part) != averaged; });
   }

@@ -49,8 +49,7 @@ class CastSource final : public Tensor::Source {
 
 std::unordered_set<const void*> optimizer_scalars(Value root) {
   std::unordered_set<const void*> scalars;
-  for (const Part& part : find_parts(root)) {
-    if (part.role != Role::optimizer) continue;
+  for (const Part& part : find_parts(root, Role::optimizer)) {
     walk(part.value, [&](const Visit& at) {
       const bool is_step = at.label == "step" || at.label.ends_with(".step");
       if (at.value.is(Kind::tensor) && (is_step || at.value.tensor().shape().empty())) {

@@ -53,9 +53,7 @@ std::string module_of(const std::string& path, const Names& optimizers) {
 std::vector<ModuleChange> by_module(Value root, std::span<const TensorPair> pairs,
                                     std::span<const TensorChange> changes) {
   Names optimizers;
-  for (const Part& part : find_parts(root)) {
-    if (part.role == Role::optimizer) optimizers.push_back(part.path);
-  }
+  for (const Part& part : find_parts(root, Role::optimizer)) optimizers.push_back(part.path);
   std::vector<ModuleChange> modules;
   std::unordered_map<std::string, std::size_t> positions;
   for (std::size_t index = 0; index < pairs.size(); ++index) {

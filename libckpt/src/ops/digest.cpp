@@ -9,6 +9,7 @@
 #include "io/fail.hpp"
 #include "model/checksums.hpp"
 #include "model/names.hpp"
+#include "model/roles.hpp"
 #include "model/tiles.hpp"
 
 namespace ckpt {
@@ -141,13 +142,7 @@ std::vector<WeightsDigest> digest_weights(const Checkpoint& checkpoint, const Ru
   return in_file(checkpoint.origin.name, [&] {
     Executor executor(run);
     std::vector<WeightsDigest> digests;
-    for (const Part& part : find_parts(checkpoint.root)) {
-      if (part.role != Role::optimizer) digests.push_back(digest_part(part, executor));
-    }
-    if (digests.empty())
-      bad_request(
-          "it holds no model weights that can be recognised; name them with --at PATH, or turn NumPy arrays "
-          "into tensors with `ckpt convert --safe`");
+    for (const Part& part : require_weights(checkpoint.root)) digests.push_back(digest_part(part, executor));
     return digests;
   });
 }

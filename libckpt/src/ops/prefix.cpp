@@ -92,8 +92,7 @@ void require_prefix(const std::string& prefix) {
 }
 
 void note_whole_modules(Checkpoint& checkpoint, const std::string& at) {
-  for (const Part& part : find_parts(value_at(checkpoint.root, at))) {
-    if (part.role != Role::module) continue;
+  for (const Part& part : find_parts(value_at(checkpoint.root, at), Role::module)) {
     checkpoint.note(fmt::format(
         "{} is a whole pickled module, which has no keys to rename; `ckpt convert --weights-only` "
         "gives its state dict",

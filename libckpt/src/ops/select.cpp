@@ -122,7 +122,7 @@ void select_subtree(Checkpoint& checkpoint, std::string_view path) {
 }
 
 void note_beside_weights(Checkpoint& checkpoint) {
-  if (std::ranges::count(find_parts(checkpoint.root), Role::module, &Part::role) > 0) {
+  if (!find_parts(checkpoint.root, Role::module).empty()) {
     checkpoint.note(
         "a pickled module counts as its parameters and buffers; what its own code would add to state_dict() "
         "is not among them");

@@ -98,8 +98,7 @@ bool has_module_prefix(const Part& model) {
 
 /// The first state dict under a customary key, or else the first of all. Says so if there is a choice.
 std::optional<Part> model_to_load(Checkpoint& checkpoint) {
-  std::vector<Part> models = find_parts(checkpoint.root);
-  std::erase_if(models, [](const Part& part) { return part.role != Role::weights; });
+  std::vector<Part> models = find_parts(checkpoint.root, Role::weights);
   if (models.empty()) return std::nullopt;
   std::ranges::stable_partition(
       models, [](const Part& part) { return part.path == "model" || part.path == "state_dict"; });
@@ -140,9 +139,7 @@ std::string dcp_recipe(Checkpoint& checkpoint, const std::vector<Part>& optimize
 }
 
 std::string zero_recipe(const Checkpoint& checkpoint) {
-  const bool is_wrapped = std::ranges::any_of(find_parts(checkpoint.root), [](const Part& part) {
-    return part.role == Role::weights && has_module_prefix(part);
-  });
+  const bool is_wrapped = std::ranges::any_of(find_parts(checkpoint.root, Role::weights), has_module_prefix);
   return fmt::format(kZero, fmt::arg("is_plain", refused_globals(checkpoint.root).empty() ? "True" : "False"),
                      fmt::arg("which", is_wrapped ? "with its DDP wrapper" : "without a DDP wrapper"));
 }
@@ -150,8 +147,7 @@ std::string zero_recipe(const Checkpoint& checkpoint) {
 }  // namespace
 
 std::string load_recipe(Checkpoint& checkpoint, const std::string& folder, ShardLayout layout) {
-  std::vector<Part> optimizers = find_parts(checkpoint.root);
-  std::erase_if(optimizers, [](const Part& part) { return part.role != Role::optimizer; });
+  const std::vector<Part> optimizers = find_parts(checkpoint.root, Role::optimizer);
   const std::string start = fmt::format("folder = {}\n", quoted_for_python(folder));
   switch (layout) {
     case ShardLayout::dcp: return std::string(kDcpImports) + start + dcp_recipe(checkpoint, optimizers);

@@ -32,8 +32,7 @@ void require_sensible(const ReshardOptions& options) {
 
 void replace_modules_by_state_dicts(Checkpoint& checkpoint) {
   Substitutes state_dicts;
-  for (const Part& part : find_parts(checkpoint.root)) {
-    if (part.role != Role::module) continue;
+  for (const Part& part : find_parts(checkpoint.root, Role::module)) {
     state_dicts.emplace(part.value.identity(), state_dict_of(checkpoint.tree, part));
     checkpoint.note(fmt::format("{} is a pickled module; wrote its state dict", path_text(part.path)));
   }
@@ -43,8 +42,8 @@ void replace_modules_by_state_dicts(Checkpoint& checkpoint) {
 /// DeepSpeed and get_state_dict name the bare model's parameters. A container can give the latter DDP's
 /// prefix.
 bool has_unloadable_names(const Checkpoint& checkpoint, ShardLayout layout) {
-  return std::ranges::any_of(find_parts(checkpoint.root), [&](const Part& part) {
-    if (part.role != Role::weights || layout == ShardLayout::zero) return false;
+  if (layout == ShardLayout::zero) return false;
+  return std::ranges::any_of(find_parts(checkpoint.root, Role::weights), [&](const Part& part) {
     const Names wrappers = wrappers_in(part.value);
     return !wrappers.empty() && (layout == ShardLayout::deepspeed || wrappers != Names{"module"});
   });

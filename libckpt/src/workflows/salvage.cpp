@@ -34,10 +34,9 @@ std::string refusal_of(const std::function<void()>& work, const std::string& fol
 
 /// The one whole state dict of a rank's file; None if it has slices, or several.
 Value whole_model_in(const Checkpoint& file) {
-  const std::vector<Part> parts = find_parts(file.root);
-  if (holds_one_ranks_parts(file.root) || std::ranges::count(parts, Role::weights, &Part::role) != 1)
-    return {};
-  const Value weights = std::ranges::find(parts, Role::weights, &Part::role)->value;
+  const std::vector<Part> models = find_parts(file.root, Role::weights);
+  if (holds_one_ranks_parts(file.root) || models.size() != 1) return {};
+  const Value weights = models.front().value;
   const auto is_flat = [](const std::string& key) { return key.find("flat_param") != std::string::npos; };
   return std::ranges::any_of(keys_of(weights), is_flat) ? Value() : weights;
 }

@@ -34,16 +34,14 @@ DistributedValues distributed_in(Value root) {
 }
 
 void drop_optimizers(Value root) {
-  for (const Part& part : find_parts(root)) {
-    if (part.role == Role::optimizer) part.value.dict().assign({});
-  }
+  for (const Part& part : find_parts(root, Role::optimizer)) part.value.dict().assign({});
 }
 
 /// The numbers in an optimizer that is sharded tensor by tensor, such as `step` and `lr`, by path.
 std::map<std::string, double> numbers_in_global_optimizers(Value root) {
   std::map<std::string, double> numbers;
-  for (const Part& part : find_parts(root)) {
-    if (part.role != Role::optimizer || distributed_in(part.value).empty()) continue;
+  for (const Part& part : find_parts(root, Role::optimizer)) {
+    if (distributed_in(part.value).empty()) continue;
     walk(part.value, [&](const Visit& at) {
       if (at.label == "step" || at.label == "lr") {
         if (const std::optional<double> number = scalar_of(at.value))

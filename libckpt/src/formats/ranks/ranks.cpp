@@ -29,18 +29,15 @@ bool is_model(const Part& part) {
           }));
 }
 
-bool is_optimizer(const Part& part) {
-  return part.role == Role::optimizer;
-}
-
-std::vector<Part> parts_where(Value root, bool (*wanted)(const Part&)) {
+std::vector<Part> find_models(Value root) {
   std::vector<Part> parts = find_parts(root);
-  std::erase_if(parts, std::not_fn(wanted));
+  std::erase_if(parts, std::not_fn(is_model));
   return parts;
 }
 
 void require_no_flat_parameter(Value root) {
-  for (const Part& part : parts_where(root, [](const Part& one) { return one.is_state_dict(); })) {
+  for (const Part& part : find_parts(root)) {
+    if (!part.is_state_dict()) continue;
     for (const std::string& key : keys_of(part.value)) {
       if (key.ends_with("_flat_param")) {
         unsupported(
@@ -71,8 +68,8 @@ class Result {
 
   /// Returns false for a file that holds neither a model nor an optimizer.
   bool add_main(const std::string& source, Value root) {
-    const std::vector<Part> models = parts_where(root, is_model);
-    const std::vector<Part> optimizers = parts_where(root, is_optimizer);
+    const std::vector<Part> models = find_models(root);
+    const std::vector<Part> optimizers = find_parts(root, Role::optimizer);
     if (models.empty() && optimizers.empty()) return false;
     if (!models.empty()) claim(model_source_, source, "a model");
     if (!optimizers.empty()) claim(optimizer_source_, source, "an optimizer");
@@ -176,7 +173,7 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
       std::ranges::find_if(merged, [](const Merged& one) { return !one.fairscale_weights.empty(); });
   const auto distributed =
       std::ranges::find_if(merged, [](const Merged& one) { return !one.distribution.empty(); });
-  const std::vector<Part> models = parts_where(out.root, is_model);
+  const std::vector<Part> models = find_models(out.root);
   const Value weights = models.size() == 1 ? state_dict_of(out.tree, models.front()) : Value();
   std::string layout = sliced != merged.end()        ? "FairScale FSDP"
                        : distributed != merged.end() ? distributed->distribution
@@ -253,7 +250,7 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   if (folder.has_file(kDealFile)) deal = read_deal(*folder.directory->file(std::string(kDealFile)));
   const std::string kind = join_optimizers(merged, deal, options, out);
   out.origin.layout = kind.empty() ? "one file per rank" : fmt::format("one file per rank ({})", kind);
-  for (const Part& part : parts_where(out.root, is_optimizer)) {
+  for (const Part& part : find_parts(out.root, Role::optimizer)) {
     if (is_optimizer_state(part.value)) separate_step_counts(out.tree, part.value);
   }
   out.origin.world_size = ranks;
