@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "model/rank_loads.hpp"
 
 namespace ckpt {
 namespace {
@@ -66,18 +66,14 @@ std::vector<Hand> deal_parameters(const std::vector<std::vector<std::int64_t>>& 
                                   std::int64_t world_size, DealOrder order) {
   if (world_size < 1) bad_request("cannot deal to {} ranks", world_size);
   std::vector<Hand> hands(static_cast<std::size_t>(world_size), Hand(sizes.size()));
-  std::set<std::pair<std::int64_t, std::size_t>> turns;  // (load, rank), so that the lowest rank wins a tie
-  for (std::size_t rank = 0; rank < hands.size(); ++rank) turns.emplace(0, rank);
+  RankLoads loads(hands.size());
   for (std::size_t group = 0; group < sizes.size(); ++group) {
     const auto size_at = [&](std::size_t position) { return sizes[group][position]; };
     std::vector<std::size_t> positions(sizes[group].size());
     std::iota(positions.begin(), positions.end(), 0);
     if (order == DealOrder::largest_first) std::ranges::stable_sort(positions, std::greater(), size_at);
-    for (const std::size_t position : positions) {
-      const auto [load, rank] = turns.extract(turns.begin()).value();
-      hands[rank][group].push_back(position);
-      turns.emplace(checked_add(load, size_at(position)), rank);
-    }
+    for (const std::size_t position : positions)
+      hands[loads.give(size_at(position)).rank][group].push_back(position);
   }
   return hands;
 }

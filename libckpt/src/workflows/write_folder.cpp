@@ -6,6 +6,7 @@
 #include "io/fail.hpp"
 #include "io/staging.hpp"
 #include "model/checksums.hpp"
+#include "model/rank_loads.hpp"
 #include "workflows/shared_stage.hpp"
 
 namespace ckpt {
@@ -68,12 +69,11 @@ class FolderWriter {
 
   [[nodiscard]] std::vector<const PlannedFile*> share_of(const Team& team, Division division) const {
     std::vector<const PlannedFile*> own;
-    std::vector<std::uint64_t> loads(static_cast<std::size_t>(team.size));
+    RankLoads loads(static_cast<std::size_t>(team.size));
     for (const PlannedFile& file : data_files()) {
-      const auto least = std::ranges::min_element(loads);
-      *least += file.plan.size();
-      if (team.rank == (division == Division::by_rank ? file.rank : least - loads.begin()))
-        own.push_back(&file);
+      const auto least =
+          static_cast<std::int64_t>(loads.give(static_cast<std::int64_t>(file.plan.size())).rank);
+      if (team.rank == (division == Division::by_rank ? file.rank : least)) own.push_back(&file);
     }
     return own;
   }

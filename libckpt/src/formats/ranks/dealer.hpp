@@ -5,11 +5,11 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <set>
+#include <utility>
 #include <vector>
 
 #include "model/optimizer_state.hpp"
+#include "model/rank_loads.hpp"
 
 namespace ckpt {
 
@@ -30,17 +30,10 @@ class Dealer {
   void undo();
 
  private:
-  struct Move {
-    std::size_t rank;
-    std::size_t group;
-    std::int64_t load_before;
-    std::int64_t load_after;
-  };
-
   const Hands* hands_;
-  std::set<std::pair<std::int64_t, std::size_t>> turns_;  // (load, rank), so that the lowest rank wins a tie
-  std::vector<std::vector<std::size_t>> dealt_;           // by rank and group
-  std::vector<Move> moves_;
+  RankLoads loads_;
+  std::vector<std::vector<std::size_t>> dealt_;                 // by rank and group
+  std::vector<std::pair<RankLoads::Move, std::size_t>> moves_;  // each with its group
 };
 
 /// How many slots each group has over all ranks.
