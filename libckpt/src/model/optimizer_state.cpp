@@ -130,7 +130,7 @@ void name_in_order(Groups& groups, const Names& names) {
   for (std::size_t index = 0; index < names.size(); ++index) slots[index]->name = names[index];
 }
 
-void write_groups(Tree& tree, Value optimizer, const Groups& groups, OptimizerKeys keys) {
+void write_groups(Tree& tree, Value optimizer, const Groups& groups, KeyedBy keys) {
   const Value states = tree.dict();
   const Value saved_groups = tree.list();
   std::int64_t position = 0;
@@ -138,7 +138,7 @@ void write_groups(Tree& tree, Value optimizer, const Groups& groups, OptimizerKe
     const Value listed = tree.list();
     const Value names = tree.list();
     for (const Slot& slot : group.slots) {
-      const Value key = keys == OptimizerKeys::name ? tree.string(slot.name) : Value::integer(position++);
+      const Value key = keys == KeyedBy::name ? tree.string(slot.name) : Value::integer(position++);
       listed.items().push_back(key);
       if (!slot.name.empty()) names.items().push_back(tree.string(slot.name));
       if (!slot.state.is_none()) states.dict().set(key, slot.state);

@@ -8,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "ckpt/optimizer.hpp"
 #include "ckpt/value.hpp"
 
 #include "model/names.hpp"
@@ -50,8 +49,10 @@ using Groups = std::vector<Group>;
 /// Gives the slots these names, group after group, if there is one for each.
 void name_in_order(Groups& groups, const Names& names);
 
-/// Fills the dict `optimizer` with `state` and `param_groups`, keyed by name or by position.
-void write_groups(Tree& tree, Value optimizer, const Groups& groups, OptimizerKeys keys);
+enum class KeyedBy : std::uint8_t { name, position };
+
+/// Fills the dict `optimizer` with `state` and `param_groups`.
+void write_groups(Tree& tree, Value optimizer, const Groups& groups, KeyedBy keys);
 
 /// Parameters that shared one `step` tensor would each add to it, so each needs elements of its own.
 [[nodiscard]] Value own_copy(Tree& tree, Value scalar);

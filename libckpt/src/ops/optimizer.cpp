@@ -51,7 +51,9 @@ class Arranger {
     }
     warn_of_one_ranks_share();
     const bool reordered = all_named(groups_) && options_.order != ParameterOrder::any && settle_order();
-    if (reordered || keys != saved_keys) write_groups(checkpoint_.tree, optimizer_.value, groups_, keys);
+    if (reordered || keys != saved_keys)
+      write_groups(checkpoint_.tree, optimizer_.value, groups_,
+                   keys == OptimizerKeys::name ? KeyedBy::name : KeyedBy::position);
     if (options_.keys != OptimizerKeys::as_opened || options_.order != ParameterOrder::saved) {
       separate_step_counts(checkpoint_.tree, optimizer_.value);
     } else if (shares_step_counts(optimizer_.value)) {
@@ -168,10 +170,10 @@ void arrange_optimizers(Checkpoint& checkpoint, const ArrangeOptions& options) {
   });
   if (changes) checkpoint.origin.parameter_names.clear();
   if (!checkpoint.origin.world_size) return;
-  for (const Finding& finding : check_optimizer_fit(checkpoint.root)) {
-    if (finding.fails)
+  for (const Misfit& misfit : check_optimizer_fit(checkpoint.root)) {
+    if (misfit.is_certain)
       checkpoint.warn(fmt::format("{} does not fit the model, and may be one rank's own state: {}",
-                                  path_text(finding.subject), finding.text));
+                                  path_text(misfit.path), misfit.text));
   }
 }
 

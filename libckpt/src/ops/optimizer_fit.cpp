@@ -49,12 +49,10 @@ class FitChecker {
     }
   }
 
-  std::vector<Finding> findings;
+  std::vector<Misfit> findings;
 
  private:
-  void report(bool fails, std::string text) {
-    findings.push_back({Finding::Kind::optimizer, fails, path_, std::move(text)});
-  }
+  void report(bool is_certain, std::string text) { findings.push_back({is_certain, path_, std::move(text)}); }
 
   void check_moments(Value optimizer) {
     for (const auto& [key, state] : optimizer.at("state").dict()) {
@@ -122,7 +120,7 @@ class FitChecker {
 
 }  // namespace
 
-std::vector<Finding> check_optimizer_fit(Value root) {
+std::vector<Misfit> check_optimizer_fit(Value root) {
   const std::vector<Part> parts = find_parts(root);
   if (std::ranges::none_of(parts, is_optimizer_state, &Part::value)) return {};
   FitChecker checker(parts, loose_tensors(root));

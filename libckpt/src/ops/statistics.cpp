@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "model/checksums.hpp"
-#include "model/moments.hpp"
 #include "model/numbers.hpp"
 #include "model/tiles.hpp"
+#include "ops/moments.hpp"
 
 namespace ckpt {
 

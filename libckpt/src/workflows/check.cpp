@@ -1,6 +1,7 @@
 #include "ckpt/check.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "ckpt/text.hpp"
@@ -8,10 +9,10 @@
 
 #include "io/fail.hpp"
 #include "model/globals.hpp"
-#include "model/non_finite.hpp"
 #include "model/numbers.hpp"
 #include "model/soundness.hpp"
 #include "model/tiles.hpp"
+#include "ops/non_finite.hpp"
 #include "ops/optimizer_fit.hpp"
 
 namespace ckpt {
@@ -104,7 +105,8 @@ CheckReport check(const Checkpoint& checkpoint, const CheckOptions& options) {
     CheckReport report;
     const std::vector<Part> parts = find_parts(checkpoint.root);
     check_tensors(checkpoint, parts, options, report);
-    std::ranges::move(check_optimizer_fit(checkpoint.root), std::back_inserter(report.findings));
+    for (const Misfit& misfit : check_optimizer_fit(checkpoint.root))
+      report.findings.push_back({Finding::Kind::optimizer, misfit.is_certain, misfit.path, misfit.text});
     check_classes(checkpoint, options, report);
     return report;
   });

@@ -92,7 +92,7 @@ Trained read_trained(const std::vector<Stage>& stages) {
 
 void add_optimizer(const Groups& groups, Checkpoint& out) {
   const Value optimizer = out.tree.dict();
-  write_groups(out.tree, optimizer, groups, OptimizerKeys::name);
+  write_groups(out.tree, optimizer, groups, KeyedBy::name);
   out.tree.set(out.root, "optimizer", optimizer);
   if (groups.front().settings.is_none()) {
     out.warn(

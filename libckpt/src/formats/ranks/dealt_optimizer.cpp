@@ -211,7 +211,7 @@ class Verdict {
 
   void write(Value place, Checkpoint& out) const {
     const Groups groups = groups_of(hands_, *agreed_);
-    write_groups(out.tree, place, groups, OptimizerKeys::index);
+    write_groups(out.tree, place, groups, KeyedBy::position);
     if (assumes_model_order_) out.note(std::string(kModelOrderAssumed));
     if (!doubt_.empty()) out.warn(std::string(doubt_));
     if (all_named(groups)) {
@@ -343,7 +343,7 @@ void join_recorded_deal(const PerRank& optimizers, Value weights, Value place, c
           : std::nullopt;
   if (!reading)
     corrupt("the ranks do not hold what {} deals them; the files are not from one checkpoint", kDealFile);
-  write_groups(out.tree, place, groups_of(hands, *reading), OptimizerKeys::index);
+  write_groups(out.tree, place, groups_of(hands, *reading), KeyedBy::position);
   std::ranges::copy(deal.groups | std::views::join, std::back_inserter(out.origin.parameter_names));
 }
 

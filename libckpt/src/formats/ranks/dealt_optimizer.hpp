@@ -1,8 +1,7 @@
 #pragma once
 
-#include "ckpt/open.hpp"
-
 #include "formats/flat_state.hpp"
+#include "formats/folder.hpp"
 #include "formats/ranks/deal_file.hpp"
 
 namespace ckpt {

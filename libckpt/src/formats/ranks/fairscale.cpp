@@ -196,7 +196,7 @@ void join_fairscale_optimizer(Value metadata, Value slices, const PerRank& optim
       }
     }
   }
-  write_groups(out.tree, place, groups, OptimizerKeys::index);
+  write_groups(out.tree, place, groups, KeyedBy::position);
 }
 
 }  // namespace ckpt

@@ -2,9 +2,8 @@
 // parts.
 #pragma once
 
-#include "ckpt/open.hpp"
-
 #include "formats/flat_state.hpp"
+#include "formats/folder.hpp"
 
 namespace ckpt {
 

@@ -2,7 +2,6 @@
 
 #include <string_view>
 
-#include "ckpt/open.hpp"
 #include "ckpt/sharding.hpp"
 
 #include "formats/folder.hpp"

@@ -20,7 +20,7 @@ Value local_state(Tree& tree, const Groups& groups, const Hand& hand) {
       own.back().slots.push_back({.state = groups[group].slots[position].state});
   }
   const Value state = tree.dict();
-  write_groups(tree, state, own, OptimizerKeys::index);
+  write_groups(tree, state, own, KeyedBy::position);
   return state;
 }
 

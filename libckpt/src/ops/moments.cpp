@@ -1,4 +1,4 @@
-#include "model/moments.hpp"
+#include "ops/moments.hpp"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
-#include "model/non_finite.hpp"
+#include "ops/non_finite.hpp"
 
 #include "io/bytes.hpp"
 #include "io/vectorised.hpp"
-#include "model/moments.hpp"
+#include "ops/moments.hpp"
 
 namespace ckpt {
 namespace {
