@@ -82,8 +82,7 @@ Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& opti
   std::optional<Checkpoint> opened;
   const std::string reason = refusal_of([&] { opened = open(directory, options); }, directory->name());
   if (!opened)
-    std::ignore =
-        refusal_of([&] { opened = open_any_folder(directory, options, /*is_salvaging=*/true); }, {});
+    std::ignore = refusal_of([&] { opened = open_folder(directory, options, /*is_salvaging=*/true); }, {});
   if (opened) return with_nothing_overlooked(std::move(*opened));
 
   Folder folder(directory);
@@ -91,7 +90,7 @@ Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& opti
   if (!is_deepspeed_folder(folder) && !is_dcp_folder(folder) && has_rank_files(folder)) {
     OpenOptions weights_only = options;
     weights_only.skip_optimizer = true;
-    if (!refusal_of([&] { opened = open_any_folder(directory, weights_only, /*is_salvaging=*/true); }, {})
+    if (!refusal_of([&] { opened = open_folder(directory, weights_only, /*is_salvaging=*/true); }, {})
              .empty())
       opened = from_one_rank_file(folder);
   }
