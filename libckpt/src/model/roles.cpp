@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <ranges>
 #include <unordered_set>
 
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
+#include "model/modules.hpp"
 #include "model/names.hpp"
 #include "model/optimizer_state.hpp"
 
@@ -22,10 +22,6 @@ constexpr auto kModelWords =
 constexpr auto kAverageWords = std::to_array<std::string_view>({"ema", "swa", "avg", "average", "averaged"});
 constexpr auto kStepCounters = std::to_array<std::string_view>(
     {"global_step", "global_steps", "step", "iteration", "iter", "num_updates"});
-
-constexpr std::size_t kDeepestModule = 200;
-// Shared submodules count once per name, so a few lines of pickle could claim any number.
-constexpr std::size_t kMostModules = 10'000'000;
 
 /// Whether one of the words stands in the text: "ema" does in "model_ema" and "emaModel", but not in
 /// "schema".
@@ -43,19 +39,6 @@ bool mentions(std::string_view text, std::span<const std::string_view> words) {
     previous = next;
   }
   return false;
-}
-
-bool is_module(Value value) {
-  return value.is(Kind::object) && value.get("_parameters").is(Kind::dict) &&
-         value.get("_modules").is(Kind::dict);
-}
-
-/// These keep their weights outside their parameters and buffers.
-bool is_quantized_module(Value module) {
-  const Value type = module.object().callable;
-  return !module.get("_packed_params").is_none() ||
-         (type.is(Kind::global) && type.global().module.starts_with("torch.") &&
-          type.global().module.find(".quantized.") != std::string::npos);
 }
 
 /// A module may save any value under these keys.
@@ -116,23 +99,6 @@ std::optional<Role> role_of(const Visit& at) {
 bool is_average(const Part& part) {
   return part.role == Role::averaged_weights ||
          (part.role == Role::module && mentions(part.path, kAverageWords));
-}
-
-void add_own_weights(Tree& tree, Value out, Value module, const std::string& prefix) {
-  const Value transient = module.get("_non_persistent_buffers_set");
-  for (const Value holder : {module.get("_parameters"), module.get("_buffers")}) {
-    if (holder.is_none()) continue;
-    for (auto [key, value] : holder.dict()) {
-      const auto is_key = [&key](Value name) { return name.is_string(key.text()); };
-      if (value.is_none() || (transient.is(Kind::set) && std::ranges::any_of(transient.items(), is_key)))
-        continue;
-      if (value.is(Kind::tensor)) {
-        const TensorObject& saved = value.tensor_object();
-        value = tree.tensor({.tensor = saved.tensor, .device = saved.device, .quantizer = saved.quantizer});
-      }
-      tree.set(out, prefix + key.text(), value);
-    }
-  }
 }
 
 }  // namespace
@@ -222,36 +188,13 @@ Part choose_weights(Value root, bool averaged) {
 }
 
 Value state_dict_of(Tree& tree, const Part& part) {
-  if (part.role != Role::module) {
-    const Dict& all = part.value.dict();
-    if (std::ranges::all_of(all, is_weight_entry)) return part.value;
-    const Value weights = all.ordered ? tree.ordered_dict() : tree.dict();
-    weights.dict().attributes = all.attributes;
-    for (const Dict::Entry& entry : all) {
-      if (is_weight_entry(entry)) weights.dict().set(entry.key, entry.value);
-    }
-    return weights;
-  }
-  const Value weights = tree.ordered_dict();
-  struct Pending {
-    Value module;
-    std::string prefix;
-    std::size_t depth;
-  };
-  std::vector<Pending> pending = {{part.value, "", 0}};
-  for (std::size_t visited = 0; !pending.empty(); ++visited) {
-    const Pending next = std::move(pending.back());
-    pending.pop_back();
-    if (next.depth > kDeepestModule || visited > kMostModules) unsupported("its modules nest without end");
-    if (!is_module(next.module) || is_quantized_module(next.module)) {
-      unsupported("module \"{}\" saves itself in its own way; save its state_dict() from PyTorch",
-                  next.prefix.substr(0, next.prefix.size() - 1));
-    }
-    add_own_weights(tree, weights, next.module, next.prefix);
-    const Dict& submodules = next.module.at("_modules").dict();
-    for (const auto& [name, child] : std::views::reverse(submodules)) {
-      if (!child.is_none()) pending.push_back({child, next.prefix + name.text() + '.', next.depth + 1});
-    }
+  if (part.role == Role::module) return module_state_dict(tree, part.value);
+  const Dict& all = part.value.dict();
+  if (std::ranges::all_of(all, is_weight_entry)) return part.value;
+  const Value weights = all.ordered ? tree.ordered_dict() : tree.dict();
+  weights.dict().attributes = all.attributes;
+  for (const Dict::Entry& entry : all) {
+    if (is_weight_entry(entry)) weights.dict().set(entry.key, entry.value);
   }
   return weights;
 }

@@ -9,6 +9,7 @@
 
 #include "io/fail.hpp"
 #include "model/globals.hpp"
+#include "model/modules.hpp"
 #include "ops/numpy.hpp"
 
 namespace ckpt {
@@ -92,10 +93,7 @@ class Simplifier {
                             !object.arguments.items().empty();
       return is_tuple ? std::optional(tree_.tuple(object.arguments.items())) : std::nullopt;
     }
-    const bool is_module =
-        attributes.get("_parameters").is(Kind::dict) && attributes.get("_modules").is(Kind::dict);
-    return is_module ? state_dict_of(tree_, {.role = Role::module, .value = value})
-                     : dict_of(attributes.dict());
+    return is_module(value) ? module_state_dict(tree_, value) : dict_of(attributes.dict());
   }
 
   Value dict_of(const Dict& entries) {

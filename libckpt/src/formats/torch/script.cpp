@@ -7,13 +7,10 @@
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
+#include "model/modules.hpp"
 
 namespace ckpt {
 namespace {
-
-constexpr int kDeepestModule = 200;
-// Shared submodules count once per name, so a few lines of pickle could claim any number.
-constexpr std::size_t kMostModules = 10'000'000;
 
 /// The quoted names on a line such as `  __buffers__ = ["mean", "var", ]`.
 std::vector<std::string> listed_names(std::string_view class_body, std::string_view list) {
@@ -34,8 +31,8 @@ class WeightCollector {
  public:
   WeightCollector(const TorchArchive& archive, Checkpoint& out) : archive_(archive), out_(out) {}
 
-  void collect(Value module, const std::string& prefix, int depth) {
-    if (depth > kDeepestModule || ++modules_ > kMostModules) unsupported("its modules nest without end");
+  void collect(Value module, const std::string& prefix, std::size_t depth) {
+    require_modules_end(depth, ++modules_);
     const Value state = module.object().state.value_or(Value());
     if (!state.is(Kind::dict)) {
       unsupported("module \"{}\" restores itself with its own code; save its state_dict() from PyTorch",
