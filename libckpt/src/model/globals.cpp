@@ -183,6 +183,25 @@ bool is_sub_byte_dtype(std::string_view name) {
   return name.size() == 4 && name.starts_with("int") && name.back() >= '1' && name.back() <= '7';
 }
 
+/// The globals that writing this one value would name, without those of its children.
+Names own_globals(Value value) {
+  Names names;
+  const auto add = [&](Value global) {
+    if (global.is(Kind::global)) names.push_back(global.global().qualified_name);
+  };
+  add(value);
+  if (value.is(Kind::frozenset)) names.emplace_back("builtins.frozenset");
+  if (value.is(Kind::tensor)) add(value.tensor_object().python_class);
+  if (value.is(Kind::object)) {
+    add(value.object().callable);
+    add(value.object().state_setter);
+  }
+  if (const Dict* entries = value.mapping()) {
+    for (const auto& [key, entry] : *entries) add(key);
+  }
+  return names;
+}
+
 }  // namespace
 
 bool is_allowed_global(std::string_view qualified_name) {
@@ -201,24 +220,6 @@ bool is_dangerous_global(std::string_view qualified_name) {
   }
   return std::ranges::any_of(kDangerous,
                              [&](std::string_view scope) { return is_at_or_below(qualified_name, scope); });
-}
-
-Names own_globals(Value value) {
-  Names names;
-  const auto add = [&](Value global) {
-    if (global.is(Kind::global)) names.push_back(global.global().qualified_name);
-  };
-  add(value);
-  if (value.is(Kind::frozenset)) names.emplace_back("builtins.frozenset");
-  if (value.is(Kind::tensor)) add(value.tensor_object().python_class);
-  if (value.is(Kind::object)) {
-    add(value.object().callable);
-    add(value.object().state_setter);
-  }
-  if (const Dict* entries = value.mapping()) {
-    for (const auto& [key, entry] : *entries) add(key);
-  }
-  return names;
 }
 
 Names refused_globals(Value root) {

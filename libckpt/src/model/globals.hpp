@@ -16,9 +16,6 @@ namespace ckpt {
 /// No such list is complete: only is_allowed_global() says that a name is harmless.
 [[nodiscard]] bool is_dangerous_global(std::string_view qualified_name);
 
-/// The globals that writing this one value would name, without those of its children.
-[[nodiscard]] Names own_globals(Value value);
-
 /// The globals at or below `root` that `weights_only=True` refuses, sorted.
 [[nodiscard]] Names refused_globals(Value root);
 

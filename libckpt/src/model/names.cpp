@@ -14,6 +14,15 @@ Names keys_of(Value dict) {
   return names;
 }
 
+Names tied_names(std::span<const NamedTensor> tensors) {
+  const std::vector<std::size_t> firsts = first_of_ties(tensors);
+  Names tied;
+  for (std::size_t index = 0; index < firsts.size(); ++index) {
+    if (firsts[index] != index) tied.push_back(tensors[index].name);
+  }
+  return tied;
+}
+
 bool is_wrapper_segment(std::string_view segment) {
   return segment == "_orig_mod" || segment == "_fsdp_wrapped_module" ||
          segment == "_checkpoint_wrapped_module" || segment == "_forward_module";

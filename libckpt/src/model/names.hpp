@@ -3,6 +3,7 @@
 // Dotted names, and the segments that wrappers add to them.
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,9 @@ constexpr std::string_view kModulePrefix = "module.";
 
 /// The string keys of a dict.
 [[nodiscard]] Names keys_of(Value dict);
+
+/// The names of the tensors that are tied to an earlier one.
+[[nodiscard]] Names tied_names(std::span<const NamedTensor> tensors);
 
 /// Whether a segment can only have come from a wrapper. `module` may also be a real name.
 [[nodiscard]] bool is_wrapper_segment(std::string_view segment);

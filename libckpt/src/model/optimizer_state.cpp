@@ -89,6 +89,12 @@ Names names_in_optimizer(Value optimizer) {
   return names;
 }
 
+Value state_at(Value optimizer, std::size_t group, std::size_t position) {
+  const Value* state =
+      optimizer.at("state").dict().find(optimizer.at("param_groups").at(group).at("params").at(position));
+  return state != nullptr ? *state : Value();
+}
+
 std::optional<std::int64_t> step_of(Value state) {
   const std::optional<double> step = scalar_of(state.get("step"));
   return step && std::abs(*step) < 1e18 ? std::optional(static_cast<std::int64_t>(*step)) : std::nullopt;

@@ -26,6 +26,9 @@ namespace ckpt {
 /// Every parameter name that an optimizer state of either form mentions, once each.
 [[nodiscard]] Names names_in_optimizer(Value optimizer);
 
+/// The state of the parameter at `position` of a group; None if it has none.
+[[nodiscard]] Value state_at(Value optimizer, std::size_t group, std::size_t position);
+
 /// The `step` of one parameter's state.
 [[nodiscard]] std::optional<std::int64_t> step_of(Value state);
 

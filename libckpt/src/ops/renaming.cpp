@@ -131,6 +131,25 @@ Renamed describe(const Renaming& renaming) {
   return report;
 }
 
+/// Throws if the rule gives two names the same result.
+void require_no_collision(const Renaming& renaming) {
+  std::unordered_map<std::string, const std::string*> sources;
+  for (const Dict::Entry& entry : renaming.part.value.dict()) {
+    if (renaming.part.is_state_dict() && !is_weight_entry(entry))
+      sources.emplace(entry.key.text(), &entry.key.text());
+  }
+  for (const std::string& name : renaming.names) {
+    const auto [entry, is_new] = sources.emplace(renaming.rule(name), &name);
+    if (!is_new) {
+      bad_request("in {}, \"{}\" and \"{}\" would both become \"{}\"", path_text(renaming.part.path),
+                  *entry->second, name, entry->first);
+    }
+    if (entry->first.empty() && !name.empty()) {
+      bad_request("in {}, nothing would be left of \"{}\"", path_text(renaming.part.path), name);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Renaming> renamable_parts(Value root, const std::string& at) {
@@ -156,24 +175,6 @@ const Renaming* model_with(const Names& names, const std::vector<Renaming>& rena
     }
   }
   return nullptr;
-}
-
-void require_no_collision(const Renaming& renaming) {
-  std::unordered_map<std::string, const std::string*> sources;
-  for (const Dict::Entry& entry : renaming.part.value.dict()) {
-    if (renaming.part.is_state_dict() && !is_weight_entry(entry))
-      sources.emplace(entry.key.text(), &entry.key.text());
-  }
-  for (const std::string& name : renaming.names) {
-    const auto [entry, is_new] = sources.emplace(renaming.rule(name), &name);
-    if (!is_new) {
-      bad_request("in {}, \"{}\" and \"{}\" would both become \"{}\"", path_text(renaming.part.path),
-                  *entry->second, name, entry->first);
-    }
-    if (entry->first.empty() && !name.empty()) {
-      bad_request("in {}, nothing would be left of \"{}\"", path_text(renaming.part.path), name);
-    }
-  }
 }
 
 RenameReport carry_out(Tree& tree, const std::vector<Renaming>& renamings) {

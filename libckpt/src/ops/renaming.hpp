@@ -28,9 +28,6 @@ struct Renaming {
 /// The first state dict among `renamings` that has all of these names; null if there is none.
 [[nodiscard]] const Renaming* model_with(const Names& names, const std::vector<Renaming>& renamings);
 
-/// Throws if the rule gives two names the same result.
-void require_no_collision(const Renaming& renaming);
-
 /// Checks all of the renamings, and only then carries them out.
 RenameReport carry_out(Tree& tree, const std::vector<Renaming>& renamings);
 

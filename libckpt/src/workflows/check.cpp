@@ -45,10 +45,9 @@ void check_tensors(const Checkpoint& checkpoint, const std::vector<Part>& parts,
         parts, [&path](const Part& part) { return part.path.empty() || path.starts_with(part.path + '/'); });
     report.findings.push_back(
         {Finding::Kind::non_finite, in_part && !options.allow_non_finite, path,
-         fmt::format(
-             "{} NaN and {} infinite among {}", numbers.nans, numbers.infinities,
-             counted(static_cast<std::uint64_t>(tensor.numel()) * (is_complex(tensor.dtype()) ? 2 : 1),
-                     "value"))});
+         fmt::format("{} NaN and {} infinite among {}", numbers.nans, numbers.infinities,
+                     counted(static_cast<std::uint64_t>(tensor.numel()) * numbers_per_element(tensor.dtype()),
+                             "value"))});
   }
 }
 

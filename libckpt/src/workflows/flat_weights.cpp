@@ -68,12 +68,7 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
     notes.push_back({Note::Level::info, fmt::format("safetensors holds only the weights at {}; left out {}",
                                                     path_text(part.path), list_some(left_out, 8))});
   }
-  Names tied;
-  const std::vector<std::size_t> firsts = first_of_ties(content.tensors);
-  for (std::size_t index = 0; index < firsts.size(); ++index) {
-    if (firsts[index] != index) tied.push_back(content.tensors[index].name);
-  }
-  if (!tied.empty()) {
+  if (const Names tied = tied_names(content.tensors); !tied.empty()) {
     notes.push_back(
         {Note::Level::info, fmt::format("tied weights are written under each name: {}", list_some(tied))});
   }

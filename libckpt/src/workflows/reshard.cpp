@@ -61,13 +61,7 @@ void note_what_is_not_kept(Checkpoint& checkpoint, ShardLayout layout) {
   if (checkpoint.metadata.size() > checkpoint.metadata.count("format"))
     checkpoint.note("there is no place for the safetensors metadata; left it out");
   if (layout != ShardLayout::dcp) return;
-  const std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
-  Names tied;
-  for (std::size_t index = 0; const std::size_t first : first_of_ties(tensors)) {
-    if (first != index) tied.push_back(tensors[index].name);
-    ++index;
-  }
-  if (!tied.empty())
+  if (const Names tied = tied_names(list_tensors(checkpoint.root)); !tied.empty())
     checkpoint.note("DCP records no ties, so these are stored as copies: " + list_some(tied));
 }
 

@@ -131,7 +131,6 @@ Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options) {
 }
 
 void save_text(std::string_view text, const fs::path& path, bool overwrite) {
-  require_file_target(path, overwrite);
   StagedFile file(path, overwrite, false);
   file.write(0, bytes_of(text));
   file.commit();

@@ -47,7 +47,7 @@ std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& i
     bad_request("--force replaces a folder only if it is a checkpoint ({})", error.message());
   }
   std::vector<fs::path> names;
-  if (!fs::equivalent(old.name, folder, ignored)) {
+  if (!same_file(old.name, folder)) {
     // A DeepSpeed folder is one checkpoint only if that is its one tag.
     const Folder listed(disk_directory(folder));
     if (std::ranges::count_if(listing.folders, [&](const std::string& name) {

@@ -23,9 +23,7 @@ struct FlatBuffer {
 /// The state of the one flat "parameter" at `position` of a group; None before the first step.
 Value flat_state(Value optimizer, std::size_t group, std::size_t position) {
   if (optimizer.is_sequence()) return optimizer.at(group);  // elastic_checkpoint
-  const Value* state =
-      optimizer.at("state").dict().find(optimizer.at("param_groups").at(group).at("params").at(position));
-  return state != nullptr ? *state : Value();
+  return state_at(optimizer, group, position);
 }
 
 /// round_robin_gradients dealt the parameters out as 0, W, 2W, ..., 1, W + 1, ...

@@ -4,6 +4,7 @@
 
 #include "codecs/plane_codec.hpp"
 #include "io/crc.hpp"
+#include "model/numbers.hpp"
 
 namespace ckpt::packed {
 namespace {
@@ -14,7 +15,7 @@ constexpr std::uint64_t kSmallestRegion = kKiB;
 constexpr std::uint64_t kHead = 512;
 
 ElementLayout layout_of(DType dtype) {
-  const std::size_t width = element_size(dtype) / (is_complex(dtype) ? 2 : 1);
+  const std::size_t width = element_size(dtype) / numbers_per_element(dtype);
   return {static_cast<std::uint8_t>(width),
           dtype == DType::bfloat16 || dtype == DType::float32 || dtype == DType::complex64};
 }

@@ -181,11 +181,8 @@ void join_fairscale_optimizer(Value metadata, Value slices, const PerRank& optim
     for (std::size_t position = 0; position < stored[index].slots.size(); ++position) {
       const Flat& flat = *std::ranges::find(flats, stored[index].slots[position].name, &Flat::key);
       const std::int64_t slice = flat.slice(optimizers.values.size());
-      const PerRank states = optimizers.map([&](Value optimizer) {
-        const Value* state = optimizer.at("state").dict().find(
-            optimizer.at("param_groups").at(index).at("params").at(position));
-        return state == nullptr ? Value() : *state;
-      });
+      const PerRank states =
+          optimizers.map([&](Value optimizer) { return state_at(optimizer, index, position); });
       const FlatState state(states, [&](const PerRank& parts) {
         require_sizes(parts, [&](std::int64_t /*rank*/) { return std::pair(slice, slice); });
       });
