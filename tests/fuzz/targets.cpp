@@ -1,11 +1,11 @@
 // A libFuzzer target for each parser that we wrote; $CKPT_FUZZ_TARGET picks one. ckpt::Error is the one
 // allowed way to fail.
 #include <cstdlib>
-#include <cstring>
 #include <map>
 
 #include "ckpt/ckpt.hpp"
 
+#include "../library/memory_sink.hpp"
 #include "codecs/zip_writer.hpp"
 #include "config/config.hpp"
 #include "formats/dcp/metadata.hpp"
@@ -21,14 +21,6 @@ namespace {
 const RunOptions kOneThread{.threads = 1};
 /// A few bytes may rightly stand for gigabytes, which would only make the run slow.
 constexpr std::uint64_t kMostBytesToRead = 1U << 18U;
-
-struct MemorySink final : ByteSink {
-  void reserve(std::uint64_t size) override { content.resize(size); }
-  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    std::memcpy(&content.at(offset), bytes.data(), bytes.size());
-  }
-  std::string content;
-};
 
 void attempt(const std::function<void()>& work) {
   try {
@@ -53,7 +45,7 @@ void use(Checkpoint checkpoint) {
   attempt([&] { arrange_optimizers(checkpoint, {.keys = OptimizerKeys::name}); });
   attempt([&] { strip_prefix(checkpoint); });
   for (const OutputFormat format : {OutputFormat::torch, OutputFormat::safetensors}) {
-    MemorySink sink;
+    test::MemorySink sink;
     attempt([&] { save(checkpoint, sink, {.format = format, .run = kOneThread}); });
   }
   attempt([&] { make_safe(checkpoint); });
@@ -75,7 +67,7 @@ void as_pickle(std::string input) {
   std::vector<ZipRecord> records = {record("data.pkl", std::move(input))};
   for (int key = 0; key < 8; ++key)
     records.push_back(record("data/" + std::to_string(key), std::string(96, 'x')));
-  MemorySink sink;
+  test::MemorySink sink;
   Executor executor(kOneThread);
   plan_zip(std::move(records)).write(sink, executor);
   use(read_file(memory_source("input", std::move(sink.content))));

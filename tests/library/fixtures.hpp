@@ -14,19 +14,11 @@
 
 #include "ckpt/ckpt.hpp"
 
+#include "memory_sink.hpp"
+
 namespace ckpt::test {
 
 using Catch::Matchers::ContainsSubstring;
-
-class MemorySink : public ByteSink {
- public:
-  void reserve(std::uint64_t size) override { content.resize(size); }
-  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    std::memcpy(&content.at(offset), bytes.data(), bytes.size());
-  }
-
-  std::string content;
-};
 
 class CountingSource final : public ByteSource {
  public:
