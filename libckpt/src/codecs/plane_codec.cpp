@@ -1,6 +1,5 @@
 #include "codecs/plane_codec.hpp"
 
-#include <algorithm>
 #include <array>
 
 #define ZSTD_STATIC_LINKING_ONLY  // for the name of one parameter, which the shared library takes too

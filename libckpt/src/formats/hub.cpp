@@ -1,7 +1,5 @@
 #include "formats/hub.hpp"
 
-#include <algorithm>
-
 #include "ckpt/text.hpp"
 
 #include "codecs/json.hpp"

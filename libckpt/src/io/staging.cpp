@@ -1,6 +1,5 @@
 #include "io/staging.hpp"
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <set>

@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "io/bytes.hpp"
-#include "io/fail.hpp"
 #include "io/vectorised.hpp"
 #include "model/float_formats.hpp"
 

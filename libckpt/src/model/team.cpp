@@ -1,7 +1,5 @@
 #include "ckpt/team.hpp"
 
-#include <algorithm>
-
 #include "io/byte_reader.hpp"
 #include "model/checksums.hpp"
 

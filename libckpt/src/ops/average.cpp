@@ -8,10 +8,10 @@
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "model/names.hpp"
 #include "model/numbers.hpp"
-#include "model/tiles.hpp"
 
 namespace ckpt {
 namespace {

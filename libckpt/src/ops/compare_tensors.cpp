@@ -4,7 +4,6 @@
 #include <array>
 #include <atomic>
 #include <cstring>
-#include <numeric>
 
 #include "io/crc.hpp"
 #include "io/fail.hpp"

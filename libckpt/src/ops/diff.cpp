@@ -5,7 +5,6 @@
 #include <unordered_map>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
 #include "model/names.hpp"

@@ -1,6 +1,5 @@
 #include "ckpt/safe.hpp"
 
-#include <algorithm>
 #include <deque>
 #include <unordered_map>
 

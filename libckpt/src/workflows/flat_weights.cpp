@@ -1,7 +1,5 @@
 #include "workflows/flat_weights.hpp"
 
-#include <algorithm>
-
 #include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"

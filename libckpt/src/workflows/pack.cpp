@@ -1,6 +1,7 @@
 #include "ckpt/pack.hpp"
 
-#include <algorithm>
+#include <array>
+#include <unordered_map>
 
 #include "codecs/decompress.hpp"
 #include "formats/file.hpp"

@@ -12,7 +12,7 @@
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
-#include "model/optimizer_state.hpp"
+#include "model/names.hpp"
 #include "model/substitute.hpp"
 #include "workflows/recipes.hpp"
 #include "workflows/write_folder.hpp"

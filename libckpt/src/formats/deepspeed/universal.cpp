@@ -1,6 +1,5 @@
 // What ds_to_universal writes: a folder for each parameter, with a file for its weights and for each state.
 
-#include <algorithm>
 #include <set>
 
 #include "formats/deepspeed/stage.hpp"

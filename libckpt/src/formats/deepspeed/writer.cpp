@@ -14,7 +14,6 @@
 #include "formats/run_parts.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "io/fail.hpp"
-#include "model/numbers.hpp"
 #include "model/pieces.hpp"
 
 namespace ckpt::deepspeed {

@@ -1,7 +1,7 @@
 #include "formats/packed/index.hpp"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "ckpt/storage.hpp"
 

@@ -1,7 +1,6 @@
 // DTensor and ShardedTensor, as torch.save pickles one rank's part of them.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>

@@ -2,7 +2,6 @@
 // storages can be found without the directory; and where there is one, it is a second witness.
 #include <map>
 
-#include "codecs/zip_format.hpp"
 #include "codecs/zip_scan.hpp"
 #include "formats/torch/archive.hpp"
 #include "formats/torch/readers.hpp"
