@@ -1,0 +1,52 @@
+// Joining a job that torchrun started, which its variables describe.
+#include <cstdlib>
+
+#include "launch.hpp"
+
+namespace trainer {
+namespace {
+
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no thread has started
+  return value == nullptr ? std::nullopt : std::optional<std::string>(value);
+}
+
+int number_in(const char* name, int least, int most) {
+  const std::string text = variable(name).value_or("");
+  const bool is_digits =
+      !text.empty() && text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
+  const int number = is_digits ? std::stoi(text) : -1;
+  if (number < least || number > most)
+    usage_error("the variable {} is \"{}\"; expected a number from {} to {}", name, text, least, most);
+  return number;
+}
+
+}  // namespace
+
+std::optional<Rendezvous> rendezvous_from_environment() {
+  constexpr int kMostRanks = 1'000'000;
+  if (!variable("RANK") || !variable("WORLD_SIZE") || !variable("MASTER_ADDR")) return std::nullopt;
+  const int size = number_in("WORLD_SIZE", 1, kMostRanks);
+  const int rank = number_in("RANK", 0, size - 1);
+  return Rendezvous{.rank = rank,
+                    .size = size,
+                    .host = variable("MASTER_ADDR").value_or(""),
+                    .port = static_cast<std::uint16_t>(number_in("MASTER_PORT", 1, UINT16_MAX)),
+                    .serves_store = rank == 0 && variable("TORCHELASTIC_USE_AGENT_STORE") != "True",
+                    .attempt = variable("TORCHELASTIC_RESTART_COUNT").value_or("0")};
+}
+
+ckpt::Team join_torchrun() {
+  const std::optional<Rendezvous> joined = rendezvous_from_environment();
+  if (!joined) usage_error("--distributed needs workers; start it with `torchrun --no-python`");
+  ckpt::Team team;
+  with_short_errors([&] { team = join_team(*joined); });
+  team.exchange = [exchange = team.exchange](const std::string& message) {
+    std::vector<std::string> messages;
+    with_short_errors([&] { messages = exchange(message); });
+    return messages;
+  };
+  return team;
+}
+
+}  // namespace trainer
