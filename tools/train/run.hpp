@@ -70,6 +70,10 @@ struct Observer {
   std::function<void(const StepReport&)> on_step;
   std::function<void(const PhaseReport&)> on_phase;
   std::function<void(const ckpt::Note&)> on_note;
+
+  void warn(std::string text) const {
+    if (on_note) on_note({ckpt::Note::Level::warning, std::move(text)});
+  }
 };
 
 struct Outcome {

@@ -7,11 +7,11 @@
 #include <ATen/Parallel.h>
 #include <malloc.h>
 
-#include "ckpt/torch.hpp"
-
 #include "engine/autocast.hpp"
+#include "engine/average.hpp"
 #include "engine/objective.hpp"
 #include "engine/parallel.hpp"
+#include "engine/saver.hpp"
 #include "engine/snapshot.hpp"
 #include "engine/tally.hpp"
 
@@ -23,21 +23,6 @@ std::uint64_t seed_of_batch(const State& state, std::int64_t rank) {
   return (static_cast<std::uint64_t>(state.seed) * 0xD1B54A32D192ED03U) +
          (static_cast<std::uint64_t>(state.batch) * 0x9E3779B97F4A7C15U) +
          (static_cast<std::uint64_t>(rank) * 0xBF58476D1CE4E5B9U);
-}
-
-void update_average(Model& average, const Model& model, double decay, bool with_buffers) {
-  const std::vector<ckpt::torch::NamedTorchTensor> current = ckpt::torch::named_weights(model);
-  const auto buffers = model.named_buffers();
-  std::unordered_set<const void*> done;  // tied weights move once
-  for (std::size_t index = 0; const auto& [name, tensor] : ckpt::torch::named_weights(average)) {
-    const at::Tensor value = current[index++].tensor.detach();
-    if (!done.insert(tensor.unsafeGetTensorImpl()).second) continue;
-    if (decay > 0 && tensor.is_floating_point() && (with_buffers || !buffers.contains(name))) {
-      tensor.detach().mul_(decay).add_(value, 1 - decay);
-    } else {
-      tensor.detach().copy_(value);
-    }
-  }
 }
 
 /// Each step frees its gradients and makes them anew. By default glibc hands their pages back to the system
@@ -61,11 +46,11 @@ class Run {
     make_datasets();
     make_state();
     if (request.resume) resume();
-    if (config_.test_only && !request.resume) warn("without --resume, this tests random weights");
+    if (config_.test_only && !request.resume) observer_.warn("without --resume, this tests random weights");
     if (request.strategy == Strategy::dp && config_.distributed.sync_batch_norm)
-      warn("\"batch_norm_sync_mode\" is for ddp; under dp each replica has its own statistics");
+      observer_.warn("\"batch_norm_sync_mode\" is for ddp; under dp each replica has its own statistics");
     if (request.strategy == Strategy::fsdp && config_.distributed.fp16_grad_compress)
-      warn("\"fp16_grad_compress\" is for ddp and zero; fsdp reduces gradients as they are");
+      observer_.warn("\"fp16_grad_compress\" is for ddp and zero; fsdp reduces gradients as they are");
     if (state_.updater) parallel_ = make_parallel();
   }
 
@@ -143,32 +128,25 @@ class Run {
   }
 
   void train() {
-    if (std::error_code error; group_.rank() == 0 && !request_.folder.empty() &&
-                               !std::filesystem::create_directories(request_.folder, error) && error) {
-      throw ckpt::Error(ckpt::ErrorKind::io, request_.folder, "cannot create: " + error.message());
-    }
+    saver_.start_run();
     if (request_.steps) last_step_ = state_.step + std::min(*request_.steps, INT64_MAX - state_.step);
     if (request_.is_trial || !goes_on())
       test_phase(std::max<std::int64_t>((state_.batch / plan_.batches_per_phase) - 1, 0));
     while (goes_on()) {
       const std::int64_t phase = state_.batch / plan_.batches_per_phase;
       train_phase(phase);
-      const bool is_due = (phase + 1) % config_.test_phase_period == 0 || phase + 1 == plan_.phases;
-      if (is_due && ended_a_phase() && !request_.is_trial) test_phase(phase);
+      if (plan_.ends_a_period(phase, config_.test_phase_period) && ended_a_phase() && !request_.is_trial)
+        test_phase(phase);
     }
-    save_if_new();
-    if (request_.classy_layout && classy_batch_ != state_.batch)
-      warn(
-          "ClassyVision's files are written at the end of a saved phase, so only the last checkpoint has the "
-          "end of this run");
+    saver_.end_run();
     if (state_.step == 0 && state_.accumulated > 0)
-      warn("no optimizer step was taken: the run is shorter than \"simulated_global_batchsize\"");
+      observer_.warn("no optimizer step was taken: the run is shorter than \"simulated_global_batchsize\"");
   }
 
   [[nodiscard]] bool goes_on() const {
     return state_.step < last_step_ && (request_.is_trial || state_.batch < plan_.batches());
   }
-  [[nodiscard]] bool ended_a_phase() const { return state_.batch % plan_.batches_per_phase == 0; }
+  [[nodiscard]] bool ended_a_phase() const { return plan_.is_between_phases(state_.batch); }
 
   void train_phase(std::int64_t phase) {
     state_.model->train();
@@ -247,33 +225,7 @@ class Run {
     report.is_train = is_train;
     report.index = phase;
     if (observer_.on_phase) observer_.on_phase(report);
-    if (request_.folder.empty() || !ended_a_phase()) return;
-    const SavingConfig& saving = config_.saving;
-    const bool is_due = (phase + 1) % saving.period == 0 || phase + 1 == plan_.phases;
-    if (!is_due || !(is_train ? saving.after_train : saving.after_test)) return;
-    save_if_new();
-    if (!request_.classy_layout || group_.rank() != 0) return;
-    save_classy(state_, plan_, request_, report, losses);
-    classy_batch_ = state_.batch;
-  }
-
-  void save_if_new() {
-    if (request_.folder.empty() || std::exchange(saved_batch_, state_.batch) == state_.batch) return;
-    require_finite(*state_.model);
-    if (state_.average) require_finite(*state_.average);
-    save_last(state_, plan_, request_, group_);
-  }
-
-  /// The loss shows a bad step only one batch later, by when a good checkpoint could have been replaced.
-  void require_finite(const Model& model) const {
-    for (const auto& [name, tensor] : ckpt::torch::named_weights(model)) {
-      if (!tensor.isfinite().all().item<bool>())
-        usage_error("\"{}\" has NaN or infinity at step {}; the last checkpoint stands", name, state_.step);
-    }
-  }
-
-  void warn(std::string text) const {
-    if (observer_.on_note) observer_.on_note({ckpt::Note::Level::warning, std::move(text)});
+    saver_.end_phase(report, losses);
   }
 
   const Request& request_;
@@ -284,10 +236,9 @@ class Run {
   std::optional<Dataset> train_;
   std::optional<Dataset> test_;
   State state_;
+  Saver saver_{request_, state_, plan_, group_, observer_};
   std::unique_ptr<Parallel> parallel_;
   std::int64_t last_step_ = INT64_MAX;
-  std::int64_t saved_batch_ = -1;
-  std::int64_t classy_batch_ = -1;
   std::vector<double> batch_seconds_;
   Outcome outcome_;
 };

@@ -1,0 +1,54 @@
+#include "engine/saver.hpp"
+
+#include "ckpt/torch.hpp"
+
+#include "engine/snapshot.hpp"
+
+namespace trainer {
+namespace {
+
+/// The loss shows a bad step only one batch later, by when a good checkpoint could have been replaced.
+void require_finite(const Model& model, std::int64_t step) {
+  for (const auto& [name, tensor] : ckpt::torch::named_weights(model)) {
+    if (!tensor.isfinite().all().item<bool>())
+      usage_error("\"{}\" has NaN or infinity at step {}; the last checkpoint stands", name, step);
+  }
+}
+
+}  // namespace
+
+void Saver::start_run() const {
+  const std::filesystem::path& folder = request_->folder;
+  if (folder.empty() || group_->rank() != 0) return;
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw ckpt::Error(ckpt::ErrorKind::io, folder, "cannot create: " + error.message());
+}
+
+void Saver::end_phase(const PhaseReport& phase, std::span<const double> losses) {
+  if (request_->folder.empty() || !plan_->is_between_phases(state_->batch)) return;
+  const SavingConfig& saving = request_->config.saving;
+  const bool follows_this_kind = phase.is_train ? saving.after_train : saving.after_test;
+  if (!follows_this_kind || !plan_->ends_a_period(phase.index, saving.period)) return;
+  save_if_new();
+  if (!request_->classy_layout || group_->rank() != 0) return;
+  save_classy(*state_, *plan_, *request_, phase, losses);
+  classy_batch_ = state_->batch;
+}
+
+void Saver::end_run() {
+  save_if_new();
+  if (request_->classy_layout && classy_batch_ != state_->batch)
+    observer_->warn(
+        "ClassyVision's files are written at the end of a saved phase, so only the last checkpoint has the "
+        "end of this run");
+}
+
+void Saver::save_if_new() {
+  if (request_->folder.empty() || std::exchange(saved_batch_, state_->batch) == state_->batch) return;
+  require_finite(*state_->model, state_->step);
+  if (state_->average) require_finite(*state_->average, state_->step);
+  save_last(*state_, *plan_, *request_, *group_);
+}
+
+}  // namespace trainer
