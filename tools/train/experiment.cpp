@@ -15,15 +15,18 @@ namespace {
 namespace fs = std::filesystem;
 using ckpt::Checkpoint;
 
+void fill_with_zeros(ckpt::Value value) {
+  ckpt::Tensor& tensor = value.tensor_object().tensor;
+  tensor = ckpt::Tensor::from_bytes(tensor.dtype(), tensor.shape(), std::string(tensor.byte_size(), '\0'));
+}
+
 bool zero_moments(Checkpoint& checkpoint) {
   bool any = false;
   for (const ckpt::Part& part : ckpt::find_parts(checkpoint.root)) {
     if (part.role != ckpt::Role::optimizer) continue;
     ckpt::walk(part.value, [&](const ckpt::Visit& at) {
       if (!at.value.is(ckpt::Kind::tensor) || at.value.tensor().shape().empty()) return true;
-      ckpt::Tensor& moment = at.value.tensor_object().tensor;
-      moment =
-          ckpt::Tensor::from_bytes(moment.dtype(), moment.shape(), std::string(moment.byte_size(), '\0'));
+      fill_with_zeros(at.value);
       return any = true;
     });
   }
@@ -51,8 +54,7 @@ bool swap_two_tensors(Checkpoint& checkpoint) {
 
 bool zero_one_tensor(Checkpoint& checkpoint) {
   ckpt::select_weights(checkpoint);
-  ckpt::Tensor& first = checkpoint.root.dict().begin()->value.tensor_object().tensor;
-  first = ckpt::Tensor::from_bytes(first.dtype(), first.shape(), std::string(first.byte_size(), '\0'));
+  fill_with_zeros(checkpoint.root.dict().begin()->value);
   return true;
 }
 
@@ -85,15 +87,18 @@ Ending train(Request request, ScratchFolder& scratch) {
   request.folder = scratch.fresh_name();
   request.config.saving.after_train = request.config.saving.after_test = false;
   const int ranks = has_ranks(request.strategy) ? static_cast<int>(request.replicas) : 1;
-  return {last_checkpoint(request), launch(ranks, [&](const Rendezvous& rendezvous) {
-            Json notes = Json::array();
-            const auto keep = [&](const ckpt::Note& note) {
-              notes.push_back({note.level == ckpt::Note::Level::warning, note.text});
-            };
-            Json outcome = outcome_json(run_rank(request, rendezvous, {.on_note = keep}));
-            outcome["notes"] = notes;
-            return outcome;
-          })};
+  const Json result = launch(ranks, [&](const Rendezvous& rendezvous) {
+    Json notes = Json::array();
+    const auto keep = [&](const ckpt::Note& note) {
+      notes.push_back({{"level", note.level}, {"text", note.text}});
+    };
+    const Outcome outcome = run_rank(request, rendezvous, {.on_note = keep});
+    return Json{{"outcome", outcome_json(outcome)}, {"notes", notes}};
+  });
+  Ending ending{.checkpoint = last_checkpoint(request), .outcome = result.at("outcome")};
+  for (const Json& note : result.at("notes"))
+    ending.notes.push_back({note.at("level").get<ckpt::Note::Level>(), note.at("text").get<std::string>()});
+  return ending;
 }
 
 double largest_difference(const fs::path& one, const fs::path& other) {

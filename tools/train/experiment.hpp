@@ -26,6 +26,7 @@ class ScratchFolder {
 struct Ending {
   std::filesystem::path checkpoint;
   Json outcome;
+  std::vector<ckpt::Note> notes;
 };
 
 [[nodiscard]] Ending train(Request request, ScratchFolder& scratch);

@@ -164,12 +164,7 @@ std::vector<Proof> prove_operations(const std::function<void(const std::string&)
 Trial try_checkpoint(Request request, const OpenCheckpoint& other) {
   ScratchFolder scratch;
   const Ending first = train(request, scratch);
-  Trial trial{.outcome = first.outcome};
-  for (const Json& note : first.outcome.at("notes")) {
-    trial.notes.push_back({note.at(0).get<bool>() ? ckpt::Note::Level::warning : ckpt::Note::Level::info,
-                           note.at(1).get<std::string>()});
-  }
-  trial.outcome.erase("notes");
+  Trial trial{.outcome = first.outcome, .notes = first.notes};
   if (!other) return trial;
 
   request.resume = other;

@@ -13,12 +13,16 @@ namespace {
 
 using ::torch::nn::Module;
 
+std::string name_under(const std::string& path, const std::string& name) {
+  return path.empty() ? name : path + '.' + name;
+}
+
 /// Parents first; the root's path is empty. A shared module is visited under each of its paths.
 void for_each_module(const Module& module, const std::string& path,
                      const std::function<void(const Module&, const std::string&)>& visit) {
   visit(module, path);
   for (const auto& child : module.named_children()) {
-    for_each_module(*child.value(), path.empty() ? child.key() : path + '.' + child.key(), visit);
+    for_each_module(*child.value(), name_under(path, child.key()), visit);
   }
 }
 
@@ -47,8 +51,7 @@ std::vector<NamedTorchTensor> named_weights(const Module& module) {
   for_each_module(module, "", [&](const Module& one, const std::string& path) {
     for (const auto& tensors :
          {one.named_parameters(/*recurse=*/false), one.named_buffers(/*recurse=*/false)}) {
-      for (const auto& item : tensors)
-        weights.push_back({path.empty() ? item.key() : path + '.' + item.key(), item.value()});
+      for (const auto& item : tensors) weights.push_back({name_under(path, item.key()), item.value()});
     }
   });
   return weights;

@@ -54,6 +54,10 @@ class ShardReader {
   std::vector<ckpt::NamedTensor> used_;
 };
 
+bool has_part(const ckpt::Checkpoint& checkpoint, ckpt::Role role) {
+  return std::ranges::count(ckpt::find_parts(checkpoint.root), role, &ckpt::Part::role) > 0;
+}
+
 void restore_average(State& state, ckpt::Checkpoint& checkpoint, ShardReader& reader) {
   ckpt::torch::load_weights(*state.average, checkpoint, {.read_shard = reader.for_weights()});
   if (const Value classy =
@@ -67,8 +71,7 @@ void restore_average(State& state, ckpt::Checkpoint& checkpoint, ShardReader& re
         usage_error("its EMA has \"{}\" in another shape than the model", name);
       tensor.detach().copy_(values);
     }
-  } else if (std::ranges::count(ckpt::find_parts(checkpoint.root), ckpt::Role::averaged_weights,
-                                &ckpt::Part::role) > 0) {
+  } else if (has_part(checkpoint, ckpt::Role::averaged_weights)) {
     ckpt::torch::load_weights(*state.average, checkpoint,
                               {.averaged = true, .read_shard = reader.for_weights()});
   } else {
@@ -146,7 +149,7 @@ void guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint
 
 void restore_training(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group,
                       ShardReader& reader) {
-  if (std::ranges::count(ckpt::find_parts(checkpoint.root), ckpt::Role::optimizer, &ckpt::Part::role) > 0) {
+  if (has_part(checkpoint, ckpt::Role::optimizer)) {
     ckpt::torch::load_optimizer(state.updater->optimizer(), *state.model, checkpoint, reader.for_moments());
   } else {
     checkpoint.warn("it has no optimizer state, so the optimizer starts afresh");
