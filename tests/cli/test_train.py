@@ -368,6 +368,17 @@ def test_an_older_classy_file_does_not_replace_a_newer_run():
     assert "--force" in refusal(*resume)
 
 
+def test_a_new_run_names_an_older_runs_classy_files_and_keeps_them():
+    train = ["train", "--out", "run", "--layout", "classy", "--steps", 24]
+    assert "older run" not in ckpt(*train).stderr
+    assert "older run" not in ckpt(*train, "--resume", "run/last.pt").stderr
+    older = Path("run/model_phase-2_end.torch").read_bytes()
+    said = ckpt(*train, "--force").stderr
+    assert "run has an older run's checkpoint.torch" in said
+    assert "model_phase-2_end.torch" in said
+    assert Path("run/model_phase-2_end.torch").read_bytes() == older
+
+
 def test_an_optimizer_of_another_kind_is_refused_even_without_state():
     ckpt("train", written(default_config() | {"optimizer": {"name": "sgd"}}), "--steps", 1, "--out", "run")
     adam = written(default_config() | {"optimizer": {"name": "adam"}})

@@ -11,6 +11,10 @@ namespace {
 
 using ckpt::Value;
 
+constexpr std::string_view kClassyLatest = "checkpoint.torch";
+constexpr std::string_view kClassyPhasePrefix = "model_phase-";
+constexpr std::string_view kClassyPhaseSuffix = "_end.torch";
+
 Value dict_of(ckpt::Tree& tree, std::initializer_list<std::pair<std::string_view, Value>> entries) {
   const Value dict = tree.dict();
   for (const auto& [key, value] : entries) tree.set(dict, key, value);
@@ -191,8 +195,21 @@ void save_classy(const State& state, const Plan& plan, const Request& request, c
                                     {"hooks", hooks},
                                     {"loss", tree.dict()}});
   checkpoint.root = dict_of(tree, {{"input_args", Value()}, {kClassyRoot, task}});
-  write_file(checkpoint, request.folder / fmt::format("model_phase-{}_end.torch", phase_number));
-  write_file(checkpoint, request.folder / "checkpoint.torch");
+  write_file(checkpoint,
+             request.folder / fmt::format("{}{}{}", kClassyPhasePrefix, phase_number, kClassyPhaseSuffix));
+  write_file(checkpoint, request.folder / kClassyLatest);
+}
+
+std::vector<std::string> classy_files_in(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name == kClassyLatest || (name.starts_with(kClassyPhasePrefix) && name.ends_with(kClassyPhaseSuffix)))
+      names.push_back(name);
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 }  // namespace trainer

@@ -1,5 +1,6 @@
 #include "engine/saver.hpp"
 
+#include "ckpt/text.hpp"
 #include "ckpt/torch.hpp"
 
 #include "engine/snapshot.hpp"
@@ -23,6 +24,12 @@ void Saver::start_run() const {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw ckpt::Error(ckpt::ErrorKind::io, folder, "cannot create: " + error.message());
+  if (request_->resume) return;
+  // They may be the only copy of that run's phases, so they are not ours to remove.
+  if (const std::vector<std::string> older = classy_files_in(folder); !older.empty())
+    observer_->warn(
+        fmt::format("{} has an older run's {}; what this run does not replace will pass for its own",
+                    folder.string(), ckpt::list_some(older)));
 }
 
 void Saver::end_phase(const PhaseReport& phase, std::span<const double> losses) {

@@ -12,6 +12,9 @@ void save_last(const State& state, const Plan& plan, const Request& request, con
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,
                  std::span<const double> losses);
 
+/// The names in a folder that save_classy() could have written, sorted.
+[[nodiscard]] std::vector<std::string> classy_files_in(const std::filesystem::path& folder);
+
 /// Loads the model strictly, and what else the checkpoint has. Adds notes to it on what it lacks.
 /// All ranks must call it, and each reads only what it will hold.
 void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group);
