@@ -392,3 +392,15 @@ def test_verify_does_not_pass_nan(here):
     saved["model"]["module.features.1.running_var"].fill_(torch.nan)
     torch.save(saved, "nan.pt")
     assert "running_var" in refusal("verify", "nan.pt", "--config", config, "--against", "run/last.pt")
+
+
+@pytest.mark.parametrize("against", [[], ["--against", "negative.pt"]])
+def test_verify_fails_finite_weights_that_evaluate_to_nan(here, against):
+    config = written(config_for(here, CONVNET))
+    ckpt("train", config, "--nproc", 2, "--steps", 3, "--out", "run")
+    saved = load("run/last.pt")
+    saved["model"]["module.features.1.running_var"].fill_(-1)
+    torch.save(saved, "negative.pt")
+    result = ckpt_json("verify", "negative.pt", "--config", config, *against, code=1)
+    assert not result["passed"]
+    assert [check["check"] for check in result["checks"] if not check["passed"]] == ["finite evaluation loss"]

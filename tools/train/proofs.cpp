@@ -1,5 +1,7 @@
 #include "proofs.hpp"
 
+#include <cmath>
+
 #include "ckpt/ckpt.hpp"
 
 #include "commands.hpp"
@@ -165,6 +167,14 @@ Trial try_checkpoint(Request request, const OpenCheckpoint& other) {
   ScratchFolder scratch;
   const Ending first = train(request, scratch);
   Trial trial{.outcome = first.outcome, .notes = first.notes};
+  // Finite weights can give such a loss while the steps go well, as a negative running variance does. In JSON
+  // it is a string.
+  if (!first.outcome.at("phases").front().at("loss").is_number()) {
+    trial.proofs.push_back({.strategy = std::string(strategy_name(request.strategy)),
+                            .check = "finite evaluation loss",
+                            .difference = HUGE_VAL,
+                            .control = "none"});
+  }
   if (!other) return trial;
 
   request.resume = other;

@@ -36,7 +36,7 @@ struct Trial {
 };
 
 /// Loads a checkpoint strictly, evaluates it, and takes a few DDP steps. If there is `other`, it has to take
-/// the same.
+/// the same. An evaluation loss that is not finite adds a proof that fails.
 [[nodiscard]] Trial try_checkpoint(Request request, const OpenCheckpoint& other);
 
 }  // namespace trainer
