@@ -182,6 +182,14 @@ def test_the_classy_layout(here):
     ckpt("diff", "run/last.pt", "resumed/last.pt")
 
 
+def test_a_classy_file_with_an_absurd_phase_is_refused():
+    ckpt("train", "--out", "run", "--layout", "classy", "--steps", 24)
+    saved = load("run/checkpoint.torch")
+    saved["classy_state_dict"]["train_phase_idx"] = 2**62
+    torch.save(saved, "absurd.torch")
+    assert '"train_phase_idx" is' in refusal("train", "--resume", "absurd.torch", "--out", "other")
+
+
 def test_torchrun_gives_the_same_checkpoint():
     ckpt("train", "--strategy", "ddp", "--nproc", 2, "--out", "own")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nproc-per-node", "2"]

@@ -79,10 +79,12 @@ void restore_average(State& state, ckpt::Checkpoint& checkpoint, ShardReader& re
   }
 }
 
+/// Leaves room to multiply by the batches of a phase.
+constexpr std::int64_t kLargestCount = std::int64_t{1} << 40;
+
 std::int64_t count_at(Value holder, std::string_view key) {
-  constexpr std::int64_t kMost = std::int64_t{1} << 40;
   const std::int64_t count = holder.at(key).as_integer();
-  if (count < 0 || count > kMost) usage_error("its \"{}\" is {}", key, count);
+  if (count < 0 || count > kLargestCount) usage_error("its \"{}\" is {}", key, count);
   return count;
 }
 
@@ -127,8 +129,9 @@ void restore_own_position(State& state, const Plan& plan, ckpt::Checkpoint& chec
 void guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint) {
   const Value root = checkpoint.root;
   if (const Value classy = root.get(kClassyRoot); classy.get("train_phase_idx").is(Kind::integer)) {
-    state.batch =
-        std::max<std::int64_t>(classy.at("train_phase_idx").as_integer() + 1, 0) * plan.batches_per_phase;
+    // It is -1 before the first phase.
+    const bool has_begun = classy.at("train_phase_idx").as_integer() >= 0;
+    state.batch = has_begun ? (count_at(classy, "train_phase_idx") + 1) * plan.batches_per_phase : 0;
   } else if (const std::optional<std::int64_t> step = ckpt::training_step(root)) {
     state.batch = std::clamp<std::int64_t>(*step, 0, plan.batches()) * plan.batches_per_step;
     checkpoint.note(fmt::format("it has no data position; went on from its step count, {}", *step));
