@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ckpt/open.hpp"
+#include "ckpt/open_options.hpp"
 
 namespace ckpt {
 

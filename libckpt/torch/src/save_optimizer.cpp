@@ -47,7 +47,7 @@ Value state_dict(Tree& tree, const optim::Optimizer& optimizer) {
     }
   });
   const Value saved = tree.dict();
-  write_groups(tree, saved, groups, OptimizerKeys::index);
+  write_groups(tree, saved, groups, KeyedBy::position);
   return saved;
 }
 

@@ -2,31 +2,18 @@
 
 #include <algorithm>
 #include <cctype>
-#include <numeric>
 
 #include <fmt/ranges.h>
+
+#include "ckpt/text.hpp"
 
 namespace trainer {
 namespace {
 
 constexpr double kLargestInteger = 0x1p53;
 
-std::size_t edit_distance(std::string_view one, std::string_view other) {
-  std::vector<std::size_t> row(other.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : one) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t column = 1; column < row.size(); ++column) {
-      const std::size_t replaced =
-          diagonal + (std::tolower(static_cast<unsigned char>(letter)) ==
-                              std::tolower(static_cast<unsigned char>(other[column - 1]))
-                          ? 0
-                          : 1);
-      diagonal = row[column];
-      row[column] = std::min({replaced, row[column] + 1, row[column - 1] + 1});
-    }
-  }
-  return row.back();
+int lower_case(char letter) {
+  return std::tolower(static_cast<unsigned char>(letter));
 }
 
 std::string shown(const Json& value) {
@@ -73,9 +60,11 @@ bool Section::has_section(const std::string& key) {
 const Json& Section::required(const std::string& key) {
   if (has(key)) return json_->at(key);
   for (const auto& [other, value] : json_->items()) {
-    if (!known_.contains(other) && edit_distance(other, key) <= std::min<std::size_t>(2, key.size() / 3)) {
+    // A much longer or shorter key may be a good one that is still to be read.
+    const bool is_slip =
+        std::abs(std::ssize(other) - std::ssize(key)) <= 1 && ckpt::nearest(other, std::span(&key, 1));
+    if (is_slip && !known_.contains(other))
       fail(other, fmt::format("is unknown, and \"{}\" is missing", key));
-    }
   }
   fail(key, "is missing");
 }
@@ -103,7 +92,8 @@ std::int64_t Section::checked_integer(const std::string& key, const Json& value,
 std::string Section::checked_choice(const std::string& key, const Json& value,
                                     const std::vector<std::string>& choices) const {
   for (const std::string& choice : choices) {
-    if (value.is_string() && edit_distance(value.get<std::string>(), choice) == 0) return choice;
+    if (value.is_string() && std::ranges::equal(value.get<std::string>(), choice, {}, lower_case, lower_case))
+      return choice;
   }
   fail(key, fmt::format("has {}, which is unknown or not supported; expected one of {}", shown(value),
                         fmt::join(choices, ", ")));
@@ -185,9 +175,10 @@ void Section::finish() const {
   for (const auto& [key, value] : json_->items()) {
     if (known_.contains(key)) continue;
     if (known_.empty()) fail(key, "is unknown");
-    const std::string& nearest = *std::ranges::min_element(
-        known_, {}, [&key](const std::string& known) { return edit_distance(key, known); });
-    fail(key, fmt::format("is unknown; the nearest known key is \"{}\"", nearest));
+    const std::vector<std::string> known(known_.begin(), known_.end());
+    const std::optional<std::string> meant = ckpt::nearest(key, known);
+    fail(key, meant ? fmt::format("is unknown; the nearest known key is \"{}\"", *meant)
+                    : fmt::format("is unknown; the known keys are {}", fmt::join(known, ", ")));
   }
 }
 
