@@ -6,7 +6,7 @@ add_library(libckpt STATIC ${sources})
 add_library(ckpt::ckpt ALIAS libckpt)
 set_target_properties(libckpt PROPERTIES OUTPUT_NAME ckpt EXPORT_NAME ckpt POSITION_INDEPENDENT_CODE ON)
 target_compile_features(libckpt PUBLIC cxx_std_20)
-target_compile_definitions(libckpt PRIVATE CKPT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/io/version.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_VERSION="${PROJECT_VERSION}")
 # Without fused multiply-adds, averages and statistics have the same bits on every machine.
 target_compile_options(libckpt PRIVATE -ffp-contract=off -fno-trapping-math)
 target_include_directories(
@@ -14,17 +14,11 @@ target_include_directories(
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
 target_link_libraries(
-  libckpt PRIVATE fmt::fmt libdeflate::libdeflate_shared nlohmann_json::nlohmann_json OpenSSL::Crypto
-                  Threads::Threads ZLIB::ZLIB zstd::libzstd_shared)
+  libckpt PRIVATE fmt::fmt libdeflate::libdeflate_shared OpenSSL::Crypto Threads::Threads ZLIB::ZLIB
+                  zstd::libzstd_shared $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 if(CKPT_SANITIZE)
   # Only here: it halves the time of this second build, but would hide a missing include from the first.
   target_precompile_headers(libckpt PRIVATE <algorithm> <filesystem> <map> <ranges> <set> <unordered_map> <unordered_set>
                             src/io/fail.hpp include/ckpt/checkpoint.hpp)
 endif()
-
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ckpt)
-install(TARGETS libckpt EXPORT targets)
-install(DIRECTORY include/ TYPE INCLUDE)
-install(EXPORT targets NAMESPACE ckpt:: DESTINATION ${package_folder})
-install(FILES cmake/ckpt-config.cmake cmake/dependencies.cmake DESTINATION ${package_folder})

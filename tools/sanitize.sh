@@ -5,13 +5,11 @@
 #   tools/sanitize.sh SECONDS [TARGET]   fuzzes for that long; the corpus grows in build/sanitized/corpus
 set -euo pipefail
 cd "$(dirname "$0")/.."
-prefix=$PWD/.conda
-export PATH=$prefix/bin:$PATH
+export PATH=$PWD/.conda/bin:$PATH
 build=build/sanitized
 
-cmake -S . -B $build -G Ninja --log-level=WARNING -DCKPT_SANITIZE=ON -DCKPT_WITH_TORCH=OFF \
-  -DCMAKE_BUILD_TYPE=None -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_COMPILER="$prefix/bin/clang++-22" >&2
-cmake --build $build --target library-tests executor-tests fuzz >&2
+cmake --preset sanitized --log-level=WARNING >&2
+cmake --build --preset sanitized >&2
 PYTHONPATH=tests/support python -W ignore tests/fuzz/make_seeds.py $build/seeds
 
 if [[ $# -eq 0 ]]; then

@@ -26,10 +26,6 @@ fi
 
 export PATH=$prefix/bin:$PATH
 if [[ ! -f build/build.ninja || $# -gt 0 ]]; then
-  cmake -S . -B build -G Ninja --log-level=WARNING \
-    -DCMAKE_PREFIX_PATH="$prefix" \
-    -DCMAKE_CXX_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-g++" \
-    -DCMAKE_CXX_COMPILER_LAUNCHER="$prefix/bin/ccache" \
-    "$@" >&2
+  cmake --preset conda --log-level=WARNING "$@" >&2
 fi
 cmake --build build ${CKPT_TARGET:+--target "$CKPT_TARGET"} >&2

@@ -66,3 +66,11 @@ def test_an_input_is_never_the_output():
 def test_quantized_weights_are_refused():
     torch.save({"a.weight": torch.ones(2, 2, dtype=torch.int8), "a.scale": torch.ones(2)}, "in.pt")
     assert "quantized" in refusal("average", "in.pt", "in.pt", "-o", "out.pt")
+
+
+@pytest.mark.parametrize("numbers", [["3", "-1"], ["3,-1"], ["3e0,", "-1"]])
+def test_coefficients_may_stand_before_the_inputs(numbers):
+    for name, value in ("1.pt", 1.0), ("2.pt", 5.0):
+        torch.save({"fc.weight": torch.tensor([value])}, name)
+    ckpt("average", "--coefficients", *numbers, "1.pt", "2.pt", "-o", "out.pt")
+    assert torch.load("out.pt")["fc.weight"].item() == -1

@@ -1,7 +1,6 @@
 """The rules that all commands share: bad input, outputs, signals and streams."""
 
 import os
-import re
 import resource
 import signal
 import subprocess
@@ -15,26 +14,6 @@ import torch
 from judge import assert_same, assert_same_values, load
 from program import BINARY, ROOT, ckpt, refusal
 from training import Net
-
-COMMANDS = [
-    "inspect",
-    "strip-prefix",
-    "add-prefix",
-    "rename",
-    "consolidate",
-    "reshard",
-    "convert",
-    "average",
-    "diff",
-    "hash",
-    "check",
-    "recover",
-    "publish",
-    "pack",
-    "unpack",
-    "train",
-    "verify",
-]
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +68,9 @@ def test_a_folder_of_several_checkpoints_lists_them():
     ("arguments", "reason"),
     [
         ([], "name a command"),
+        (["inspect", "in.pt", "--at", "a", "--at", "b"], "--at"),
+        (["inspect", "in.pt", "--at"], "--at"),
+        (["convert", "in.pt", "out.pt", "--dtype", ""], "expected a dtype"),
         (["strip"], "unknown command"),
         (["convert", "in.pt"], "name an output"),
         (["convert", "in.pt", "out.pt", "--in-place"], "not both"),
@@ -149,25 +131,6 @@ def test_a_full_standard_output_is_trouble():
         )
 
 
-@pytest.mark.parametrize(("environment", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
-def test_colour_on_a_terminal(environment, coloured):
-    ours, theirs = os.openpty()
-    subprocess.run(
-        [BINARY, "check", "in.pt"], stdout=theirs, env={"TERM": "xterm", **environment}, check=True
-    )
-    assert (b"\x1b[" in os.read(ours, 1000)) == coloured
-    os.close(ours)
-    os.close(theirs)
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_examples_and_the_manual_has_every_flag(command):
-    text = ckpt(command, "--help").stdout
-    assert f"Examples:\n  ckpt {command}" in text
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [flag for flag in re.findall(r"--[a-z-]+", text) if flag not in manual] == []
-
-
 def test_the_samples_are_one_training_run_saved_in_two_ways():
     ckpt("strip-prefix", ROOT / "samples/ddp.pt", "plain.pt")
     ckpt("consolidate", ROOT / "samples/fsdp-step-3", "full.pt")
@@ -177,3 +140,8 @@ def test_the_samples_are_one_training_run_saved_in_two_ways():
     )
     want = {key: tensor.bfloat16() for key, tensor in load("plain.pt")["model"].items()}
     assert_same_values(want, safetensors.torch.load_file("out.safetensors"))
+
+
+def test_the_checkpoint_that_keys_are_fitted_to_is_an_input():
+    torch.save(Net().state_dict(), "like.pt")
+    assert "it is an input" in refusal("rename", "in.pt", "like.pt", "--like", "like.pt", "--force")

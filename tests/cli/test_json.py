@@ -50,7 +50,7 @@ SUCCEEDING = """
     inspect parts.pt
     check half.safetensors
     publish ddp.pt release --name net --format both
-    publish ddp.pt release --name net --dry-run
+    publish ddp.pt release --name other --dry-run
     pack ddp.pt ddp.ckz --dry-run
     pack ddp.pt ddp.ckz
     pack fsdp-step-3 folder.ckz

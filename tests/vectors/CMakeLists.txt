@@ -1,7 +1,7 @@
 # The command line once more for each vector width, with no choice at run time, so that tests can compare them.
 find_package(fmt REQUIRED)
 
-set(kernels codecs/planes.cpp model/moments.cpp model/non_finite.cpp model/numbers.cpp ops/compare_tensors.cpp)
+set(kernels codecs/planes.cpp model/numbers.cpp ops/compare_tensors.cpp ops/moments.cpp ops/non_finite.cpp)
 list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/libckpt/src/)
 
 function(add_variant name)

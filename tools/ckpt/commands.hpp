@@ -8,7 +8,6 @@ namespace ckpt::cli {
 CommandPtr add_prefix_command();
 CommandPtr average_command();
 CommandPtr check_command();
-
 CommandPtr convert_command();
 CommandPtr diff_command();
 CommandPtr hash_command();

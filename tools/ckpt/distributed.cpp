@@ -5,13 +5,11 @@
 namespace ckpt::cli {
 
 void Distribution::declare(Arguments& arguments) {
-  arguments.flag(std::string(kDistributedFlag), is_wanted_,
-                 "Share the work among the workers of 'torchrun --no-python'");
+  arguments.flag("--distributed", is_wanted_, "Share the work among the workers of 'torchrun --no-python'");
 }
 
 std::optional<Team> Distribution::join(const Input& input, Console& console) const {
   if (!is_wanted_) return std::nullopt;
-  if (!join_) usage_error("write {} as a word of its own", kDistributedFlag);
   Team team = join_();
   // The command line has only the name of this file.
   team.job += fmt::format("{}", input.parameters().value_or(ParameterGroups()));

@@ -11,13 +11,11 @@
 
 namespace ckpt::cli {
 
-constexpr std::string_view kDistributedFlag = "--distributed";
-
 /// Meets the workers that torchrun started, and sets Team::job to the command line.
 using JoinTeam = std::function<Team()>;
 
-CommandPtr consolidate_command(JoinTeam join = {});
-CommandPtr reshard_command(JoinTeam join = {});
+CommandPtr consolidate_command(JoinTeam join);
+CommandPtr reshard_command(JoinTeam join);
 
 class Distribution {
  public:

@@ -4,17 +4,36 @@
 
 #include "commands.hpp"
 #include "trainer.hpp"
+#include "training.hpp"
+
+namespace {
+
+using namespace ckpt::cli;
+
+/// Parses, and so has help and completions without LibTorch. `ckpt-train` does the rest.
+template <typename Declared>
+class HandedOver final : public Declared {
+ public:
+  explicit HandedOver(std::span<char*> words) : words_(words) {}
+
+  Exit run(Console& /*console*/) override { become_trainer(words_); }
+
+ private:
+  std::span<char*> words_;
+};
+
+}  // namespace
 
 int main(int argc, char** argv) {
-  using namespace ckpt::cli;
   const std::span words(argv, static_cast<std::size_t>(argc));
-  if (needs_trainer(words)) return hand_over_to_trainer(words);
-  const std::array commands = {inspect_command(), strip_prefix_command(), add_prefix_command(),
-                               rename_command(),  consolidate_command(),  reshard_command(),
-                               convert_command(), average_command(),      diff_command(),
-                               hash_command(),    check_command(),        recover_command(),
-                               publish_command(), pack_command(),         unpack_command()};
-  const int code = run_program(words, commands, kTrainerHelp);
+  const JoinTeam join = [words]() -> ckpt::Team { become_trainer(words); };
+  const auto commands = std::to_array<CommandPtr>(
+      {inspect_command(), strip_prefix_command(), add_prefix_command(), rename_command(),
+       consolidate_command(join), reshard_command(join), convert_command(), average_command(), diff_command(),
+       hash_command(), check_command(), recover_command(), publish_command(), pack_command(),
+       unpack_command(), std::make_unique<HandedOver<TrainCommand>>(words),
+       std::make_unique<HandedOver<VerifyCommand>>(words)});
+  const int code = run_program(words, commands);
   std::fflush(stdout);
   std::_Exit(code);  // without taking the commands' trees apart node by node
 }

@@ -14,10 +14,15 @@ std::uint64_t total_size(std::span<const FileEntry> files) {
   return bytes;
 }
 
+void declare_dtype(Arguments& arguments, std::optional<DType>& dtype) {
+  arguments.option({"--dtype", "DTYPE", "Cast floating-point tensors, such as to bfloat16"},
+                   [&dtype](const std::string& text) { dtype = parse_dtype(text); });
+  arguments.suggest({"bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"});
+}
+
 void Output::declare(Arguments& arguments) {
   offers_in_place_ = true;
   arguments.optional("OUT", path_, "The file to write: safetensors if it ends so, and else torch.save");
-  arguments.flag("--in-place", in_place_, "Replace the input file instead");
   declare_flags(arguments);
 }
 
@@ -33,18 +38,22 @@ void Output::declare_as_option(Arguments& arguments) {
 }
 
 void Output::declare_flags(Arguments& arguments) {
-  arguments.choice<std::optional<OutputFormat>, OutputFormat>(
-      "--format", options_.format,
-      {{"torch", OutputFormat::torch},
-       {"safetensors", OutputFormat::safetensors},
-       {"hub", OutputFormat::hub}},
-      "Write this format, whatever the name; 'hub' is a folder of shards with an index");
-  arguments.option({"--max-shard-size", "SIZE", "The largest shard of a Hub folder (default: 5GB)"},
-                   [this](const std::string& text) {
-                     options_.max_shard_size = parse_size(text);
-                     has_shard_size_ = true;
-                   });
-  declare_writing_flags(arguments, options_);
+  arguments.in_section(Argument::Section::writing, [&] {
+    if (offers_in_place_)
+      arguments.flag("--in-place", in_place_, "Replace the input file, instead of writing OUT");
+    arguments.choice<std::optional<OutputFormat>, OutputFormat>(
+        "--format", options_.format,
+        {{"torch", OutputFormat::torch},
+         {"safetensors", OutputFormat::safetensors},
+         {"hub", OutputFormat::hub}},
+        "Write this format, whatever the name; 'hub' is a folder of shards with an index");
+    arguments.option({"--max-shard-size", "SIZE", "The largest shard of a Hub folder (default: 5GB)"},
+                     [this](const std::string& text) {
+                       options_.max_shard_size = parse_size(text);
+                       has_shard_size_ = true;
+                     });
+    declare_writing_flags(arguments, options_);
+  });
 }
 
 void Output::validate() const {
@@ -53,6 +62,15 @@ void Output::validate() const {
     usage_error("name an output{}", offers_in_place_ ? ", or pass --in-place" : " with -o");
   if (path_ == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
   if (has_shard_size_ && format() != OutputFormat::hub) usage_error("--max-shard-size needs --format hub");
+}
+
+void Output::require_apart_from(const Checkpoint& other) const {
+  for (const FileEntry& file : other.origin.files) {
+    if (std::error_code ignored;
+        std::filesystem::equivalent(file.name, path_, ignored) ||
+        (format() == OutputFormat::hub && std::filesystem::equivalent(other.origin.name, path_, ignored)))
+      throw Error(ErrorKind::bad_request, path_, "it is an input; name another output");
+  }
 }
 
 OutputFormat Output::format() const {

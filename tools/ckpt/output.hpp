@@ -12,10 +12,15 @@ namespace ckpt::cli {
 
 /// --force, --sync and --dry-run.
 void declare_writing_flags(Arguments& arguments, auto& options) {
-  arguments.flag("-f,--force", options.overwrite, "Replace an existing output");
-  arguments.flag("--sync", options.sync, "Wait until the output is on the disk");
-  arguments.flag("-n,--dry-run", options.dry_run, "Say what would be written, and write nothing");
+  arguments.in_section(Argument::Section::writing, [&] {
+    arguments.flag("-f,--force", options.overwrite, "Replace an existing output");
+    arguments.flag("--sync", options.sync, "Wait until the output is on the disk");
+    arguments.flag("-n,--dry-run", options.dry_run, "Say what would be written, and write nothing");
+  });
 }
+
+/// --dtype.
+void declare_dtype(Arguments& arguments, std::optional<DType>& dtype);
 
 [[nodiscard]] std::uint64_t total_size(std::span<const FileEntry> files);
 
@@ -30,6 +35,8 @@ class Output {
 
   /// Throws if the arguments do not name exactly one output. Call it before any long work.
   void validate() const;
+  /// Throws if writing would replace a checkpoint that the command reads beside its main input.
+  void require_apart_from(const Checkpoint& other) const;
 
   /// What the output's format can hold of an input.
   [[nodiscard]] Need need() const;

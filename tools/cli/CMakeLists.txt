@@ -2,8 +2,9 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ckpt-cli STATIC ${sources})
 target_include_directories(ckpt-cli PUBLIC .)
-target_link_libraries(ckpt-cli PUBLIC ckpt::ckpt fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11)
+target_link_libraries(ckpt-cli PUBLIC ckpt::ckpt fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11 OpenSSL::Crypto)

@@ -1,154 +1,110 @@
 #include "arguments.hpp"
 
-#include <sstream>
+#include <algorithm>
 
-#include <CLI/CLI.hpp>
+#include <fmt/ranges.h>
 
-#include "ckpt/limits.hpp"
-#include "ckpt/version.hpp"
-
-#include "parse.hpp"
 #include "units.hpp"
 
 namespace ckpt::cli {
 namespace {
 
-/// Runs `take`, and puts the option and its value in front of a complaint.
-void take_value(const Option& option, const std::string& text,
-                const std::function<void(const std::string&)>& take) {
-  try {
-    take(text);
-  } catch (const Error& error) {
-    usage_error("{} \"{}\": {}", option.name.substr(option.name.find("--")), text, error.message());
-  }
+using Arity = Argument::Arity;
+
+template <typename Text>
+Take into(Text& value) {
+  return [&value](const std::string& text) { value = text; };
 }
 
-std::string examples_text(const Help& help) {
-  std::string text = "Examples:";
-  for (const std::string& example : help.examples) text += "\n  " + example;
-  return text;
-}
-
-void take_limit(const std::string& text) {
-  const std::size_t equals = text.find('=');
-  const std::optional<Limit> limit = limit_from_name(text.substr(0, equals));
-  if (!limit || equals == std::string::npos)
-    usage_error("expected NAME=N, with the name depth, pickle-bytes, nodes, rank, inflation or expansion");
-  set_limit(*limit, static_cast<std::uint64_t>(parse_count(text.substr(equals + 1), INT64_MAX)));
-}
-
-void declare_common(Arguments& arguments, Settings& settings) {
-  constexpr std::int64_t kMostThreads = 256;
-  arguments.flag("--json", settings.json, "Print the result as JSON");
-  arguments.flag("-q,--quiet", settings.quiet, "Print no progress, notes or reports");
-  arguments.count({"--threads", "N", "How many threads move data (default: one per core, 2 to 8)"},
-                  settings.threads, kMostThreads);
-  arguments.option({"--memory", "SIZE", "The most for those threads' buffers, which may mean fewer of them"},
-                   [&settings](const std::string& text) { settings.memory = parse_size(text); });
-  arguments.repeated({"--limit", "NAME=N", "Raise a limit on what a file may ask for, as an error suggests"},
-                     take_limit);
+Take onto(std::vector<std::string>& values) {
+  return [&values](const std::string& text) { values.push_back(text); };
 }
 
 }  // namespace
 
+std::string Argument::synopsis() const {
+  std::string value = is_positional() ? name : value_name;
+  if (arity == Arity::one_or_none) value = "[" + value + "]";
+  if (arity == Arity::numbers || (arity == Arity::repeated && is_positional())) value += "...";
+  if (is_positional()) return value;
+  return (short_name.empty() ? "" : short_name + ", ") + name + (value.empty() ? "" : " " + value);
+}
+
+Argument& Arguments::add(const Option& option, Arity arity, Take take) {
+  const std::size_t comma = option.name.find(',');
+  return all_.emplace_back(
+      Argument{.name = option.name.substr(comma + 1),
+               .short_name = comma == std::string::npos ? "" : option.name.substr(0, comma),
+               .value_name = option.value_name,
+               .help = option.help,
+               .arity = arity,
+               .section = section_,
+               .take = std::move(take)});
+}
+
+void Arguments::in_section(Argument::Section section, const std::function<void()>& declare) {
+  const Argument::Section outer = std::exchange(section_, section);
+  declare();
+  section_ = outer;
+}
+
 void Arguments::required(const std::string& name, std::string& value, const std::string& help) {
-  app_->add_option(name, value, help)->type_name("")->required();
+  add({name, "", help}, Arity::one, into(value));
 }
 
 void Arguments::required(const std::string& name, std::vector<std::string>& values, const std::string& help) {
-  // Unlike a list of values, one value of many words keeps a file named "[a,b]" in one piece.
-  app_->add_option(name, help)
-      ->type_name("")
-      ->required()
-      ->type_size(1, CLI::detail::expected_max_vector_size)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&values](const std::string& text) { values.push_back(text); });
+  add({name, "", help}, Arity::repeated, onto(values));
 }
 
 void Arguments::optional(const std::string& name, std::string& value, const std::string& help) {
-  app_->add_option(name, value, help)->type_name("");
+  add({name, "", help}, Arity::one_or_none, into(value));
 }
 
 void Arguments::flag(const std::string& name, bool& value, const std::string& help) {
-  app_->add_flag(name, value, help);
+  add({name, "", help}, Arity::none, {}).flag = &value;
 }
 
-void Arguments::option(const Option& option, const std::function<void(const std::string&)>& take) {
-  app_->add_option_function<std::string>(
-          option.name, [option, take](const std::string& text) { take_value(option, text, take); },
-          option.help)
-      ->type_name(option.value_name);
+void Arguments::option(const Option& option, Take take) {
+  add(option, Arity::one, std::move(take));
 }
 
 void Arguments::option(const Option& option, std::string& value) {
-  this->option(option, [&value](const std::string& text) { value = text; });
+  add(option, Arity::one, into(value));
 }
 
 void Arguments::option(const Option& option, std::optional<std::string>& value) {
-  this->option(option, [&value](const std::string& text) { value = text; });
+  add(option, Arity::one, into(value));
+}
+
+void Arguments::flag_or_option(const Option& option, std::optional<std::string>& value) {
+  add(option, Arity::one_or_none, into(value));
 }
 
 void Arguments::count(const Option& option, std::optional<std::int64_t>& value, std::int64_t most) {
-  this->option(option, [&value, most](const std::string& text) { value = parse_count(text, most); });
+  add(option, Arity::one, [&value, most](const std::string& text) { value = parse_count(text, most); });
 }
 
 void Arguments::repeated(const Option& option, std::vector<std::string>& values) {
-  repeated(option, [&values](const std::string& text) { values.push_back(text); });
+  add(option, Arity::repeated, onto(values));
 }
 
-void Arguments::repeated(const Option& option, const std::function<void(const std::string&)>& take) {
-  app_->add_option(option.name, option.help)
-      ->type_name(option.value_name)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([option, take](const std::string& text) { take_value(option, text, take); });
+void Arguments::repeated(const Option& option, Take take) {
+  add(option, Arity::repeated, std::move(take));
 }
 
 void Arguments::numbers(const Option& option, std::vector<double>& values) {
-  const auto take = [&values](const std::string& text) { values.push_back(parse_real(text)); };
-  app_->add_option_function<std::vector<std::string>>(
-          option.name,
-          [option, take](const std::vector<std::string>& texts) {
-            for (const std::string& text : texts) take_value(option, text, take);
-          },
-          option.help)
-      ->type_name(option.value_name)
-      ->delimiter(',');
+  add(option, Arity::numbers, [&values](const std::string& text) { values.push_back(parse_real(text)); });
 }
 
-Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands, std::string_view more_help) {
-  CLI::App app("Reads, converts, consolidates, compares and publishes PyTorch checkpoints.", "ckpt");
-  app.set_version_flag("--version", fmt::format("ckpt {}", version()));
-  app.footer(std::string(more_help) + "Run 'ckpt COMMAND --help' for a command's options and examples.");
-  app.require_subcommand(0, 1);
-  app.get_formatter()->enable_footer_formatting(false);
-
-  Invocation invocation;
-
-  for (const CommandPtr& command : commands) {
-    const Help help = command->help();
-
-    CLI::App* sub =
-        app.add_subcommand(help.name, help.purpose)->group("COMMANDS")->footer(examples_text(help));
-    sub->preparse_callback([&](std::size_t /*words_left*/) { invocation.command = command.get(); });
-    Arguments arguments(*sub);
-    command->declare(arguments);
-    declare_common(arguments, invocation.settings);
-  }
-
-  try {
-    app.parse(static_cast<int>(words.size()), words.data());
-  } catch (const CLI::Success& request) {
-    std::ostringstream text;
-    app.exit(request, text);
-    return {.answer = text.str()};
-  } catch (const CLI::ParseError& error) {
-    if (invocation.command != nullptr) {
-      usage_error("{}; see 'ckpt {} --help'", error.what(), invocation.command->help().name);
-    }
-    usage_error("unknown command \"{}\"; 'ckpt --help' lists them", words[1]);
-  }
-  if (invocation.command == nullptr) usage_error("name a command; 'ckpt --help' lists them");
-  return invocation;
+void Arguments::one_of(const std::string& name, const std::vector<std::string>& texts,
+                       const std::string& help, const std::function<void(std::size_t)>& choose) {
+  const std::string names = fmt::format("{}", fmt::join(texts, "|"));
+  option({name, names, help}, [texts, names, choose](const std::string& given) {
+    const auto found = std::ranges::find(texts, given);
+    if (found == texts.end()) usage_error("expected {}", names);
+    choose(static_cast<std::size_t>(found - texts.begin()));
+  });
+  suggest(texts);
 }
 
 }  // namespace ckpt::cli

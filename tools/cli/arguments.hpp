@@ -1,4 +1,4 @@
-// How commands declare their arguments. Only arguments.cpp includes CLI11, which is slow to compile.
+// How commands declare their arguments. Parsing, help, the man page and completions all read this one list.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +11,6 @@
 #include <fmt/format.h>
 
 #include "ckpt/error.hpp"
-
-namespace CLI {
-class App;
-}
 
 namespace ckpt::cli {
 
@@ -30,9 +26,35 @@ struct Option {
   std::string help;
 };
 
+/// Gets a value's text, and throws Error with what it expected if that will not do.
+using Take = std::function<void(const std::string&)>;
+
+struct Argument {
+  /// How many values it takes.
+  enum class Arity : std::uint8_t { none, one, one_or_none, repeated, numbers };
+  enum class Section : std::uint8_t { own, writing, opening, common };
+
+  std::string name;        ///< "--output", or "IN" for a positional one.
+  std::string short_name;  ///< "-o", if it has one.
+  std::string value_name;
+  std::string help;
+  Arity arity = Arity::one;
+  Section section = Section::own;
+  std::vector<std::string> choices;
+  Take take;
+  bool* flag = nullptr;
+
+  [[nodiscard]] bool is_positional() const { return !name.starts_with('-'); }
+  /// "-o, --output OUT", or "[OUT]".
+  [[nodiscard]] std::string synopsis() const;
+};
+
 class Arguments {
  public:
-  explicit Arguments(CLI::App& app) : app_(&app) {}
+  [[nodiscard]] const std::vector<Argument>& all() const { return all_; }
+
+  /// What `declare` adds is listed under that section of the help.
+  void in_section(Argument::Section section, const std::function<void()>& declare);
 
   void required(const std::string& name, std::string& value, const std::string& help);
   void required(const std::string& name, std::vector<std::string>& values, const std::string& help);
@@ -40,35 +62,36 @@ class Arguments {
 
   void flag(const std::string& name, bool& value, const std::string& help);
 
-  /// `take` gets the text, and throws Error with what it expected if that will not do.
-  void option(const Option& option, const std::function<void(const std::string&)>& take);
+  void option(const Option& option, Take take);
   void option(const Option& option, std::string& value);
   void option(const Option& option, std::optional<std::string>& value);
+  /// An option whose value may be left out, and is then empty.
+  void flag_or_option(const Option& option, std::optional<std::string>& value);
   /// A positive integer of at most `most`.
   void count(const Option& option, std::optional<std::int64_t>& value, std::int64_t most);
   /// An option that may be given several times.
   void repeated(const Option& option, std::vector<std::string>& values);
-  void repeated(const Option& option, const std::function<void(const std::string&)>& take);
+  void repeated(const Option& option, Take take);
   /// An option that takes several numbers, with spaces or commas between them.
   void numbers(const Option& option, std::vector<double>& values);
+  /// Gives the option that was declared last some values for a shell to complete.
+  void suggest(std::vector<std::string> values) { all_.back().choices = std::move(values); }
 
   template <typename Value, typename Choice = Value>
   void choice(const std::string& name, Value& value,
               const std::vector<std::pair<std::string, Choice>>& choices, const std::string& help) {
-    std::string names;
-    for (const auto& [text, unused] : choices) names += (names.empty() ? "" : "|") + text;
-    option({name, names, help}, [&value, choices, names](const std::string& given) {
-      for (const auto& [text, chosen] : choices) {
-        if (text != given) continue;
-        value = chosen;
-        return;
-      }
-      usage_error("expected {}", names);
-    });
+    std::vector<std::string> texts;
+    for (const auto& [text, unused] : choices) texts.push_back(text);
+    one_of(name, texts, help, [&value, choices](std::size_t index) { value = choices[index].second; });
   }
 
  private:
-  CLI::App* app_;
+  Argument& add(const Option& option, Argument::Arity arity, Take take);
+  void one_of(const std::string& name, const std::vector<std::string>& texts, const std::string& help,
+              const std::function<void(std::size_t)>& choose);
+
+  std::vector<Argument> all_;
+  Argument::Section section_ = Argument::Section::own;
 };
 
 }  // namespace ckpt::cli

@@ -7,6 +7,7 @@
 #include <new>
 
 #include <malloc.h>
+#include <openssl/crypto.h>
 #include <sys/resource.h>
 
 #include "parse.hpp"
@@ -20,6 +21,8 @@ void prepare_process() {
   // A checkpoint is millions of small nodes. Merging glibc's fast bins took a fifth of the time to open one.
   ::mallopt(M_MXFAST, 0);  // NOLINT(concurrency-mt-unsafe): no thread has started
 #endif
+  // A bundled OpenSSL would look for its configuration where it was built. SHA-256 needs none.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
   // A file size limit should be an error that we can clean up after.
   std::signal(SIGXFSZ, SIG_IGN);
   // The library gets by with few descriptors, but is quicker when every shard can stay open.
@@ -39,9 +42,11 @@ std::string with_hint(const Error& error, std::string_view command) {
              : error.what();
 }
 
-Exit run(std::span<char*> words, std::span<const CommandPtr> commands, std::string_view more_help) {
-  const Invocation invocation = parse(words, commands, more_help);
-  Console console(invocation.settings);
+Exit run(std::span<char*> words, std::span<const CommandPtr> commands) {
+  Settings settings;
+  const Invocation invocation =
+      parse(std::vector<std::string>(words.begin() + 1, words.end()), commands, settings);
+  Console console(settings);
   console.verbatim(invocation.answer);
   const Exit exit = invocation.command == nullptr ? Exit::yes : invocation.command->run(console);
   console.flush();
@@ -50,11 +55,11 @@ Exit run(std::span<char*> words, std::span<const CommandPtr> commands, std::stri
 
 }  // namespace
 
-int run_program(std::span<char*> words, std::span<const CommandPtr> commands, std::string_view more_help) {
+int run_program(std::span<char*> words, std::span<const CommandPtr> commands) {
   prepare_process();
   Exit exit = Exit::trouble;
   try {
-    exit = run(words, commands, more_help);
+    exit = run(words, commands);
   } catch (const std::bad_alloc&) {
     Console().error("out of memory");
   } catch (const Error& error) {

@@ -32,7 +32,6 @@ class Command {
 using CommandPtr = std::unique_ptr<Command>;
 
 /// All of a program's `main`: parses, runs the command, and turns an exception into one line and exit code 2.
-[[nodiscard]] int run_program(std::span<char*> words, std::span<const CommandPtr> commands,
-                              std::string_view more_help = {});
+[[nodiscard]] int run_program(std::span<char*> words, std::span<const CommandPtr> commands);
 
 }  // namespace ckpt::cli

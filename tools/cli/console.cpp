@@ -12,6 +12,7 @@
 #include "ckpt/text.hpp"
 
 #include "signals.hpp"
+#include "wrap.hpp"
 
 namespace ckpt::cli {
 namespace {
@@ -44,7 +45,8 @@ std::string coloured(std::string_view text, Style style) {
 
 }  // namespace
 
-Console::Console(Settings settings) : settings_(settings), colour_(takes_colour(STDOUT_FILENO)) {}
+Console::Console(Settings settings)
+    : settings_(settings), colour_(takes_colour(STDOUT_FILENO)), width_(terminal_width(STDOUT_FILENO)) {}
 
 Console::~Console() {
   progress_.erase();

@@ -23,6 +23,7 @@ using Json = nlohmann::ordered_json;
 struct Settings {
   bool json = false;
   bool quiet = false;
+  bool help = false;
   std::optional<std::int64_t> threads;
   std::uint64_t memory = 0;
 };
@@ -40,6 +41,8 @@ class Console {
   [[nodiscard]] bool json() const { return settings_.json; }
   [[nodiscard]] bool quiet() const { return settings_.quiet; }
   [[nodiscard]] std::optional<std::int64_t> threads() const { return settings_.threads; }
+  /// Of the terminal; nullopt if results go elsewhere.
+  [[nodiscard]] std::optional<std::size_t> width() const { return width_; }
   /// For a worker whose results and notes another one prints.
   void mute() {
     settings_.json = false;
@@ -73,6 +76,7 @@ class Console {
   /// One that no other worker knows of, so that mute() does not hide it.
   void own_note(const Note& note);
   void notes(std::span<const Note> notes);
+  [[nodiscard]] const std::vector<Note>& notes_given() const { return notes_; }
   void error(std::string_view text);
 
  private:
@@ -80,6 +84,7 @@ class Console {
 
   Settings settings_;
   bool colour_;
+  std::optional<std::size_t> width_;
   bool is_muted_ = false;
   ProgressBar progress_;
   std::vector<Note> notes_;

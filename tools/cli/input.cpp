@@ -9,15 +9,17 @@ namespace ckpt::cli {
 
 void Input::declare(Arguments& arguments, const std::string& world_size_flag) {
   constexpr std::int64_t kMostRanks = 1'000'000;
-  arguments.option({"--tag", "TAG", "Open this tag of a DeepSpeed folder, not the one that 'latest' names"},
-                   tag_);
-  arguments.option(
-      {"--params", "FILE", "JSON that lists each optimizer group's parameters by name, in order"},
-      parameters_file_);
-  arguments.count({world_size_flag, "N", "Refuse unless the shards are those of N ranks"}, world_size_,
-                  kMostRanks);
-  arguments.option({"--base", "EARLIER", "What a packed file was packed against, if that is not beside it"},
-                   base_);
+  arguments.in_section(Argument::Section::opening, [&] {
+    arguments.option({"--tag", "TAG", "Open this tag of a DeepSpeed folder, not the one that 'latest' names"},
+                     tag_);
+    arguments.option(
+        {"--params", "FILE", "JSON that lists each optimizer group's parameters by name, in order"},
+        parameters_file_);
+    arguments.count({world_size_flag, "N", "Refuse unless the shards are those of N ranks"}, world_size_,
+                    kMostRanks);
+    arguments.option({"--base", "EARLIER", "What a packed file was packed against, if that is not beside it"},
+                     base_);
+  });
 }
 
 std::optional<ParameterGroups> Input::parameters() const {

@@ -8,13 +8,13 @@
 namespace ckpt::cli {
 
 struct Invocation {
-  Command* command = nullptr;  ///< Null for --help and --version.
-  Settings settings;
-  std::string answer;  ///< What --help or --version prints.
+  Command* command = nullptr;  ///< Null for --help, --version and --generate.
+  std::string answer;          ///< What those print.
 };
 
-/// Fills in the arguments of the command that `words` name. Throws Error if they make no sense.
-[[nodiscard]] Invocation parse(std::span<char*> words, std::span<const CommandPtr> commands,
-                               std::string_view more_help);
+/// Fills in the settings, and the arguments of the command that `words` name; the program's name is not among
+/// them. Throws Error if they make no sense.
+[[nodiscard]] Invocation parse(std::span<const std::string> words, std::span<const CommandPtr> commands,
+                               Settings& settings);
 
 }  // namespace ckpt::cli

@@ -4,10 +4,10 @@
 #include <cstdio>
 
 #include <fmt/format.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "units.hpp"
+#include "wrap.hpp"
 
 namespace ckpt::cli {
 namespace {
@@ -15,11 +15,6 @@ namespace {
 constexpr std::chrono::milliseconds kFirstDelay{400};
 constexpr std::chrono::milliseconds kInterval{100};
 constexpr std::size_t kBarWidth = 24;
-
-std::size_t terminal_width() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 }  // namespace
 
@@ -47,7 +42,7 @@ void ProgressBar::update(std::uint64_t done, std::uint64_t total) {
 }
 
 void ProgressBar::draw(std::string line) {
-  line.resize(std::min(line.size(), terminal_width() - 1));
+  line.resize(std::min(line.size(), terminal_width(STDERR_FILENO).value_or(80) - 1));
   std::fputs(("\r" + line + "\x1b[K").c_str(), stderr);
   drawn_ = true;
 }

@@ -7,7 +7,8 @@
 
 namespace ckpt::cli {
 
-/// Aligned columns.
+/// Aligned columns. On a terminal that is too narrow, text is wrapped within its column; a pipe gets whole
+/// rows.
 class Table {
  public:
   struct Cell {
@@ -20,19 +21,29 @@ class Table {
     Style style;
   };
 
-  /// `alignment` has a `<` or a `>` for each column.
-  explicit Table(std::string alignment) : alignment_(std::move(alignment)) {}
+  using Row = std::vector<Cell>;
+
+  /// `alignment` has a `<` or a `>` for each column. A narrow terminal loses the `spare` ones, in that order.
+  explicit Table(std::string alignment, std::vector<std::size_t> spare = {})
+      : alignment_(std::move(alignment)), spare_(std::move(spare)) {}
 
   void heading(const std::vector<std::string>& titles);
   /// A row may end early. Its last cell then runs on over the columns to its right.
-  void row(std::vector<Cell> cells) { rows_.push_back(std::move(cells)); }
-  void print(Console& console, std::string_view indent = {}) const;
+  void row(Row cells) { rows_.push_back(std::move(cells)); }
+  void print(Console& console) const;
 
  private:
-  [[nodiscard]] bool runs_on(const std::vector<Cell>& row, std::size_t column) const;
+  using Widths = std::vector<std::size_t>;
+
+  [[nodiscard]] bool runs_on(const Row& row, std::size_t column) const;
+  [[nodiscard]] Widths natural_widths(std::size_t widest) const;
+  [[nodiscard]] std::size_t needed_width(const Widths& widths) const;
+  [[nodiscard]] Widths widths_within(std::size_t room) const;
+  void print_row(const Row& row, const Widths& widths, Console& console) const;
 
   std::string alignment_;
-  std::vector<std::vector<Cell>> rows_;
+  std::vector<std::size_t> spare_;
+  std::vector<Row> rows_;
 };
 
 }  // namespace ckpt::cli

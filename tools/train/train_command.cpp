@@ -3,9 +3,9 @@
 #include "ckpt/text.hpp"
 
 #include "commands.hpp"
-#include "input.hpp"
 #include "json.hpp"
 #include "launch.hpp"
+#include "training.hpp"
 #include "units.hpp"
 
 namespace trainer {
@@ -13,11 +13,7 @@ namespace {
 
 using namespace ckpt::cli;
 
-constexpr auto kStrategies = std::to_array<std::pair<const char*, Strategy>>({{"single", Strategy::single},
-                                                                              {"dp", Strategy::dp},
-                                                                              {"ddp", Strategy::ddp},
-                                                                              {"zero", Strategy::zero},
-                                                                              {"fsdp", Strategy::fsdp}});
+static_assert(kStrategyNames.size() == static_cast<std::size_t>(Strategy::fsdp) + 1);
 
 std::string phase_text(const PhaseReport& phase) {
   std::string text =
@@ -67,51 +63,21 @@ bool is_newest(const std::filesystem::path& classy, const std::filesystem::path&
              other.root.at("classy_state_dict").at("train_phase_idx").as_integer() + 1;
 }
 
-class Train final : public Command {
+class Train final : public TrainCommand {
  public:
-  [[nodiscard]] Help help() const override {
-    return {"train",
-            "Train a small model alone, or with DataParallel, DDP, ZeRO or FSDP",
-            {"ckpt train --strategy ddp --nproc 2 --out run",
-             "ckpt train config.json --resume run/last.pt --out run",
-             "torchrun --no-python --nproc-per-node 2 ckpt train config.json --out run"}};
-  }
-
-  void declare(Arguments& arguments) override {
-    constexpr std::int64_t kMostReplicas = 1024;
-    arguments.optional("CONFIG", config_path_, "A ClassyVision task config; there is a built-in one");
-    arguments.choice<std::optional<Strategy>, Strategy>(
-        "--strategy", strategy_, {kStrategies.begin(), kStrategies.end()},
-        "Default: zero for a config with that optimizer, ddp for several processes, and else single");
-    arguments.count({"--nproc", "N", "How many ranks or replicas (default: 2, and 1 for single)"}, replicas_,
-                    kMostReplicas);
-    arguments.option(
-        {"--out", "DIR",
-         "Where checkpoints go; the last one is DIR/last.pt, or the folder DIR/last of a sharded run"},
-        folder_);
-    arguments.option({"--resume", "IN", "Go on from any checkpoint that the config fits"}, resume_);
-    arguments.count({"--global-batch", "N", "The batch over all replicas, instead of the config's"},
-                    request_.global_batch, INT32_MAX);
-    arguments.count({"--steps", "N", "Stop and save after N more optimizer steps"}, request_.steps,
-                    INT64_MAX);
-    arguments.flag("--checkpoint-activations", request_.checkpoints_activations,
-                   "Under fsdp, run each layer again for the backward pass");
-    arguments.flag("--save-unwrapped", request_.save_unwrapped, "Save keys without 'module.'");
-    arguments.choice<bool>("--layout", request_.classy_layout, {{"torch", false}, {"classy", true}},
-                           "'classy' also writes ClassyVision's checkpoint files");
-    arguments.flag("-f,--force", overwrite_, "Replace the checkpoint of another run in DIR");
-    arguments.flag("--print-config", print_config_, "Print the built-in config, and do nothing else");
-    input_.declare(arguments);
-  }
-
   Exit run(Console& console) override {
     if (print_config_) {
       console.verbatim(default_config_text());
       return Exit::yes;
     }
     const std::optional<Rendezvous> joined = rendezvous_from_environment();
-    request_.config = read_config(config_path_);
-    request_.threads = console.threads().value_or(1);
+    request_ = {.config = read_config(config_path_),
+                .global_batch = global_batch_,
+                .threads = console.threads().value_or(1),
+                .steps = steps_,
+                .save_unwrapped = save_unwrapped_,
+                .classy_layout = classy_layout_,
+                .checkpoints_activations = checkpoints_activations_};
     settle_strategy(joined);
     settle_folder();
     if (resume_)
@@ -136,7 +102,7 @@ class Train final : public Command {
   void settle_strategy(const std::optional<Rendezvous>& joined) {
     const Strategy by_count = joined || replicas_.value_or(1) > 1 ? Strategy::ddp : Strategy::single;
     const bool is_zero = request_.config.optimizer && request_.config.optimizer->is_zero;
-    request_.strategy = strategy_.value_or(is_zero ? Strategy::zero : by_count);
+    request_.strategy = strategy_ ? static_cast<Strategy>(*strategy_) : is_zero ? Strategy::zero : by_count;
     request_.replicas = replicas_.value_or(joined                                  ? joined->size
                                            : request_.strategy == Strategy::single ? 1
                                                                                    : 2);
@@ -188,21 +154,13 @@ class Train final : public Command {
     console.flush();
   }
 
-  std::string config_path_;
-  std::optional<Strategy> strategy_;
-  std::optional<std::int64_t> replicas_;
-  std::optional<std::string> folder_;
-  std::optional<std::string> resume_;
-  bool overwrite_ = false;
-  bool print_config_ = false;
   Request request_;
-  Input input_;
 };
 
 }  // namespace
 
 std::string_view strategy_name(Strategy strategy) {
-  return std::ranges::find(kStrategies, strategy, &std::pair<const char*, Strategy>::second)->first;
+  return kStrategyNames.at(static_cast<std::size_t>(strategy));
 }
 
 Json outcome_json(const Outcome& outcome) {

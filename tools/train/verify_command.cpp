@@ -3,10 +3,10 @@
 #include "ckpt/text.hpp"
 
 #include "commands.hpp"
-#include "input.hpp"
 #include "json.hpp"
 #include "proofs.hpp"
 #include "table.hpp"
+#include "training.hpp"
 
 namespace trainer {
 namespace {
@@ -53,31 +53,8 @@ void print_trial(const std::string& path, const Json& outcome, std::int64_t rank
                 losses.back().get<double>());
 }
 
-class Verify final : public Command {
+class Verify final : public VerifyCommand {
  public:
-  [[nodiscard]] Help help() const override {
-    return {"verify",
-            "Prove that training resumes exactly from converted checkpoints",
-            {"ckpt verify", "ckpt verify full.pt --config config.json",
-             "ckpt verify run/step-900 --config config.json --against full.pt"}};
-  }
-
-  void declare(Arguments& arguments) override {
-    constexpr std::int64_t kMostRanks = 1024;
-    arguments.optional("CHECKPOINT", path_,
-                       "Load this strictly, evaluate it and take a few DDP steps; without it, ckpt proves "
-                       "its own operations");
-    arguments.option({"--config", "FILE", "The config that the checkpoint fits (default: the built-in one)"},
-                     config_path_);
-    arguments.option({"--against", "OTHER", "Require the same trajectory from this checkpoint"}, other_);
-    arguments.count({"--nproc", "N", "How many ranks take the steps (default: 2)"}, ranks_, kMostRanks);
-    arguments.count({"--global-batch", "N", "The batch over all ranks, instead of the config's"},
-                    global_batch_, INT32_MAX);
-    arguments.count({"--steps", "N", "How many steps (default: 5)"}, steps_, INT64_MAX);
-    input_.declare(arguments);
-    input_.set_several();
-  }
-
   Exit run(Console& console) override {
     Trial trial;
     if (path_.empty()) {
@@ -120,14 +97,6 @@ class Verify final : public Command {
                   config_path_);
     return try_checkpoint(request, other_ ? opener(*other_) : OpenCheckpoint());
   }
-
-  std::string path_;
-  std::string config_path_;
-  std::optional<std::string> other_;
-  std::optional<std::int64_t> ranks_;
-  std::optional<std::int64_t> steps_;
-  std::optional<std::int64_t> global_batch_;
-  Input input_;
 };
 
 }  // namespace

@@ -41,8 +41,7 @@ class Convert final : public Command {
     arguments.repeated({"--include", "GLOB", "Keep only the entries that match"}, filter_.include);
     arguments.repeated({"--exclude", "GLOB", "Drop the entries that match"}, filter_.exclude);
     arguments.flag("--strip-prefix", strip_, "Remove 'module.' and the other wrappers");
-    arguments.option({"--dtype", "DTYPE", "Cast floating-point tensors, such as to bfloat16"},
-                     [this](const std::string& text) { dtype_ = parse_dtype(text); });
+    declare_dtype(arguments, dtype_);
     arguments.choice<bool>("--device", to_cpu_, {{"cpu", true}}, "Make every tensor load on the CPU");
     arguments.flag("--safe", safe_, "Simplify or drop what torch.load refuses with weights_only=True");
     arguments.choice<OptimizerKeys>("--optimizer-keys", arrangement_.keys,
@@ -115,17 +114,15 @@ class Convert final : public Command {
     if (!at_.empty()) select_subtree(checkpoint, at_);
     // Names inside a pickled module exist only once it is a state dict.
     const bool flattens_module =
-        output_.need() == Need::weights &&
-        std::ranges::count(find_parts(checkpoint.root), Role::module, &Part::role) == 1;
+        output_.need() == Need::weights && find_parts(checkpoint.root, Role::module).size() == 1;
     if (takes_weights() || flattens_module) select_weights(checkpoint, averaged_);
     if (!filter_.empty()) select_entries(checkpoint, filter_);
   }
 
   [[nodiscard]] bool keeps_optimizer(const Checkpoint& checkpoint) const {
     if (takes_weights() || output_.need() == Need::weights) return false;
-    return std::ranges::any_of(find_parts(value_at(checkpoint.root, at_)), [&](const Part& part) {
-      return part.role == Role::optimizer && !filter_.excludes(part.path);
-    });
+    return std::ranges::any_of(find_parts(value_at(checkpoint.root, at_), Role::optimizer),
+                               [&](const Part& part) { return !filter_.excludes(part.path); });
   }
 
   void warn_of_overflows(const CastReport& casts, Console& console) const {

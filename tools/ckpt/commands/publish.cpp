@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "input.hpp"
 #include "json.hpp"
+#include "output.hpp"
 #include "signals.hpp"
 #include "units.hpp"
 
@@ -32,8 +33,7 @@ class Publish final : public Command {
                               "What to write (default: torch)");
     arguments.option({"--at", "PATH", "Where the weights are, if there are several sets"}, options_.at);
     arguments.flag("--ema", options_.averaged, "Take the averaged copy of the weights");
-    arguments.option({"--dtype", "DTYPE", "Cast floating-point tensors, such as to bfloat16"},
-                     [this](const std::string& text) { options_.dtype = parse_dtype(text); });
+    declare_dtype(arguments, options_.dtype);
     arguments.flag("--allow-non-finite", options_.allow_non_finite, "Publish weights with NaN or infinity");
     arguments.flag("-f,--force", options_.overwrite,
                    "Replace the manifest of an earlier release of this name");

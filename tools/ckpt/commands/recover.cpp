@@ -1,5 +1,7 @@
 #include "ckpt/recover.hpp"
 
+#include <algorithm>
+
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
@@ -62,9 +64,11 @@ class Recover final : public Command {
                       {"output", output_.json(saved)}});
     } else {
       print_losses(recovered.losses, console);
+      const auto filled = std::ranges::count(recovered.losses, true, &Loss::filled);
       if (!console.quiet())
-        console.print("rescued {}, lost {}; {}", counted(recovered.tensors, "tensor"),
-                      recovered.losses.size(), output_.text(saved));
+        console.print("rescued {}{}, lost {}; {}", counted(recovered.tensors, "tensor"),
+                      filled == 0 ? "" : fmt::format(", filled {}", filled),
+                      std::ssize(recovered.losses) - filled, output_.text(saved));
     }
     return recovered.losses.empty() ? Exit::yes : Exit::no;
   }

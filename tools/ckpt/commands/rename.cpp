@@ -39,7 +39,9 @@ class Rename final : public RenamingCommand {
       std::ranges::transform(maps_, std::back_inserter(options.maps), parse_map);
       return rename_keys(checkpoint, options);
     }
-    fit_ = rename_like(checkpoint, Input().open(*like_, Need::weights, console), {.at = at});
+    const Checkpoint other = Input().open(*like_, Need::weights, console);
+    output().require_apart_from(other);
+    fit_ = rename_like(checkpoint, other, {.at = at});
     const auto warn_of = [&](const std::vector<std::string>& keys, std::string_view what) {
       if (!keys.empty())
         checkpoint.warn(

@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+
+#include "reports/differences.hpp"
+#include "table.hpp"
+#include "units.hpp"
+
+namespace ckpt::cli {
+namespace {
+
+using Change = Difference::Kind;
+
+constexpr std::size_t kMostRows = 40;
+
+/// Changes span many orders of magnitude, so each character stands for one, from 1e-8 to 1.
+Table::Cell bar(double relative_l2) {
+  constexpr double kLongest = 9;
+  const double length = std::isfinite(relative_l2)
+                            ? std::clamp(kLongest + std::floor(std::log10(relative_l2)), 1.0, kLongest)
+                            : kLongest;
+  return {std::string(static_cast<std::size_t>(length), '#'), Style::yellow};
+}
+
+std::string figure(double number) {
+  return fmt::format("{:.3g}", number);
+}
+
+class Printer {
+ public:
+  Printer(const DiffReport& report, bool all, Console& console)
+      : report_(report), most_(all ? SIZE_MAX : kMostRows), console_(console) {
+    for (const Difference& difference : report.differences)
+      (difference.change ? tensors_ : others_).push_back(&difference);
+  }
+
+  void print() {
+    print_others();
+    print_tensors();
+    print_modules();
+    console_.line(verdict_text(report_), report_.same() ? Style::green : Style::bold);
+  }
+
+ private:
+  void end_section(std::size_t rows) {
+    if (rows > most_) console_.line(fmt::format("and {} more (--all lists them)", rows - most_), Style::dim);
+    console_.line();
+  }
+
+  void print_others() {
+    for (std::size_t index = 0; index < std::min(others_.size(), most_); ++index) {
+      const Difference& difference = *others_[index];
+      const auto [sign, style] = difference.kind == Change::only_in_first    ? std::pair('-', Style::red)
+                                 : difference.kind == Change::only_in_second ? std::pair('+', Style::green)
+                                                                             : std::pair('~', Style::plain);
+      console_.line(fmt::format("{} {}: {}", sign, path_text(difference.path), difference_text(difference)),
+                    style);
+    }
+    if (!others_.empty()) end_section(others_.size());
+  }
+
+  void print_tensors() {
+    if (tensors_.empty()) return;
+    Table table("<>>>><<", {3, 5, 1});
+    table.heading({"tensor", "changed", "max abs", "max rel", "rel L2"});
+    for (std::size_t index = 0; index < std::min(tensors_.size(), most_); ++index) {
+      const TensorChange change = tensors_[index]->change.value_or(TensorChange());
+      table.row({path_text(tensors_[index]->path),
+                 count_text(change.changed) + "/" + count_text(change.elements),
+                 figure(change.max_absolute),
+                 figure(change.max_relative),
+                 figure(change.relative_l2()),
+                 bar(change.relative_l2()),
+                 {change.new_nans > 0 ? counted(change.new_nans, "new NaN") : "", Style::red}});
+    }
+    table.print(console_);
+    end_section(tensors_.size());
+  }
+
+  void print_modules() {
+    if (tensors_.empty() || report_.modules.size() < 2) return;
+    Table table("<>><");
+    table.heading({"module", "tensors changed", "rel L2"});
+    std::vector<std::string> unchanged;
+    for (const ModuleChange& module : report_.modules) {
+      if (module.changed_tensors == 0) {
+        unchanged.push_back(path_text(module.path));
+        continue;
+      }
+      table.row({path_text(module.path), fmt::format("{}/{}", module.changed_tensors, module.tensors),
+                 figure(module.change.relative_l2()), bar(module.change.relative_l2())});
+    }
+    if (!unchanged.empty())
+      table.row({"unchanged: " + list_some(unchanged, most_ == SIZE_MAX ? unchanged.size() : 6)});
+    table.print(console_);
+    console_.line();
+  }
+
+  const DiffReport& report_;
+  std::size_t most_;
+  Console& console_;
+  std::vector<const Difference*> tensors_;
+  std::vector<const Difference*> others_;
+};
+
+}  // namespace
+
+std::string verdict_text(const DiffReport& report) {
+  if (report.same()) return fmt::format("same: {} compared", counted(report.tensors_compared, "tensor"));
+  const auto changed =
+      static_cast<std::size_t>(std::ranges::count(report.differences, Change::elements, &Difference::kind));
+  const std::size_t others = report.differences.size() - changed;
+  return fmt::format("different: {} of {} changed{}", changed,
+                     counted(report.tensors_compared, "compared tensor"),
+                     others == 0 ? "" : ", " + counted(others, "other difference"));
+}
+
+std::string difference_text(const Difference& difference) {
+  const auto& [kind, path, first, second, keys, change] = difference;
+  switch (kind) {
+    case Change::only_in_first: return "only in the first, " + first;
+    case Change::only_in_second: return "only in the second, " + second;
+    case Change::prefix:
+      return fmt::format(
+          "{} only by a prefix or wrapper, as in {} -> {}; --ignore-prefix compares through it",
+          counted(keys, "key differs", "keys differ"), first, second);
+    case Change::dtype:
+    case Change::shape: return fmt::format("{} {} -> {}", difference_name(kind), first, second);
+    default: return fmt::format("{} -> {}", first, second);
+  }
+}
+
+void print_differences(const DiffReport& report, bool all, Console& console) {
+  Printer(report, all, console).print();
+}
+
+}  // namespace ckpt::cli
