@@ -11,6 +11,10 @@ sources '*.sh' .ci/run | xargs shellcheck
 ruff format --check --quiet
 ruff check --quiet
 mypy
+biome ci --error-on-warnings --colors=off
+CONDA_PREFIX=$PWD/.conda tsc --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force \
+  tools/ckpt/page/page.js
+python tools/check_includes.py
 # What the build compiles, in reverse: the slow files that hold all LibTorch code come last there.
 grep -o '"file": "[^"]*"' build/compile_commands.json | cut -d '"' -f 4 | tac |
   xargs -d '\n' -P "$(nproc)" -n 1 clang-tidy -p build --quiet --config-file=.clang-tidy --extra-arg=-Wno-unknown-warning-option
