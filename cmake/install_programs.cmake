@@ -4,15 +4,15 @@ file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FUL
 
 function(install_program target component search_path)
   install(TARGETS ${target} RUNTIME_DEPENDENCY_SET libraries-of-${target} COMPONENT ${component})
+  # Otherwise CMake pads the built program's RPATH with empty entries, which mean the current folder.
+  set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
   if(NOT CKPT_BUNDLE_LIBRARIES)
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     return()
   endif()
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH ${search_path})
   # The old kind of RPATH wins over LD_LIBRARY_PATH, in which clusters often have an older libstdc++.
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
-  string(REPLACE ":" ";" folders ${search_path})
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${folders}")
-  # conda's compiler adds its own folder to every RPATH, and CMake would leave it there.
+  # Takes this machine's folders out of it again.
   cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_BINDIR BASE_DIRECTORY "/\${prefix}" OUTPUT_VARIABLE folder)
   install(CODE "get_filename_component(prefix \"\${CMAKE_INSTALL_PREFIX}\" ABSOLUTE)
                 file(RPATH_SET FILE \"\$ENV{DESTDIR}${folder}/${target}\" NEW_RPATH [[${search_path}]])"

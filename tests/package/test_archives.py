@@ -66,3 +66,9 @@ def test_the_trainer_finds_libtorch_or_says_what_it_lacks(archives):
     for name in "libtorch.so", "libtorch_cpu.so", "libc10.so":
         run("g++", "-shared", "-x", "c++", "/dev/null", "-o", f"other/{name}")
     assert "another build" in run(*train, code=2, env={"LD_LIBRARY_PATH": "other"}).stderr
+
+
+@pytest.mark.parametrize("name", ["ckpt", "ckpt-train"])
+def test_no_library_is_looked_for_in_the_current_folder(name):
+    (folders,) = re.findall(r"Library r\w*path: \[(.*)\]", run("readelf", "--dynamic", ROOT / "build/bin" / name).stdout)
+    assert all(folder.startswith(("/", "$ORIGIN/")) for folder in folders.split(":"))

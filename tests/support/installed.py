@@ -16,7 +16,7 @@ SYSTEM = {"PATH": "/usr/bin:/bin"}
 
 def run(*words, code=0, env=SYSTEM, **options):
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=env, **options)
-    assert done.returncode == code, f"exit {done.returncode}\n{done.stdout[-4000:]}{done.stderr[-4000:]}"
+    assert done.returncode == code, f"exit {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-4000:]}"
     return done
 
 
