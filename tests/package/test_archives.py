@@ -38,7 +38,14 @@ def test_the_program_needs_only_glibc(archives):
 
 def test_the_program_runs_on_glibc_2_17(archives):
     (loader,) = CONDA.glob("*/sysroot/lib64/ld-2.17.so")
-    assert_does_the_main_jobs(loader, "--library-path", loader.parent, unpack(archives[0]) / "bin/ckpt")
+    Path("ld.so").symlink_to(loader)
+    program = unpack(archives[0]) / "bin/ckpt"
+    # That loader cannot be told to run a position-independent program, so the program is told to ask for it.
+    (usual,) = re.findall(r"interpreter: (.+)\]", run("readelf", "--segments", program).stdout)
+    program.write_bytes(program.read_bytes().replace(usual.encode(), b"ld.so".ljust(len(usual), b"\0"), 1))
+    old_system = ["env", f"LD_LIBRARY_PATH={loader.parent}"]
+    assert f"{loader.parent}/libc.so.6" in run(*old_system, "LD_TRACE_LOADED_OBJECTS=1", program).stdout
+    assert_does_the_main_jobs(*old_system, program)
 
 
 def test_nothing_leads_back_to_the_checkout(archives):
@@ -70,5 +77,7 @@ def test_the_trainer_finds_libtorch_or_says_what_it_lacks(archives):
 
 @pytest.mark.parametrize("name", ["ckpt", "ckpt-train"])
 def test_no_library_is_looked_for_in_the_current_folder(name):
-    (folders,) = re.findall(r"Library r\w*path: \[(.*)\]", run("readelf", "--dynamic", ROOT / "build/bin" / name).stdout)
+    (folders,) = re.findall(
+        r"Library r\w*path: \[(.*)\]", run("readelf", "--dynamic", ROOT / "build/bin" / name).stdout
+    )
     assert all(folder.startswith(("/", "$ORIGIN/")) for folder in folders.split(":"))
