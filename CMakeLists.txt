@@ -28,6 +28,8 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wsh
 
 # GCC cannot know that a Value is a handle, and that what it refers to outlives it.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-reference>)
+# GCC 12 sees an overlap in `"text" + std::string` that is not there.
+add_compile_options($<$<AND:$<CXX_COMPILER_ID:GNU>,$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>>:-Wno-restrict>)
 
 if(CKPT_SANITIZE)
   add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)

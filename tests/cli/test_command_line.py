@@ -68,8 +68,6 @@ def test_a_folder_of_several_checkpoints_lists_them():
     ("arguments", "reason"),
     [
         ([], "name a command"),
-        (["inspect", "in.pt", "--at", "a", "--at", "b"], "--at"),
-        (["inspect", "in.pt", "--at"], "--at"),
         (["convert", "in.pt", "out.pt", "--dtype", ""], "expected a dtype"),
         (["strip"], "unknown command"),
         (["convert", "in.pt"], "name an output"),

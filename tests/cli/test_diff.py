@@ -179,3 +179,12 @@ def test_equal_bytes_do_not_excuse_either_files_crc():
     torch.save(torch.load("damaged.pt"), "same.pt")
     assert "damaged.pt" in refusal("diff", "same.pt", "damaged.pt")
     assert "damaged.pt" in refusal("diff", "damaged.pt", "same.pt")
+
+
+def test_a_new_infinity_comes_before_any_finite_change():
+    old = torch.tensor([1, torch.inf, torch.inf, torch.nan])
+    torch.save({"large": torch.ones(1), "overflown": old}, "a.pt")
+    torch.save({"large": -torch.ones(1), "overflown": torch.tensor([1, 1, -1, 1]) * torch.inf}, "b.pt")
+    found = ckpt_json("diff", "a.pt", "b.pt", code=1)["differences"]
+    assert [(entry["path"], entry["new_infinities"]) for entry in found] == [("overflown", 3), ("large", 0)]
+    assert "3 new infs" in ckpt("diff", "a.pt", "b.pt", code=1).stdout

@@ -145,8 +145,34 @@ def test_names_from_the_file_stay_text(browser, command):
 def test_a_page_replaces_only_a_page_and_only_with_force():
     torch.save(weights(), "in.pt")
     assert "no such page" in refusal("inspect", "in.pt", "--html", "in.pt", "--force")
+    Path("mine.html").write_text("<!doctype html>\n<p>Written by hand, and precious.")
+    assert "no such page" in refusal("inspect", "in.pt", "--html", "mine.html", "--force")
     assert ckpt_json("diff", "in.pt", "in.pt", "--html", "page.html")["same"]
     assert "--force" in refusal("inspect", "in.pt", "--html", "page.html")
     assert "standard output" in refusal("inspect", "in.pt", "--json", "--html")
     ckpt("inspect", "in.pt", "--html", "page.html", "--force")
     assert Path("page.html").read_text() == ckpt("inspect", "in.pt", "--html").stdout
+
+
+def test_every_value_has_a_row():
+    shared = {"lr": 0.1}
+    torch.save(
+        {"epochs": range(3), "first": shared, "again": shared, "sparse": torch.eye(2).to_sparse()}, "in.pt"
+    )
+    texts = {
+        path: entry["text"] for path, entry in entries_of(ckpt("inspect", "in.pt", "--html").stdout).items()
+    }
+    assert "range" in texts["epochs"]
+    assert "sparse" in texts["sparse"]
+    assert (texts["first/lr"], texts["again"]) == ("0.1", "the same as first")
+
+
+def test_many_layers_are_drawn_in_parts_and_each_finds_only_itself(browser):
+    for name, value in ("a.pt", 1.0), ("b.pt", torch.inf):
+        torch.save({f"{index}.weight": torch.tensor([value]) for index in range(300)}, name)
+    ckpt("diff", "a.pt", "b.pt", "--html", "page.html", code=1)
+    browser.open("page.html")
+    assert len(browser.texts(".layer")) == 200
+    browser.click(".layer", 1)
+    assert browser.texts(".entry .name") == ["1.weight"]
+    assert browser.texts(".bad") == ["new: 0 NaN, 1 infinite"]

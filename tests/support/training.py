@@ -82,7 +82,6 @@ def _run_rank(rank, ranks, store, folder, jobs):
     for job in jobs:
         job()
         dist.barrier()
-    dist.barrier()
     # Now and then a thread of PyTorch's aborts the process while Python shuts down.
     os._exit(0)
 

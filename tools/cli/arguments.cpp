@@ -93,7 +93,9 @@ void Arguments::repeated(const Option& option, Take take) {
 }
 
 void Arguments::numbers(const Option& option, std::vector<double>& values) {
-  add(option, Arity::numbers, [&values](const std::string& text) { values.push_back(parse_real(text)); });
+  add(option, Arity::numbers, [&values](std::string_view text) {
+    values.push_back(parse_real(text.substr(text.starts_with(' ') ? 1 : 0)));
+  });
 }
 
 void Arguments::one_of(const std::string& name, const std::vector<std::string>& texts,

@@ -26,7 +26,7 @@ _ckpt() {{
   elif [[ $before == = ]]; then
     before=${{COMP_WORDS[COMP_CWORD - 2]}}
   fi
-  if ((COMP_CWORD == 1)); then
+  if ((COMP_CWORD == 1)) || [[ ${{COMP_WORDS[1]}} == help ]]; then
     words='{names}'
     if [[ $word == -* ]]; then words='--help --version --generate'; fi
   else
@@ -58,7 +58,7 @@ constexpr const char* kZsh = R"sh(#compdef ckpt
 _ckpt() {{
   local -a commands=(
 {names}  )
-  if ((CURRENT == 2)) && [[ $PREFIX != -* ]]; then
+  if [[ $CURRENT == 2 && $PREFIX != -* || $words[2] == help ]]; then
     _describe command commands
     return
   fi

@@ -63,22 +63,25 @@ void add_to(CLI::App& app, const Argument& argument) {
 }
 
 bool is_numbers(const std::string& word) {
-  return word.find_first_not_of("0123456789+-.,eE") == std::string::npos &&
+  return word.find_first_not_of("0123456789+-.,eE[] ") == std::string::npos &&
          word.find_first_of("0123456789") != std::string::npos;
 }
 
-/// Joins `--coefficients 1 2` into one word, so that the inputs may follow it.
+/// Joins `--coefficients 1 2` into one word, so that the inputs may follow it. A `--` may end the numbers,
+/// and they may be in brackets.
 std::vector<std::string> with_numbers_joined(Words words, const Definition& command) {
   const auto option = std::ranges::find(command.arguments, Arity::numbers, &Argument::arity);
+  if (option == command.arguments.end()) return {words.begin(), words.end()};
   std::vector<std::string> joined;
+  bool is_in_numbers = false;
   for (const std::string& word : words) {
-    const bool goes_on = option != command.arguments.end() && !joined.empty() && is_numbers(word) &&
-                         (joined.back() == option->name || joined.back().starts_with(option->name + '='));
-    if (goes_on) {
+    if (is_in_numbers && is_numbers(word)) {
       joined.back() += (joined.back() == option->name ? '=' : ',') + word;
     } else {
-      joined.push_back(word);
+      if (!is_in_numbers || word != "--") joined.push_back(word);
+      is_in_numbers = word == option->name || word.starts_with(option->name + '=');
     }
+    if (is_in_numbers) std::erase_if(joined.back(), [](char sign) { return sign == '[' || sign == ']'; });
   }
   return joined;
 }
@@ -93,6 +96,28 @@ std::vector<std::string> with_numbers_joined(Words words, const Definition& comm
       nearest(name.substr(std::min(name.find_first_not_of('-'), name.size())), known);
   if (meant) usage_error("'{}' has no option {}; did you mean --{}?", command.help.name, name, *meant);
   usage_error("'{0}' has no option {1}; see 'ckpt {0} --help'", command.help.name, name);
+}
+
+/// Says in our own words what CLI11 has found.
+[[noreturn]] void refuse(const CLI::ParseError& error, const CLI::App& app, Words words,
+                         const Definition& command) {
+  for (const Argument& argument : command.arguments) {
+    if (argument.is_positional()) continue;
+    if (const std::string one_dash = argument.name.substr(1); std::ranges::count(words, one_dash) > 0)
+      refuse_option(one_dash, command);
+    if (argument.arity == Arity::none) continue;
+    if (!words.empty() && words.back() == argument.name && argument.arity != Arity::one_or_none)
+      usage_error("{} needs a value: {}", argument.name, argument.value_name);
+    if (argument.arity == Arity::one && app[argument.name]->count() > 1)
+      usage_error("{} may be given only once", argument.name);
+  }
+  std::string fault = error.what();
+  for (const std::string& word : app.remaining()) {
+    if (word == "--") continue;
+    if (word.size() > 1 && word.starts_with('-')) refuse_option(word, command);
+    fault = fmt::format("\"{}\" is one argument too many", word);
+  }
+  usage_error("{}; the usage is '{}'", fault, command.usage());
 }
 
 void parse_arguments(Words words, const Definition& command) {
@@ -110,14 +135,7 @@ void parse_arguments(Words words, const Definition& command) {
         argument.take("");
     }
   } catch (const CLI::ParseError& error) {
-    const std::vector<std::string> unused = app.remaining();
-    for (const std::string& word : unused) {
-      if (word.size() > 1 && word.starts_with('-') && word != "--") refuse_option(word, command);
-    }
-    const std::string fault = unused.empty() || unused.back() == "--"
-                                  ? error.what()
-                                  : fmt::format("\"{}\" is one argument too many", unused.back());
-    usage_error("{}; the usage is '{}'", fault, command.usage());
+    refuse(error, app, words, command);
   }
 }
 
@@ -149,6 +167,7 @@ std::string answer(Words words, Definitions commands) {
       usage_error("put {} after the command, as in 'ckpt {} {}'", first, command.help.name, first);
     known.push_back(command.help.name);
   }
+  if (first == "help" && words.size() > 1) return answer(words.subspan(1), commands);
   if (is_help(first)) return program_help(commands, help_width());
   known.insert(known.end(), {"--help", "--version", "--generate"});
   std::string hint = did_you_mean(first, known);
@@ -160,6 +179,7 @@ std::string answer(Words words, Definitions commands) {
 }  // namespace
 
 Invocation parse(Words words, std::span<const CommandPtr> commands, Settings& settings) {
+  if (!words.empty() && words.front() == "--") words = words.subspan(1);
   for (const CommandPtr& command : commands) {
     if (words.empty() || command->help().name != words.front()) continue;
     const Definition definition(*command, settings);

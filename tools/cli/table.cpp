@@ -11,7 +11,7 @@ namespace {
 
 /// One long name should not push every other row to the right.
 constexpr std::size_t kWidestColumn = 72;
-constexpr std::size_t kNarrowestColumn = 16;
+constexpr std::size_t kNarrowestColumn = 14;
 constexpr std::string_view kGap = "  ";
 
 }  // namespace

@@ -111,8 +111,9 @@ double largest_difference(const fs::path& one, const fs::path& other) {
   for (const ckpt::DiffReport& report :
        {ckpt::diff(left, right, options), ckpt::diff(right, left, options)}) {
     for (const ckpt::Difference& difference : report.differences) {
-      const bool has_size =
-          difference.change && difference.change->new_nans == 0 && difference.change->max_absolute > 0;
+      const bool has_size = difference.change &&
+                            difference.change->new_nans + difference.change->new_infinities == 0 &&
+                            difference.change->max_absolute > 0;
       largest = std::max(largest, has_size ? difference.change->max_absolute : HUGE_VAL);
     }
   }

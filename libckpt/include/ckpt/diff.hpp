@@ -40,6 +40,7 @@ struct TensorChange {
   double max_relative = 0;
   double squared_difference = 0;
   double squared_first = 0;
+  std::uint64_t new_infinities = 0;
 
   /// The norm of the difference over the norm of the first.
   [[nodiscard]] double relative_l2() const;

@@ -153,7 +153,9 @@ Value value_at(Value root, std::string_view path) {
       if (!child.internal) labels.push_back(child.label);
     }
     if (best == nullptr) {
-      const std::optional<std::string> meant = nearest_path(top, whole_path);
+      std::optional<std::string> meant = nearest_path(top, whole_path);
+      if (const std::optional<std::string> label = nearest(path, labels); label && !meant)
+        meant = join_path(reached, *label);
       bad_request("there is no \"{}\" at {}, which holds {}{}", path, path_text(reached),
                   labels.empty() ? repr(root) : list_some(labels, 8),
                   meant ? fmt::format("; did you mean \"{}\"?", *meant) : "");

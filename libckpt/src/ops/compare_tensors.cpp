@@ -73,11 +73,15 @@ CKPT_VECTORISED std::optional<TensorChange> measure_usual_sizes(const Numbers& f
                                                                                        : std::nullopt;
 }
 
-CKPT_VECTORISED std::uint64_t count_new_nans(const Numbers& first, const Numbers& second, std::size_t count) {
+CKPT_VECTORISED TensorChange count_new_non_finite(const Numbers& first, const Numbers& second,
+                                                  std::size_t count) {
   std::uint64_t nans = 0;
-  for (std::size_t index = 0; index < count; ++index)
+  std::uint64_t infinities = 0;
+  for (std::size_t index = 0; index < count; ++index) {
     nans += std::isnan(second[index]) && !std::isnan(first[index]) ? 1U : 0U;
-  return nans;
+    infinities += std::abs(second[index]) == HUGE_VAL && first[index] != second[index] ? 1U : 0U;
+  }
+  return {.new_nans = nans, .new_infinities = infinities};
 }
 
 std::uint64_t count_far(const Numbers& first, const Numbers& second, std::size_t count,
@@ -148,7 +152,7 @@ TensorChange measure(const Elements& first, const Elements& second, const DiffOp
       change.add(*usual);
     } else {
       change.add(measure_sizes(one, other, padded));
-      change.new_nans += count_new_nans(one, other, padded);
+      change.add(count_new_non_finite(one, other, padded));
     }
     if (!by_bits) change.changed += count_far(one, other, padded, per_element, options);
   }

@@ -78,6 +78,7 @@ void TensorChange::add(const TensorChange& other) {
   elements += other.elements;
   changed += other.changed;
   new_nans += other.new_nans;
+  new_infinities += other.new_infinities;
   max_absolute = std::max(max_absolute, other.max_absolute);
   max_relative = std::max(max_relative, other.max_relative);
   squared_difference += other.squared_difference;
@@ -117,7 +118,8 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
   }
   std::ranges::stable_sort(changed, std::greater(), [&](std::size_t index) {
     const double size = changes[index].relative_l2();
-    return std::pair(changes[index].new_nans > 0, std::isnan(size) ? HUGE_VAL : size);
+    return std::tuple(changes[index].new_nans > 0, changes[index].new_infinities > 0,
+                      std::isnan(size) ? HUGE_VAL : size);
   });
   for (const std::size_t index : changed) {
     report.differences.push_back({.kind = Difference::Kind::elements,

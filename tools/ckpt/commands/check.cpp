@@ -8,6 +8,7 @@
 #include "commands.hpp"
 #include "input.hpp"
 #include "json.hpp"
+#include "table.hpp"
 
 namespace ckpt::cli {
 namespace {
@@ -28,11 +29,12 @@ Json report_json(const Checkpoint& checkpoint, const CheckReport& report) {
 }
 
 void print_report(const std::string& path, const CheckReport& report, Console& console) {
+  Table table("<<");
   for (const Finding& finding : report.findings) {
-    console.verbatim(finding.fails ? console.styled("FAIL", Style::red)
-                                   : console.styled("warn", Style::yellow));
-    console.print("  {}: {}", path_text(finding.subject), finding.text);
+    table.row({finding.fails ? Table::Cell("FAIL", Style::red) : Table::Cell("warn", Style::yellow),
+               fmt::format("{}: {}", path_text(finding.subject), finding.text)});
   }
+  table.print(console);
   if (console.quiet()) return;
   const auto failures = static_cast<std::size_t>(std::ranges::count(report.findings, true, &Finding::fails));
   std::string verdict =

@@ -44,7 +44,7 @@ std::string page_text(const Json& data) {
 
 bool is_page_or_empty(const std::string& path) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
-  const std::string_view expected = kPageHtml.substr(0, kPageHtml.find('\n'));
+  const std::string_view expected = kPageHtml.substr(0, kPageHtml.find("<html"));
   std::string start(expected.size(), '\0');
   return std::ifstream(path).read(start.data(), std::ssize(start)).gcount() == 0 || start == expected;
 }
@@ -91,7 +91,7 @@ void PageOutput::write(Json data, Console& console) const {
 Json entry_json(const std::string& path, const Tensor& tensor) {
   return {{"path", path},
           {"text", fmt::format("{} {}", dtype_name(tensor.dtype()), shape_text(tensor.shape()))},
-          {"bytes", tensor.byte_size()}};
+          {"bytes", tensor.has_data() ? tensor.byte_size() : 0}};
 }
 
 Json histogram_json(Interval interval, const std::vector<Histogram>& series) {

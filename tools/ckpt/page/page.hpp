@@ -29,7 +29,9 @@ class PageOutput {
   void write(Json data, Console& console) const;
 
  private:
-  [[nodiscard]] bool is_for_standard_output() const { return path_ == "" || path_ == "-"; }
+  [[nodiscard]] bool is_for_standard_output() const {
+    return path_ == "" || path_ == "-" || path_ == "/dev/stdout";
+  }
 
   std::optional<std::string> path_;
   bool overwrite_ = false;

@@ -5,7 +5,7 @@
  * @typedef {{min: Figure, max: Figure, mean: Figure, std: Figure, zero_share: Figure, nans: number,
  *   infinities: number}} Stats
  * @typedef {{elements: number, changed: number, max_absolute: Figure, max_relative: Figure, relative_l2: Figure,
- *   new_nans: number}} Change
+ *   new_nans: number, new_infinities: number}} Change
  * @typedef {{low: number, high: number, counts: number[][]}} Histogram A list of counts for each checkpoint.
  * @typedef {{path: string, text: string, bytes?: number, tied_to?: string, stats?: Stats, histogram?: Histogram,
  *   change?: Change, difference?: string}} Entry A tensor has `bytes`.
@@ -120,7 +120,7 @@ function treeOf(entries) {
       branch.tensors += entry.bytes === undefined ? 0 : 1;
       branch.bytes += entry.tied_to === undefined ? (entry.bytes ?? 0) : 0;
       branch.differences += entry.difference ? 1 : 0;
-      branch.faulty += entry.change?.new_nans || entry.stats?.nans || entry.stats?.infinities ? 1 : 0;
+      branch.faulty += faultOf(entry) ? 1 : 0;
       if (label === null) break;
       const child = branch.children.get(label) ?? newBranch(label);
       branch.children.set(label, child);
@@ -161,15 +161,24 @@ function openWithin(root, rows) {
   return open;
 }
 
+/**
+ * Empty if the tensor is finite, or no less so than before.
+ * @param {Entry} entry
+ */
+function faultOf({ stats, change }) {
+  const [nans, infinities] = change ? [change.new_nans, change.new_infinities] : [stats?.nans, stats?.infinities];
+  return nans || infinities ? `${change ? "new: " : ""}${nans} NaN, ${infinities} infinite` : "";
+}
+
 /** @param {Entry} entry */
-function remark({ tied_to, stats, change }) {
-  if (change?.new_nans) return element("span", "bad", counted(change.new_nans, "new NaN"));
-  if (change?.changed) return element("span", "changed", `rel L2 ${figureText(change.relative_l2)}`);
-  if (change) return element("span", "dim", "same");
-  if (stats && stats.nans + stats.infinities > 0)
-    return element("span", "bad", `${stats.nans} NaN, ${stats.infinities} infinite`);
+function remark(entry) {
+  const { tied_to, stats, change } = entry;
+  if (faultOf(entry)) return element("span", "bad", faultOf(entry));
+  if (change?.changed === 0) return element("span", "dim", "same");
+  if (change?.relative_l2 === 0) return element("span", "changed", `${counted(change.changed, "element")} changed`);
+  if (change) return element("span", "changed", `rel L2 ${figureText(change.relative_l2)}`);
   if (tied_to !== undefined) return element("span", "dim", `tied to ${tied_to}`);
-  if (!stats) return element("span", "");
+  if (!stats || stats.mean === "nan") return element("span", "");
   const spread = typeof stats.std === "number" ? ` ± ${figureText(stats.std)}` : "";
   return element("span", "dim", figureText(stats.mean) + spread);
 }
@@ -211,6 +220,24 @@ function unfolding(className, cells, fill, open) {
   if (open) fill(details);
   else details.addEventListener("toggle", () => fill(details), { once: true });
   return details;
+}
+
+/**
+ * @template Item
+ * @param {HTMLElement} into
+ * @param {Item[]} items
+ * @param {(item: Item) => HTMLElement | HTMLElement[]} draw
+ */
+function appendInParts(into, items, draw) {
+  into.append(...items.slice(0, ROWS_AT_A_TIME).flatMap(draw));
+  const rest = items.slice(ROWS_AT_A_TIME);
+  if (rest.length === 0) return;
+  const more = element("button", "indented", `Show more (${rest.length.toLocaleString("en")} left)`);
+  more.addEventListener("click", () => {
+    more.remove();
+    appendInParts(into, rest, draw);
+  });
+  into.append(more);
 }
 
 /** Draws one tree. Bars are shares of its size. */
@@ -274,23 +301,14 @@ class TreeView {
    * @param {number} depth
    */
   fill(into, branches, depth) {
-    into.append(...branches.slice(0, ROWS_AT_A_TIME).flatMap((branch) => this.rowsOf(branch, depth)));
-    const rest = branches.slice(ROWS_AT_A_TIME);
-    if (rest.length === 0) return;
-    const more = element("button", "indented", `Show more (${rest.length.toLocaleString("en")} left)`);
-    more.style.setProperty("--depth", `${depth}`);
-    more.addEventListener("click", () => {
-      more.remove();
-      this.fill(into, rest, depth);
-    });
-    into.append(more);
+    appendInParts(into, branches, (branch) => this.rowsOf(branch, depth));
   }
 }
 
 function drawTree() {
   const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
   const shown = page.entries.filter((entry) => {
-    const text = `${entry.path} ${entry.text}`.toLowerCase();
+    const text = `^${entry.path} ${entry.text}`.toLowerCase();
     return (entry.difference || !onlyDifferences.checked) && words.every((word) => text.includes(word));
   });
   const root = treeOf(shown);
@@ -315,8 +333,8 @@ function layerRow({ path, tensors, changed_tensors, relative_l2 }) {
     bar(changed_tensors > 0 ? share : 0),
   );
   row.addEventListener("click", () => {
-    // With its dot, layer 1 does not also find layer 10.
-    search.value = page.entries.some((entry) => entry.path.startsWith(`${path}.`)) ? `${path}.` : path;
+    // Anchored and with its dot, layer 1 finds neither 10 nor 11.
+    search.value = page.entries.some((entry) => entry.path.startsWith(`${path}.`)) ? `^${path}.` : `^${path}`;
     drawTree();
   });
   return row;
@@ -328,7 +346,7 @@ for (const term of terms(page.facts)) byId("facts").append(term);
 if (page.entries.some((entry) => entry.difference)) {
   byId("only").hidden = false;
   byId("layers").hidden = !page.layers?.some((layer) => layer.changed_tensors > 0);
-  for (const layer of page.layers ?? []) byId("layer-rows").append(layerRow(layer));
+  appendInParts(byId("layer-rows"), page.layers ?? [], layerRow);
 }
 search.addEventListener("input", drawTree);
 onlyDifferences.addEventListener("change", drawTree);

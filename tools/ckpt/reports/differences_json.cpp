@@ -9,7 +9,8 @@ Json change_json(const TensorChange& change) {
           {"max_absolute", number_json(change.max_absolute)},
           {"max_relative", number_json(change.max_relative)},
           {"relative_l2", number_json(change.relative_l2())},
-          {"new_nans", change.new_nans}};
+          {"new_nans", change.new_nans},
+          {"new_infinities", change.new_infinities}};
 }
 
 Json modules_json(const DiffReport& report) {

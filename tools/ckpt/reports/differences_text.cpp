@@ -28,6 +28,13 @@ std::string figure(double number) {
   return fmt::format("{:.3g}", number);
 }
 
+std::string non_finite_text(const TensorChange& change) {
+  std::vector<std::string> parts;
+  if (change.new_nans > 0) parts.push_back(counted(change.new_nans, "new NaN"));
+  if (change.new_infinities > 0) parts.push_back(counted(change.new_infinities, "new inf"));
+  return list_some(parts);
+}
+
 class Printer {
  public:
   Printer(const DiffReport& report, bool all, Console& console)
@@ -73,7 +80,7 @@ class Printer {
                  figure(change.max_relative),
                  figure(change.relative_l2()),
                  bar(change.relative_l2()),
-                 {change.new_nans > 0 ? counted(change.new_nans, "new NaN") : "", Style::red}});
+                 {non_finite_text(change), Style::red}});
     }
     table.print(console_);
     end_section(tensors_.size());

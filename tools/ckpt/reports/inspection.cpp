@@ -10,9 +10,9 @@
 namespace ckpt::cli {
 namespace {
 
-std::string totals_text(const Totals& totals, std::string_view elements) {
-  return fmt::format("{}, {} {}, {}", counted(totals.tensors, "tensor"), count_text(totals.elements),
-                     elements, size_text(totals.bytes));
+std::string totals_text(const Totals& totals, std::string_view element) {
+  return fmt::format("{}, {} {}{}, {}", counted(totals.tensors, "tensor"), count_text(totals.elements),
+                     element, totals.elements == 1 ? "" : "s", size_text(totals.bytes));
 }
 
 /// Settings that are off say little, and optimizers have many.
@@ -29,7 +29,7 @@ void add_part(const PartSummary& summary, Facts& facts) {
   const auto more = [&](const std::string& text) { facts.emplace_back("", "  " + text); };
   facts.emplace_back(role_name(summary.part.role),
                      fmt::format("{}: {}", path_text(summary.part.path),
-                                 totals_text(summary.totals, summary.optimizer ? "elements" : "parameters")));
+                                 totals_text(summary.totals, summary.optimizer ? "element" : "parameter")));
   if (!summary.wrappers.empty()) more("wrapped in " + list_some(summary.wrappers));
   if (!summary.optimizer) return;
   const OptimizerSummary& optimizer = *summary.optimizer;
@@ -73,12 +73,12 @@ Facts facts_of(const Inspection& inspection, bool all) {
   for (const FileEntry& file : checkpoint.origin.files)
     files.push_back(fmt::format("{} ({})", file.name, size_text(file.size)));
   add_list(files.size() == 1 ? "file" : "files", files, 4);
-  add_list("total", {totals_text(summary.totals, "elements")}, 1);
+  add_list("total", {totals_text(summary.totals, "element")}, 1);
   for (const PartSummary& part : summary.parts) add_part(part, facts);
 
   std::vector<std::string> dtypes;
   for (const auto& [dtype, totals] : summary.by_dtype) {
-    dtypes.push_back(fmt::format("{}: {}", dtype_name(dtype), totals_text(totals, "elements")));
+    dtypes.push_back(fmt::format("{}: {}", dtype_name(dtype), totals_text(totals, "element")));
   }
   add_list("dtypes", dtypes, dtypes.size());
 

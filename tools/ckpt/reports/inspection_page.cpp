@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
 #include "ckpt/walk.hpp"
 
@@ -10,11 +11,10 @@
 namespace ckpt::cli {
 namespace {
 
-/// A scalar, or a list of them: one row shows it.
-bool is_plain(Value value) {
-  const std::vector<Child> below = children(value);
-  const auto is_scalar = [](const Child& child) { return child.value.kind() < Kind::tuple; };
-  return below.empty() || (value.is_sequence() && std::ranges::all_of(below, is_scalar));
+/// A list of scalars is shown in one row.
+bool is_flat_list(Value value) {
+  return value.is_sequence() &&
+         std::ranges::all_of(value.items(), [](Value item) { return item.kind() < Kind::tuple; });
 }
 
 std::vector<Json> tensor_entries(const Inspection& inspection, const RunOptions& run) {
@@ -46,15 +46,22 @@ Json inspection_page(const Inspection& inspection, bool all, const RunOptions& r
   std::vector<Json> tensors = tensor_entries(inspection, run);
   Json entries = Json::array();
   std::size_t next = 0;
+  std::unordered_map<const void*, std::string> first_paths;
   // A summary has the tensors in the order of this walk.
   walk(inspection.checkpoint.root, [&](const Visit& at) {
+    const auto add_text = [&](const std::string& text) {
+      entries.push_back({{"path", at.path}, {"text", text}});
+    };
     if (at.value.is(Kind::tensor) || at.value.is(Kind::storage)) {
       entries.push_back(std::move(tensors.at(next++)));
-    } else if (!at.internal && is_plain(at.value)) {
-      entries.push_back({{"path", at.path}, {"text", repr(at.value, kLongestValue)}});
-      return false;
+    } else if (at.internal) {
+      return true;
+    } else if (is_flat_list(at.value) || std::ranges::all_of(children(at.value), &Child::internal)) {
+      add_text(repr(at.value, kLongestValue));
+    } else if (const auto [first, is_new] = first_paths.emplace(at.value.identity(), at.path); !is_new) {
+      add_text("the same as " + path_text(first->second));
     }
-    return true;
+    return !is_flat_list(at.value);
   });
   return {{"title", origin_text(inspection.checkpoint)},
           {"facts", facts_of(inspection, all)},

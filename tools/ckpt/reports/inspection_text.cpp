@@ -63,7 +63,7 @@ void print_tree(const Inspection& inspection, bool fold, Console& console) {
 void print_statistics(const Inspection& inspection, Console& console) {
   const auto& [checkpoint, summary, statistics] = inspection;
   const auto figure = [](double number) { return std::isnan(number) ? "-" : fmt::format("{:.4g}", number); };
-  Table table("<<<>>>>><", {1, 2, 7});
+  Table table("<<<>>>>><", {1, 2, 7, 6});
   table.heading({"tensor", "dtype", "shape", "min", "max", "mean", "std", "zeros"});
   for (std::size_t index = 0; index < statistics.size(); ++index) {
     const TensorSummary& entry = summary.tensors[index];
