@@ -122,3 +122,12 @@ def test_each_set_of_weights_gets_a_line():
     torch.save({"model": model, "ema": average}, "in.pt")
     lines = [line.split() for line in ckpt("hash", "--weights", "in.pt").stdout.splitlines()]
     assert lines == [[weights_digest(model), "in.pt", "model"], [weights_digest(average), "in.pt", "ema"]]
+
+
+def test_any_name_may_be_among_several():
+    names = ["a", "[a,b]", "-1", "--json", "--"]
+    for name in names:
+        Path(name).write_text(name)
+    lines = ckpt("hash", "a", "-q", "[a,b]", "-1", "--", "--json", "--").stdout.splitlines()
+    assert [line.split("  ")[1] for line in lines] == names
+    assert "did you mean --weights?" in refusal("hash", "a", "a", "--wieghts")

@@ -57,8 +57,8 @@ void add_to(CLI::App& app, const Argument& argument) {
     if (argument.arity == Arity::one_or_none) option->expected(0, 1);
   } else if (argument.arity != Arity::one_or_none) {
     option->required();
-    // Unlike a list of values, one value of many words keeps a file named "[a,b]" in one piece.
-    if (argument.arity == Arity::repeated) option->type_size(1, CLI::detail::expected_max_vector_size);
+    // We take the words after the first ourselves, since CLI11 would split a file named "[a,b]".
+    if (argument.arity == Arity::repeated) app.allow_extras();
   }
 }
 
@@ -98,6 +98,17 @@ std::vector<std::string> with_numbers_joined(Words words, const Definition& comm
   usage_error("'{0}' has no option {1}; see 'ckpt {0} --help'", command.help.name, name);
 }
 
+/// The words that CLI11 had no place for. Throws if one is an option.
+std::vector<std::string> spare_words(const CLI::App& app, const Definition& command) {
+  std::vector<std::string> words = app.remaining();
+  const auto mark = std::ranges::find(words, "--");
+  for (const std::string& word : std::span(words.begin(), mark)) {
+    if (word.size() > 1 && word.starts_with('-') && !is_numbers(word)) refuse_option(word, command);
+  }
+  if (mark != words.end()) words.erase(mark);
+  return words;
+}
+
 /// Says in our own words what CLI11 has found.
 [[noreturn]] void refuse(const CLI::ParseError& error, const CLI::App& app, Words words,
                          const Definition& command) {
@@ -111,12 +122,9 @@ std::vector<std::string> with_numbers_joined(Words words, const Definition& comm
     if (argument.arity == Arity::one && app[argument.name]->count() > 1)
       usage_error("{} may be given only once", argument.name);
   }
-  std::string fault = error.what();
-  for (const std::string& word : app.remaining()) {
-    if (word == "--") continue;
-    if (word.size() > 1 && word.starts_with('-')) refuse_option(word, command);
-    fault = fmt::format("\"{}\" is one argument too many", word);
-  }
+  const std::vector<std::string> spare = spare_words(app, command);
+  const std::string fault =
+      spare.empty() ? error.what() : fmt::format("\"{}\" is one argument too many", spare.front());
   usage_error("{}; the usage is '{}'", fault, command.usage());
 }
 
@@ -128,14 +136,15 @@ void parse_arguments(Words words, const Definition& command) {
   std::ranges::reverse(backwards);
   try {
     app.parse(backwards);
-    // CLI11 passes over an option whose value was left out.
-    for (const Argument& argument : command.arguments) {
-      if (argument.arity == Arity::one_or_none &&
-          app[argument.name]->results() == std::vector<std::string>{""})
-        argument.take("");
-    }
   } catch (const CLI::ParseError& error) {
     refuse(error, app, words, command);
+  }
+  for (const Argument& argument : command.arguments) {
+    // CLI11 passes over an option whose value was left out.
+    if (argument.arity == Arity::one_or_none && app[argument.name]->results() == std::vector<std::string>{""})
+      argument.take("");
+    if (argument.arity == Arity::repeated && argument.is_positional())
+      std::ranges::for_each(spare_words(app, command), argument.take);
   }
 }
 

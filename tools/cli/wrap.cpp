@@ -26,7 +26,10 @@ Character first_character(std::string_view text) {
   while (character.bytes < text.size() && (text[character.bytes] & 0xC0) == 0x80) ++character.bytes;
   const locale_t before = ::uselocale(utf8);
   std::mbstate_t state{};
-  if (wchar_t wide = 0; std::mbrtowc(&wide, text.data(), character.bytes, &state) == character.bytes) {
+  wchar_t wide = 0;
+  const std::string bytes(text.substr(0, character.bytes));
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): it has a state of its own
+  if (std::mbrtowc(&wide, bytes.c_str(), bytes.size(), &state) == bytes.size()) {
     if (const int columns = ::wcwidth(wide); columns >= 0)
       character.columns = static_cast<std::size_t>(columns);
   }

@@ -82,8 +82,9 @@ class Publish final : public Command {
   }
 
   void print(const Published& published, Console& console) const {
-    console.print("{}, {} parameters, weights digest {}", counted(published.totals.tensors, "tensor"),
-                  count_text(published.totals.elements), published.weights_digest);
+    console.print("{}, {} parameters", counted(published.totals.tensors, "tensor"),
+                  count_text(published.totals.elements));
+    console.print("weights digest {}", published.weights_digest);
     for (const PublishedFile& file : published.files)
       console.print("published {} ({}, read back and compared)", in_folder(file.name), size_text(file.size));
     if (options_.dry_run) {

@@ -55,7 +55,7 @@ class ShardReader {
 };
 
 bool has_part(const ckpt::Checkpoint& checkpoint, ckpt::Role role) {
-  return std::ranges::count(ckpt::find_parts(checkpoint.root), role, &ckpt::Part::role) > 0;
+  return !ckpt::find_parts(checkpoint.root, role).empty();
 }
 
 void restore_average(State& state, ckpt::Checkpoint& checkpoint, ShardReader& reader) {
