@@ -25,8 +25,8 @@ struct TreeComparison {
 /// Whether two numbers are the same within the tolerances. NaN is the same as NaN.
 [[nodiscard]] inline bool is_close(double first, double second, double rtol, double atol) {
   const double distance = std::abs(first - second);
-  return first == second || (std::isnan(first) && std::isnan(second)) ||
-         (std::isfinite(distance) && distance <= atol + (rtol * std::abs(second)));
+  if (std::isnan(first) && std::isnan(second)) return true;
+  return first == second || (std::isfinite(distance) && distance <= atol + (rtol * std::abs(second)));
 }
 
 }  // namespace ckpt
