@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from judge import assert_same, assert_same_values, bits, load
-from program import ckpt, ckpt_json, refusal
+from program import ROOT, ckpt, ckpt_json, refusal
 from training import Net, adamw, train
 
 FLOAT8 = [torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz]
@@ -253,3 +253,34 @@ def test_tensors_beside_the_state_dict_are_not_dropped_in_silence(command):
 def test_a_pickled_quantized_module_is_refused(command):
     torch.save(torch.ao.quantization.quantize_dynamic(Net(), {nn.Linear}), "in.pt")
     assert "save its state_dict()" in refusal(*command)
+
+
+def test_shards_whose_optimizer_was_never_read_say_that_it_is_left_out():
+    said = ckpt("convert", ROOT / "samples/fsdp-step-3", "out.safetensors").stderr
+    assert "left out any optimizer state, step" in said
+    torch.save({"model": Net().state_dict(), "step": 3}, "in.pt")
+    assert "left out step" in ckpt("convert", "in.pt", "other.safetensors").stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "warns"),
+    [
+        (["bias", "weight"], [], False),
+        (["module.bias", "module.weight"], [], False),
+        (["weight", "bias"], [], True),
+        (["bias", "other"], [], True),
+        (["weight", "bias"], ["--param-order", "model"], False),
+        (["bias", "weight"], ["--param-order", "model"], False),
+    ],
+)
+def test_params_that_the_saved_names_overrule_get_a_warning(given, options, warns):
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.Adam([("bias", model.bias), ("weight", model.weight)])
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "in.pt")
+    Path("params.json").write_text(json.dumps([given]))
+    said = ckpt("convert", "in.pt", "out.pt", "--params", "params.json", *options).stderr
+    assert ("--params is not followed for optimizer" in said) == warns
+    names = load("out.pt")["optimizer"]["param_groups"][0]["param_names"]
+    assert names == (["weight", "bias"] if options else ["bias", "weight"])

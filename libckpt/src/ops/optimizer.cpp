@@ -24,6 +24,12 @@ Positions positions_of(const Names& names) {
   return positions;
 }
 
+Names flattened(const ParameterGroups& groups) {
+  Names names;
+  for (const Names& group : groups) names.insert(names.end(), group.begin(), group.end());
+  return names;
+}
+
 class Arranger {
  public:
   Arranger(Checkpoint& checkpoint, const ArrangeOptions& options, const std::vector<Part>& parts,
@@ -42,6 +48,7 @@ class Arranger {
         is_keyed_by_name(optimizer_.value) ? OptimizerKeys::name : OptimizerKeys::index;
     const OptimizerKeys keys = options_.keys == OptimizerKeys::as_opened ? saved_keys : options_.keys;
     if (!all_named(groups_)) name_in_order(groups_, checkpoint_.origin.parameter_names);
+    const bool contradicted = all_named(groups_) && contradicts_given_names();
     if (!all_named(groups_) &&
         (keys == OptimizerKeys::name || options_.order == ParameterOrder::model || options_.parameters)) {
       const Value model = models_.size() == 1 ? models_.front() : Value();
@@ -51,6 +58,11 @@ class Arranger {
     }
     warn_of_one_ranks_share();
     const bool reordered = all_named(groups_) && options_.order != ParameterOrder::any && settle_order();
+    if (contradicted && contradicts_given_names()) {
+      checkpoint_.warn(
+          fmt::format("--params is not followed for {}, whose files have other names or another order",
+                      path_text(optimizer_.path)));
+    }
     if (reordered || keys != saved_keys)
       write_groups(checkpoint_.tree, optimizer_.value, groups_,
                    keys == OptimizerKeys::name ? KeyedBy::name : KeyedBy::position);
@@ -81,30 +93,43 @@ class Arranger {
                     path_text(optimizer_.path), slots, candidates));
   }
 
-  /// Where each of the optimizer's parameters stands in the model; nullopt if no model has them all.
-  std::optional<Positions> model_order() const {
-    std::vector<Names> orders;
-    if (checkpoint_.origin.keeps_model_order) {
-      for (const Value model : models_) orders.push_back(keys_of(model));
-    } else if (options_.parameters) {
-      Names& given = orders.emplace_back();
-      for (const Names& group : *options_.parameters) given.insert(given.end(), group.begin(), group.end());
+  /// Where each of the optimizer's parameters stands in `order`; nullopt if one is not there.
+  std::optional<Positions> positions_in(const Names& order) const {
+    const Names names = slot_names();
+    const Unwrapping bare = Unwrapping::of(names);
+    const Positions known = positions_of(order);
+    Positions found;
+    for (const std::string& name : names) {
+      const auto entry = known.contains(name) ? known.find(name) : known.find(bare(name));
+      if (entry != known.end()) found[name] = entry->second;
     }
+    return found.size() == names.size() ? std::optional(std::move(found)) : std::nullopt;
+  }
+
+  /// Where each stands in the model; nullopt if no model has them all.
+  std::optional<Positions> model_order() const {
+    if (!checkpoint_.origin.keeps_model_order)
+      return options_.parameters ? positions_in(flattened(*options_.parameters)) : std::nullopt;
+    for (const Value model : models_) {
+      if (auto positions = positions_in(keys_of(model))) return positions;
+    }
+    return std::nullopt;
+  }
+
+  /// Where the shards have lost the model's order, the given names stand for that and contradict nothing.
+  bool contradicts_given_names() const {
+    if (!options_.parameters || !checkpoint_.origin.keeps_model_order) return false;
+    const std::optional<Positions> given = positions_in(flattened(*options_.parameters));
+    return !given || !std::ranges::is_sorted(slot_names(), {},
+                                             [&](const std::string& name) { return given->at(name); });
+  }
+
+  Names slot_names() const {
     Names names;
     for (const Group& group : groups_) {
       for (const Slot& slot : group.slots) names.push_back(slot.name);
     }
-    const Unwrapping bare = Unwrapping::of(names);
-    for (const Names& order : orders) {
-      const Positions known = positions_of(order);
-      Positions found;
-      for (const std::string& name : names) {
-        const auto entry = known.contains(name) ? known.find(name) : known.find(bare(name));
-        if (entry != known.end()) found[name] = entry->second;
-      }
-      if (found.size() == names.size()) return found;
-    }
-    return std::nullopt;
+    return names;
   }
 
   /// Returns whether a group was reordered.

@@ -22,6 +22,11 @@ Names entries_beside(Value root, const std::string& path) {
   return beside;
 }
 
+/// Shards are opened without their optimizer state when only the weights are wanted.
+bool may_have_unread_optimizer(const Checkpoint& checkpoint) {
+  return checkpoint.origin.world_size && find_parts(checkpoint.root, Role::optimizer).empty();
+}
+
 const Tensor& plain_tensor(const std::string& name, Value value) {
   const auto refuse = [&](std::string_view reason) {
     unsupported("safetensors cannot hold tensor \"{}\", which is {}; write a .pt file, or --exclude it", name,
@@ -63,6 +68,7 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
   }
 
   if (!left_out.empty()) {
+    if (may_have_unread_optimizer(checkpoint)) left_out.insert(left_out.begin(), "any optimizer state");
     notes.push_back({Note::Level::info, fmt::format("safetensors holds only the weights at {}; left out {}",
                                                     path_text(part.path), list_some(left_out, 8))});
   }
