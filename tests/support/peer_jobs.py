@@ -20,6 +20,12 @@ from training import (
 )
 
 
+def zero_settings(stage):
+    # Stage 3 waits only for the last gather of its persistent parameters. Gloo does not finish them in
+    # order, so now and then a step would read memory that is not yet filled.
+    return {"stage": stage, "reduce_bucket_size": 1000, "stage3_param_persistence_threshold": 0}
+
+
 def start_deepspeed(model, parameters, stage, **more):
     os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
@@ -29,7 +35,7 @@ def start_deepspeed(model, parameters, stage, **more):
     config = {
         "train_batch_size": BATCH,
         "gradient_clipping": 0,
-        "zero_optimization": {"stage": stage, "reduce_bucket_size": 1000},
+        "zero_optimization": zero_settings(stage),
         "zero_allow_untested_optimizer": True,
     }
     return deepspeed.initialize(model=model, optimizer=adamw(parameters), config=config | more)[0]
@@ -61,7 +67,7 @@ def deepspeed_run(stage):
             engine.save_checkpoint(f"stage{stage}")
         engine.backward(loss_at(engine, step))
         engine.step()
-    # Stage 3's own gathered copies can still be in flight on the CPU, so ask for the master weights.
+    # Stage 3's parameters are empty between steps, so ask for the master weights.
     whole = deepspeed.utils.safe_get_full_fp32_param if stage == 3 else torch.Tensor.detach
     save_on_rank_0({name: whole(tensor) for name, tensor in model.named_parameters()}, f"stage{stage}-end.pt")
 
@@ -94,7 +100,7 @@ def moved_deepspeed(name, stage, lines=None, fresh_moments=False):
         groups_of(model, blank=bool(lines)),
         stage,
         checkpoint={"load_universal": bool(lines)},
-        zero_optimization={"stage": stage, "reduce_bucket_size": 1000, "sub_group_size": 30},
+        zero_optimization=zero_settings(stage) | {"sub_group_size": 30},
     )
     import deepspeed
 
