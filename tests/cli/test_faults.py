@@ -169,6 +169,20 @@ def test_of_two_writers_one_wins_whole(flag):
     assert sorted(os.listdir()) == ["first.pt", "out", "second.pt"]
 
 
+@pytest.mark.parametrize(
+    ("command", "moment"), [(WRITING[0], "lock"), (WRITING[8], "lock"), (WRITING[8], "made")]
+)
+def test_a_writer_starts_again_if_another_clears_what_it_has_not_yet_locked(command, moment, flag):
+    make_inputs(seed=1)
+    slow = stopped_at(command, f"{moment} 1", flag)
+    (unlocked,) = Path().glob(".ckpt-*")
+    ckpt("convert", "in.pt", "other.pt")
+    assert not unlocked.exists()
+    said = finish(slow)
+    assert slow.returncode == 0, said
+    ckpt("diff", "--weights", "--ignore-prefix", "in.pt", "out")
+
+
 @pytest.mark.parametrize("change", ["shrinks", "is saved over", "is renamed over"])
 def test_an_input_that_changes_is_refused_or_read_as_it_was(change, flag):
     old, new = ({"a": torch.randn(500_000)} for _ in range(2))

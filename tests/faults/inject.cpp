@@ -1,7 +1,7 @@
-// Preloaded into the real binary, this makes its Nth read, write, sync or rename go wrong.
+// Preloaded into the real binary, this makes its Nth call of one kind go wrong.
 //
-//   CKPT_FAULT="KIND N ACTION FLAG"   KIND: read, write, sync or rename. ACTION: an errno, or minus a signal
-//   to raise.
+//   CKPT_FAULT="KIND N ACTION FLAG"   KIND: read, write, sync, rename, lock, or made (just after a mkdir).
+//                                     ACTION: an errno, or minus a signal to raise.
 //                                     The file FLAG is made when that happens.
 //   CKPT_NO_RENAME_FLAGS=1            renameat2 has no flags, as on NFS.
 #include <array>
@@ -63,6 +63,15 @@ ssize_t pwrite(int fd, const void* bytes, size_t size, off_t offset) {
 
 int fsync(int fd) {
   return pass_on<int>("sync", "fsync", fd);
+}
+
+int flock(int fd, int operation) noexcept {
+  return pass_on<int>("lock", "flock", fd, operation);
+}
+
+int mkdir(const char* path, mode_t mode) noexcept {
+  static const auto next = reinterpret_cast<int (*)(const char*, mode_t)>(::dlsym(RTLD_NEXT, "mkdir"));
+  return next(path, mode) != 0 || fails("made") ? -1 : 0;
 }
 
 int rename(const char* from, const char* to) noexcept {

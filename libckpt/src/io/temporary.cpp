@@ -1,6 +1,7 @@
 #include "io/temporary.hpp"
 
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <random>
 
@@ -47,10 +48,14 @@ void clear_abandoned(const fs::path& folder) {
   }
 }
 
-int create(const fs::path& path, Temporary::Kind kind, mode_t mode) {
+/// A descriptor, or -1 with errno set; nullopt if another run cleared the new folder before it could be
+/// opened.
+std::optional<int> create(const fs::path& path, Temporary::Kind kind, mode_t mode) {
   if (kind == Temporary::Kind::file)
     return ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  return ::mkdir(path.c_str(), mode) == 0 ? ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+  if (::mkdir(path.c_str(), mode) != 0) return -1;
+  const int fd = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  return fd < 0 && errno == ENOENT ? std::nullopt : std::optional(fd);
 }
 
 }  // namespace
@@ -64,12 +69,14 @@ Temporary::Temporary(const fs::path& target, Kind kind, mode_t mode) {
   // A folder that is being built has nothing old in it, and may have many thousands of files.
   if (folder.native().find(kStart) == std::string::npos) clear_abandoned(folder);
   std::random_device random;
-  std::error_code ignored;
-  do {  // until it was locked before another run could take it for abandoned
+  while (true) {  // until it was locked before another run could take it for abandoned
     path_ = folder / fmt::format("{}{:08x}{:08x}{}", start_on_this_machine(), random(), random(), kEnd);
-    lock_.emplace(create(path_, kind, mode), target, "create");
+    const std::optional<int> fd = create(path_, kind, mode);
+    if (!fd) continue;
+    lock_.emplace(*fd, target, "create");
     ::flock(lock_->get(), LOCK_EX);
-  } while (!fs::exists(path_, ignored) && !ignored);
+    if (std::error_code unknown; fs::exists(path_, unknown) || unknown) return;
+  }
 }
 
 Temporary::~Temporary() {
