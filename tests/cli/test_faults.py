@@ -1,5 +1,6 @@
 """Whatever fails, inputs are whole, the output is the old or the whole new one, and nothing is left over."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -181,6 +182,19 @@ def test_a_writer_starts_again_if_another_clears_what_it_has_not_yet_locked(comm
     said = finish(slow)
     assert slow.returncode == 0, said
     ckpt("diff", "--weights", "--ignore-prefix", "in.pt", "out")
+
+
+def test_publishers_that_share_a_folder_are_both_listed(flag):
+    make_inputs(seed=1)
+    slow = stopped_at("publish in.pt out --name first", "rename 1", flag)
+    other = subprocess.Popen([BINARY, "publish", "in.pt", "out", "--name", "second"])
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        other.wait(timeout=0.5)  # enough to overtake, if nothing holds it back
+    finish(slow)
+    assert (slow.returncode, other.wait()) == (0, 0)
+    listed = Path("out/SHA256SUMS").read_text().split()[1::2]
+    assert [name.partition("-")[0] for name in listed] == ["first", "second"]
+    assert sorted(os.listdir("out")) == sorted(["SHA256SUMS", "first.json", "second.json", *listed])
 
 
 @pytest.mark.parametrize("change", ["shrinks", "is saved over", "is renamed over"])

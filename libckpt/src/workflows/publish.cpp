@@ -7,6 +7,7 @@
 
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "io/lock_file.hpp"
 #include "io/staging.hpp"
 #include "model/names.hpp"
 #include "workflows/manifest.hpp"
@@ -193,6 +194,7 @@ Published publish(Checkpoint checkpoint, const fs::path& folder, const PublishOp
       Release release(folder, options);
       for (const OutputFormat format : options.formats)
         published.files.push_back(release.add_weights(checkpoint, format, stem, published.weights_digest));
+      const LockFile turn(folder / ".ckpt-sums.lock");  // others may be adding to the list too
       release.add_text(std::string(kSumsName), sums_text(folder / kSumsName, published.files),
                        /*overwrite=*/true);
       release.add_text(published.manifest, manifest_text(stem, published, summary), options.overwrite);
