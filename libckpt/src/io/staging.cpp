@@ -9,7 +9,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "io/bytes.hpp"
 #include "io/fail.hpp"
 
 namespace ckpt {
@@ -203,12 +202,6 @@ std::string text_or_nothing(const fs::path& path) {
   if (!path_exists(path)) return {};
   const SourcePtr file = file_source(path);
   return file->read(0, file->size());
-}
-
-void replace_with_text(const fs::path& path, std::string_view text) {
-  StagedFile file(path, true, false);
-  file.write(0, bytes_of(text));
-  file.commit();
 }
 
 }  // namespace ckpt

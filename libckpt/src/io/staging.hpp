@@ -73,7 +73,4 @@ class StagedFolder {
 /// The content of a small file; empty if there is none.
 [[nodiscard]] std::string text_or_nothing(const std::filesystem::path& path);
 
-/// Writes a small file, in place of any that is there.
-void replace_with_text(const std::filesystem::path& path, std::string_view text);
-
 }  // namespace ckpt

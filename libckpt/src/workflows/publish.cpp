@@ -160,7 +160,7 @@ class Release {
     } catch (const Error&) {
       std::error_code ignored;
       for (const fs::path& path : added) fs::remove(path, ignored);
-      for (const auto& [path, text] : replaced_texts_) replace_with_text(path, text);
+      for (const auto& [path, text] : replaced_texts_) save_text(text, path, /*overwrite=*/true);
       throw;
     }
   }

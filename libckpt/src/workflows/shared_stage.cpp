@@ -7,6 +7,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "ckpt/save.hpp"
 #include "ckpt/version.hpp"
 
 #include "codecs/sha256.hpp"
@@ -94,7 +95,7 @@ void SharedStage::prepare(const fs::path& target, const FolderPlan& plan, const 
   }
   fs::create_directory(folder());
   fs::create_directory(root_ / "receipts");
-  if (can_resume_) replace_with_text(root_ / "job", digest);
+  if (can_resume_) save_text(digest, root_ / "job", /*overwrite=*/true);
 
   std::set<fs::path> planned;
   for (const PlannedFile& file : plan.files) planned.insert({folder() / file.name, folder() / file.alias});
@@ -124,7 +125,7 @@ bool SharedStage::is_finished(const PlannedFile& file, Executor& executor) const
 }
 
 void SharedStage::mark_finished(const PlannedFile& file, Executor& executor) const {
-  if (can_resume_) replace_with_text(receipt_path(file), receipt(file, executor));
+  if (can_resume_) save_text(receipt(file, executor), receipt_path(file), /*overwrite=*/true);
 }
 
 void SharedStage::disown() const {
