@@ -22,8 +22,7 @@ void fill_with_zeros(ckpt::Value value) {
 
 bool zero_moments(Checkpoint& checkpoint) {
   bool any = false;
-  for (const ckpt::Part& part : ckpt::find_parts(checkpoint.root)) {
-    if (part.role != ckpt::Role::optimizer) continue;
+  for (const ckpt::Part& part : ckpt::find_parts(checkpoint.root, ckpt::Role::optimizer)) {
     ckpt::walk(part.value, [&](const ckpt::Visit& at) {
       if (!at.value.is(ckpt::Kind::tensor) || at.value.tensor().shape().empty()) return true;
       fill_with_zeros(at.value);
