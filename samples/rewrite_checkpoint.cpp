@@ -1,5 +1,4 @@
-// Joins a checkpoint's shards, strips its wrappers, and prints the result's SHA-256: rewrite-checkpoint IN
-// OUT
+// Joins shards, strips wrappers, and prints the result's SHA-256: rewrite-checkpoint IN OUT
 #include <iostream>
 
 #include <ckpt/ckpt.hpp>
