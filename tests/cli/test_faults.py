@@ -230,6 +230,26 @@ def test_an_output_that_is_the_input_by_another_name():
     assert "input" in refusal("reshard", "shards", "alias", "--to", "dcp", "--force")
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "average shards in.pt -o {}",
+        "average in.pt shards -o {}",
+        "rename in.pt {} --like shards",
+        "recover in.pt {} --fill-from shards",
+    ],
+)
+@pytest.mark.parametrize("layout", ["dcp", "zero"])
+def test_no_file_of_a_second_input_is_the_output_even_if_it_is_not_read(command, layout):
+    save_run("in.pt", seed=1)
+    ckpt("reshard", "in.pt", "shards", "--to", layout, "--world-size", 2)
+    shards = [path for path in Path("shards").rglob("*") if path.is_file()]
+    assert len(shards) > 1
+    for output in [*shards, "shards --format hub"]:
+        words = command.format(output).split()
+        assert refusal(*words, "--force").rstrip().endswith("it is an input; name another output")
+
+
 def test_replacing_keeps_the_permissions():
     make_inputs(seed=1)
     for path, mode, command in [

@@ -64,15 +64,6 @@ void Output::validate() const {
   if (has_shard_size_ && format() != OutputFormat::hub) usage_error("--max-shard-size needs --format hub");
 }
 
-void Output::require_apart_from(const Checkpoint& other) const {
-  for (const FileEntry& file : other.origin.files) {
-    if (std::error_code ignored;
-        std::filesystem::equivalent(file.name, path_, ignored) ||
-        (format() == OutputFormat::hub && std::filesystem::equivalent(other.origin.name, path_, ignored)))
-      throw Error(ErrorKind::bad_request, path_, "it is an input; name another output");
-  }
-}
-
 OutputFormat Output::format() const {
   return options_.format.value_or(output_format_for(path_));
 }

@@ -35,8 +35,6 @@ class Output {
 
   /// Throws if the arguments do not name exactly one output. Call it before any long work.
   void validate() const;
-  /// Throws if writing would replace a checkpoint that the command reads beside its main input.
-  void require_apart_from(const Checkpoint& other) const;
 
   /// What the output's format can hold of an input.
   [[nodiscard]] Need need() const;

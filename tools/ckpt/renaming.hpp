@@ -16,9 +16,6 @@ class RenamingCommand : public Command {
   void declare(Arguments& arguments) final;
   [[nodiscard]] Exit run(Console& console) final;
 
- protected:
-  [[nodiscard]] const Output& output() const { return output_; }
-
  private:
   virtual void declare_rule(Arguments& arguments) = 0;
   [[nodiscard]] virtual RenameReport rename(Checkpoint& checkpoint, const std::string& at,

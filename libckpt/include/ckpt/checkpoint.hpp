@@ -63,6 +63,8 @@ struct Origin {
   std::string compression;
   /// Whether `world_size` is only a count of the files found, which neither they nor the caller confirm.
   bool world_size_is_unconfirmed = false;
+  /// Further checkpoints that went into this one. save() replaces none of their files either.
+  std::vector<Origin> other_inputs;
 };
 
 /// A tree of values and lazy tensors. Shards appear as whole tensors.

@@ -149,6 +149,7 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
     inputs.push_back(
         in_file(input.origin.name, [&] { return state_dict_of(scratch, choose_weights(input.root)); }));
     out.origin.files.insert(out.origin.files.end(), input.origin.files.begin(), input.origin.files.end());
+    out.origin.other_inputs.push_back(input.origin);
   }
   const std::string& last_name = checkpoints.back().origin.name;
   for (std::size_t input = 0; input < inputs.size(); ++input) {

@@ -155,8 +155,10 @@ Recovered recover(const std::filesystem::path& path, const RecoverOptions& optio
   checkpoint.root = substitute(checkpoint.root, replaced);
   take_out(checkpoint, gap);
   warn_of_trailing_zeros(result);
-  if (options.fill_from != nullptr)
+  if (options.fill_from != nullptr) {
     std::ranges::copy(options.fill_from->origin.files, std::back_inserter(checkpoint.origin.files));
+    checkpoint.origin.other_inputs.push_back(options.fill_from->origin);
+  }
   return result;
 }
 

@@ -86,17 +86,21 @@ bool is_unread_shard(const Origin& input, const fs::path& path) {
                              });
 }
 
+bool belongs_to(const Origin& input, const fs::path& path) {
+  return is_unread_shard(input, path) ||
+         std::ranges::any_of(input.files,
+                             [&](const FileEntry& file) { return same_file(file.name, path); }) ||
+         std::ranges::any_of(input.other_inputs,
+                             [&](const Origin& other) { return belongs_to(other, path); });
+}
+
 }  // namespace
 
 void require_not_an_input(const Origin& input, const fs::path& path) {
-  if (!path_exists(path)) return;
-  if (is_unread_shard(input, path)) fail(ErrorKind::bad_request, path, "it is an input; name another output");
-  for (const FileEntry& file : input.files) {
-    if (same_file(file.name, path)) {
-      fail(ErrorKind::bad_request, path, "it is an input; name another output{}",
-           file.name == input.name && input.compression.empty() ? ", or pass --in-place" : "");
-    }
-  }
+  if (!path_exists(path) || !belongs_to(input, path)) return;
+  const bool can_be_in_place = input.compression.empty() && same_file(input.name, path);
+  fail(ErrorKind::bad_request, path, "it is an input; name another output{}",
+       can_be_in_place ? ", or pass --in-place" : "");
 }
 
 FolderTarget require_folder_target(const Origin& input, const fs::path& path, bool overwrite) {

@@ -8,7 +8,7 @@
 
 namespace ckpt {
 
-/// Throws if `path` is one of the input's own files, under whatever name.
+/// Throws if `path` is a file of the input or of its other inputs, read or not, under whatever name.
 void require_not_an_input(const Origin& input, const std::filesystem::path& path);
 
 struct FolderTarget {

@@ -40,7 +40,7 @@ class Rename final : public RenamingCommand {
       return rename_keys(checkpoint, options);
     }
     const Checkpoint other = Input().open(*like_, Need::weights, console);
-    output().require_apart_from(other);
+    checkpoint.origin.other_inputs.push_back(other.origin);
     fit_ = rename_like(checkpoint, other, {.at = at});
     const auto warn_of = [&](const std::vector<std::string>& keys, std::string_view what) {
       if (!keys.empty())
