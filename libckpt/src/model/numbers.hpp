@@ -26,6 +26,10 @@ namespace ckpt {
   return is_complex(dtype) ? 2 : 1;
 }
 
+[[nodiscard]] inline std::size_t number_size(DType dtype) {
+  return element_size(dtype) / numbers_per_element(dtype);
+}
+
 /// Fills `out`, which has room for exactly the numbers in `elements`. Exact, but for integers past 2^53.
 void decode(DType dtype, std::span<const std::byte> elements, std::span<double> out);
 
@@ -33,7 +37,7 @@ void decode(DType dtype, std::span<const std::byte> elements, std::span<double> 
 template <typename Take>
 void decode_in_chunks(DType dtype, std::span<const std::byte> elements, const Take& take) {
   std::array<double, 2048> chunk;  // NOLINT(*-member-init): filled before each use
-  const std::size_t width = element_size(dtype) / numbers_per_element(dtype);
+  const std::size_t width = number_size(dtype);
   while (!elements.empty()) {
     const std::span numbers = std::span(chunk).first(std::min(chunk.size(), elements.size() / width));
     decode(dtype, elements.first(numbers.size() * width), numbers);

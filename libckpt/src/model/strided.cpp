@@ -139,7 +139,7 @@ class Gather {
 
 /// Turns stored elements into the values that they stand for.
 void apply_flags(const View& view, DType dtype, std::span<std::byte> elements) {
-  const std::size_t width = element_size(dtype) / numbers_per_element(dtype);
+  const std::size_t width = number_size(dtype);
   for (std::size_t start = 0; start < elements.size(); start += width) {
     const std::span<std::byte> number = elements.subspan(start, width);
     if (view.big_endian) std::ranges::reverse(number);

@@ -15,7 +15,7 @@ constexpr std::uint64_t kSmallestRegion = kKiB;
 constexpr std::uint64_t kHead = 512;
 
 ElementLayout layout_of(DType dtype) {
-  const std::size_t width = element_size(dtype) / numbers_per_element(dtype);
+  const std::size_t width = number_size(dtype);
   return {static_cast<std::uint8_t>(width),
           dtype == DType::bfloat16 || dtype == DType::float32 || dtype == DType::complex64};
 }
