@@ -7,6 +7,7 @@ option(CKPT_WITH_TORCH "Build ckpt::torch and the trainer, which need LibTorch" 
 option(CKPT_BUNDLE_LIBRARIES "Install the program's libraries beside it, all but glibc" ${PROJECT_IS_TOP_LEVEL})
 option(CKPT_SANITIZE "Build with ASan, UBSan and libFuzzer, which needs Clang" OFF)
 option(CKPT_WERROR "Treat warnings as errors" OFF)
+option(CKPT_UNITY "Compile each folder as one file, which is about three times as fast" ON)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
@@ -36,6 +37,7 @@ if(CKPT_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+include(cmake/unity.cmake)
 add_subdirectory(libckpt)
 if(CKPT_WITH_TORCH)
   add_subdirectory(libckpt/torch)

@@ -4,6 +4,12 @@ find_package(nlohmann_json 3.11 REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(libckpt STATIC ${sources})
 add_library(ckpt::ckpt ALIAS libckpt)
+compile_by_folder(libckpt)
+# The vector loops get object files of their own, which tests/vectors replaces to compare vector widths.
+set(kernels codecs/planes.cpp model/numbers.cpp ops/compare_tensors.cpp ops/moments.cpp ops/non_finite.cpp)
+list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/src/)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set(CKPT_KERNELS ${kernels} PARENT_SCOPE)
 set_target_properties(libckpt PROPERTIES OUTPUT_NAME ckpt EXPORT_NAME ckpt POSITION_INDEPENDENT_CODE ON)
 target_compile_features(libckpt PUBLIC cxx_std_20)
 set_source_files_properties(src/io/version.cpp PROPERTIES COMPILE_DEFINITIONS CKPT_VERSION="${PROJECT_VERSION}")
@@ -16,9 +22,3 @@ target_include_directories(
 target_link_libraries(
   libckpt PRIVATE fmt::fmt libdeflate::libdeflate_shared OpenSSL::Crypto Threads::Threads ZLIB::ZLIB
                   zstd::libzstd_shared $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-
-if(CKPT_SANITIZE)
-  # Only here: it halves the time of this second build, but would hide a missing include from the first.
-  target_precompile_headers(libckpt PRIVATE <algorithm> <filesystem> <map> <ranges> <set> <unordered_map> <unordered_set>
-                            src/io/fail.hpp include/ckpt/checkpoint.hpp)
-endif()

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-CKPT_TARGET=ckpt tools/setup.sh
+tools/setup.sh --program-only
 rm -rf build/demo
 mkdir build/demo
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the formatters in checking mode, the linters and the type checker. It needs tools/setup.sh to have run.
+# Runs the formatters in checking mode, the linters and the type checker. It needs `tools/setup.sh --no-build` to have run.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH=$PWD/.conda/bin:$PATH
@@ -15,6 +15,5 @@ biome ci --error-on-warnings --colors=off
 CONDA_PREFIX=$PWD/.conda tsc --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force \
   tools/ckpt/page/page.js
 python tools/check_includes.py
-# What the build compiles, in reverse: the slow files that hold all LibTorch code come last there.
-grep -o '"file": "[^"]*"' build/compile_commands.json | cut -d '"' -f 4 | tac |
-  xargs -d '\n' -P "$(nproc)" -n 1 clang-tidy -p build --quiet --config-file=.clang-tidy --extra-arg=-Wno-unknown-warning-option
+cmake --preset lint --log-level=ERROR >/dev/null
+python tools/tidy.py build/lint

@@ -10,6 +10,7 @@ target_link_libraries(fuzz-targets PRIVATE ckpt::ckpt fmt::fmt nlohmann_json::nl
 if(CKPT_SANITIZE)
   file(GLOB config_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/train/config/*.cpp)
   add_executable(fuzz ${config_sources})
+  compile_by_folder(fuzz)
   target_link_libraries(fuzz PRIVATE fuzz-targets ckpt::ckpt fmt::fmt nlohmann_json::nlohmann_json)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()

@@ -6,18 +6,18 @@ namespace ckpt::test {
 namespace {
 
 constexpr std::int64_t kTensors = 24;
-constexpr std::int64_t kElements = 600'000;
+constexpr std::int64_t kPackedElements = 600'000;
 
 /// Noise, so that packing does not make it small.
 Checkpoint large_checkpoint() {
   Checkpoint checkpoint;
   checkpoint.root = checkpoint.tree.dict();
   std::minstd_rand random;  // NOLINT(*-random-generator-seed, cert-*): the same on every run
-  std::vector<std::int32_t> elements(kElements);
+  std::vector<std::int32_t> elements(kPackedElements);
   for (std::int64_t index = 0; index < kTensors; ++index) {
     for (std::int32_t& element : elements) element = static_cast<std::int32_t>(random());
     checkpoint.tree.set(checkpoint.root, "layer" + std::to_string(index),
-                        checkpoint.tree.tensor(tensor_of(elements, {kElements})));
+                        checkpoint.tree.tensor(tensor_of(elements, {kPackedElements})));
   }
   return checkpoint;
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from installed import CONDA, assert_does_the_main_jobs, assert_rewrites, copy_samples, run
+from installed import CONDA, SYSTEM, assert_does_the_main_jobs, assert_rewrites, run
 from judge import load
 from program import ROOT
 
@@ -32,34 +32,31 @@ def test_the_samples_build_against_the_installed_package():
     assert "at step 1" in run(prefix / "bin/ckpt", "train", "--steps", "1", "--out", "run", env={}).stdout
 
 
-def test_the_system_s_compiler_and_packages_build_a_program_that_passes_the_tests():
-    run("cmake", "--preset", "system", "-DCKPT_WERROR=ON", cwd=ROOT)
-    run("cmake", "--build", "--preset", "system", "-j", JOBS, cwd=ROOT)
-    run("cmake", "--install", ROOT / "build/system", "--prefix", "prefix")
+def test_the_system_preset_finds_the_system_s_packages():
+    run("cmake", "-S", ROOT, "--preset", "system", "-B", "system")
+    assert str(CONDA) not in Path("system/build.ninja").read_text()
+
+
+def test_a_project_fetches_the_last_commit_and_builds_it_with_the_system_s_compiler_and_packages():
+    commit = run("git", "rev-parse", "HEAD", cwd=ROOT, env=os.environ).stdout.strip()
+    settings = [f"-DCKPT_URL={ROOT.as_uri()}", f"-DCKPT_COMMIT={commit}"]
+    settings += ["-DCMAKE_BUILD_TYPE=Release", "-DCKPT_WERROR=ON", "-G", "Ninja"]
+    run("cmake", "-S", ROOT / "tests/package/fetching", "-B", "project", *settings, env=os.environ | SYSTEM)
+    run("cmake", "--build", "project", "-j", JOBS)
+    assert not Path("project/_deps/ckpt-build/tests").exists()
+    run("cmake", "--install", "project", "--prefix", "prefix")
     program = Path("prefix/bin/ckpt").resolve()
     assert str(CONDA) not in run("ldd", program).stdout
     assert_does_the_main_jobs(program)
+    assert_rewrites("project/rewrite-checkpoint")
     # Its CLI11, fmt and zstd are years older than conda's.
     names = ["average", "convert", "diff", "hash", "help", "inspect", "pack", "prefix", "round_trip"]
     tests = [ROOT / f"tests/cli/test_{name}.py" for name in names]
-    run(sys.executable, "-m", "pytest", "-q", *tests, env={**os.environ, "CKPT_BINARY": str(program)})
+    pytest_on_all_cores = [sys.executable, "-m", "pytest", "-q", "--numprocesses", JOBS]
+    run(*pytest_on_all_cores, *tests, env=os.environ | {"CKPT_BINARY": str(program)})
 
 
-def test_a_project_fetches_the_last_commit_and_builds_no_tests():
-    commit = run("git", "rev-parse", "HEAD", cwd=ROOT, env=os.environ).stdout.strip()
-    settings = [f"-DCKPT_URL={ROOT.as_uri()}", f"-DCKPT_COMMIT={commit}", "-DCKPT_BUILD_PROGRAM=OFF"]
-    run(
-        "cmake",
-        "-S",
-        ROOT / "tests/package/fetching",
-        "-B",
-        "project",
-        "-G",
-        "Ninja",
-        *settings,
-        env=os.environ,
-    )
-    run("cmake", "--build", "project", "-j", JOBS)
-    assert not Path("project/_deps/ckpt-build/tests").exists()
-    copy_samples()
-    assert_rewrites("project/rewrite-checkpoint")
+def test_the_library_alone_needs_no_cli11():
+    settings = ["-DCKPT_BUILD_PROGRAM=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"]
+    run("cmake", "-S", ROOT, "--preset", "system", "-B", "library", *settings)
+    assert "libckpt.a" in Path("library/build.ninja").read_text()

@@ -1,11 +1,8 @@
 # The command line once more for each vector width, with no choice at run time, so that tests can compare them.
 find_package(fmt REQUIRED)
 
-set(kernels codecs/planes.cpp model/numbers.cpp ops/compare_tensors.cpp ops/moments.cpp ops/non_finite.cpp)
-list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/libckpt/src/)
-
 function(add_variant name)
-  add_executable(ckpt-${name} ${kernels} $<TARGET_OBJECTS:ckpt-main>)
+  add_executable(ckpt-${name} ${CKPT_KERNELS} $<TARGET_OBJECTS:ckpt-main>)
   set_target_properties(ckpt-${name} PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
   target_include_directories(ckpt-${name} PRIVATE ${PROJECT_SOURCE_DIR}/libckpt/src)
   target_compile_definitions(ckpt-${name} PRIVATE CKPT_ONE_VECTOR_WIDTH)

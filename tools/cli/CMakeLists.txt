@@ -6,5 +6,6 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ckpt-cli STATIC ${sources})
+compile_by_folder(ckpt-cli)
 target_include_directories(ckpt-cli PUBLIC .)
 target_link_libraries(ckpt-cli PUBLIC ckpt::ckpt fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11 OpenSSL::Crypto)

@@ -1,5 +1,6 @@
 file(GLOB config_sources CONFIGURE_DEPENDS config/*.cpp)
 add_library(ckpt-train-config STATIC ${config_sources})
+compile_by_folder(ckpt-train-config)
 target_include_directories(ckpt-train-config PUBLIC .)
 target_link_libraries(ckpt-train-config PUBLIC ckpt-cli)
 
@@ -12,4 +13,5 @@ target_link_libraries(ckpt-train-engine PUBLIC ckpt-train-config ckpt::torch)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(ckpt-train ${sources})
+compile_by_folder(ckpt-train)
 target_link_libraries(ckpt-train PRIVATE ckpt-train-engine ckpt-commands)

@@ -26,13 +26,13 @@ std::string phase_text(const PhaseReport& phase) {
 }
 
 Observer printing_observer(const Config& config, Console& console) {
-  using Clock = std::chrono::steady_clock;
+  using std::chrono::steady_clock;
   const bool prints = !console.quiet() && !console.json();
   return {.on_step =
-              [&config, &console, prints, next_status = Clock::now()](const StepReport& step) mutable {
+              [&config, &console, prints, next_status = steady_clock::now()](const StepReport& step) mutable {
                 const bool logs = prints && config.log_freq && step.step % *config.log_freq == 0;
-                if (!logs && Clock::now() < next_status) return;
-                next_status = Clock::now() + std::chrono::milliseconds(100);
+                if (!logs && steady_clock::now() < next_status) return;
+                next_status = steady_clock::now() + std::chrono::milliseconds(100);
                 const std::string text =
                     fmt::format("{:3.0f}%  phase {}  step {}  loss {:.4g}  lr {:.4g}  {} samples/s",
                                 100 * step.where, step.phase, step.step, step.loss, step.learning_rate,

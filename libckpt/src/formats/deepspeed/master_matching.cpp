@@ -12,7 +12,7 @@
 namespace ckpt::deepspeed {
 namespace {
 
-constexpr std::int64_t kSampleSize = 64;
+constexpr std::int64_t kComparedElements = 64;
 
 /// Positions among the candidates, in ascending order.
 using Matches = std::vector<std::size_t>;
@@ -45,7 +45,7 @@ class Matcher {
  private:
   /// From the middle, since an embedding's first row is often zero.
   static std::vector<double> sample(const Tensor& tensor) {
-    return peek(tensor, std::max<std::int64_t>(tensor.numel() - kSampleSize, 0) / 2, kSampleSize);
+    return peek(tensor, std::max<std::int64_t>(tensor.numel() - kComparedElements, 0) / 2, kComparedElements);
   }
 
   Value weights_;
