@@ -1,6 +1,7 @@
 """Real DeepSpeed and FairScale runs, in the manner of torch_jobs."""
 
 import os
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -81,6 +82,39 @@ def fairscale_oss():
     save_on_each_rank({"model": model.module.state_dict(), "optimizer": optimizer.optim.state_dict()}, "oss")
     train(model, optimizer, STEPS_BEFORE, STEPS_AFTER)
     save_on_rank_0(model.module.state_dict(), "oss-end.pt")
+
+
+def fairscale_fsdp():
+    # FairScale's FSDP orders its work with CUDA streams. On the CPU, all of it runs in order anyway.
+    calls = dict.fromkeys(["Stream", "Event", "current_stream", "stream", "synchronize"], mock.MagicMock())
+    with mock.patch.multiple(torch.cuda, **calls), mock.patch.object(torch.Tensor, "record_stream"):
+        run_fairscale_fsdp()
+
+
+def run_fairscale_fsdp():
+    from fairscale.nn import FullyShardedDataParallel
+
+    on_cpu = {"compute_device": torch.device("cpu"), "bucket_cap_mb": 0}  # Gloo cannot scatter buckets
+    net = Net()
+    net.blocks = torch.nn.Sequential(*(FullyShardedDataParallel(block, **on_cpu) for block in net.blocks))
+    model = FullyShardedDataParallel(net, **on_cpu)
+    with mock.patch("torch.cuda.is_available", return_value=True):
+        model._lazy_init()  # makes the streams
+    optimizer = adamw(model.parameters())
+    train(model, optimizer, 0, STEPS_BEFORE)
+    slices = {"model": model.local_state_dict(), "shard_metadata": model.local_metadata_dict()}
+    save_on_each_rank(slices | {"optimizer": optimizer.state_dict()}, "fairscale-fsdp")
+    train(model, optimizer, STEPS_BEFORE, STEPS_AFTER)
+    save_on_rank_0(model.state_dict(), "fairscale-fsdp-end.pt")
+
+
+def deepspeed_without_frozen_weights():
+    model = Net()
+    model.stem.requires_grad_(False)
+    engine = start_deepspeed(model, [p for p in model.parameters() if p.requires_grad], 2)
+    engine.backward(loss_at(engine, 0))
+    engine.step()
+    engine.save_checkpoint("frozen-excluded", exclude_frozen_parameters=True)
 
 
 def ddp_gpt2():
