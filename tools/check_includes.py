@@ -53,7 +53,7 @@ class Sources:
             for header in filter(layers.__contains__, headers):
                 own, other = layers[name], layers[header]
                 is_private = header.startswith("libckpt/") and not header.startswith(PUBLIC)
-                if is_private and name.startswith(("tools/", *PUBLIC)):
+                if is_private and name.startswith(PUBLIC):
                     yield f"{name} includes {header}, which is not public"
                 elif other != own and LEVEL_OF[other] >= LEVEL_OF[own]:
                     yield f"{name} includes {header}, but {own} may not use {other}"

@@ -23,7 +23,8 @@ SOURCES = {
         ("libckpt/src/model/new.hpp", "formats/hub.hpp", "model may not use libckpt/src/formats"),
         ("libckpt/src/ops/new.hpp", "../formats/hub.hpp", "ops may not use libckpt/src/formats"),
         ("libckpt/src/formats/new.hpp", "ckpt/cast.hpp", "formats may not use libckpt/src/ops"),
-        ("tools/ckpt/new.hpp", "io/fail.hpp", "not public"),
+        ("tools/ckpt/new.hpp", "io/fail.hpp", ""),
+        ("libckpt/include/ckpt/new.hpp", "io/fail.hpp", "not public"),
         ("libckpt/src/utilities/new.hpp", "io/fail.hpp", "no layer"),
     ],
 )

@@ -20,6 +20,20 @@ void declare_dtype(Arguments& arguments, std::optional<DType>& dtype) {
   arguments.suggest({"bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"});
 }
 
+void declare_parameter_order(Arguments& arguments, ParameterOrder& order) {
+  arguments.choice<ParameterOrder>(
+      "--param-order", order, {{"saved", ParameterOrder::saved}, {"model", ParameterOrder::model}},
+      "The order of each optimizer group's parameters (default: the training script's)");
+}
+
+void declare_allow_unmatched(Arguments& arguments, Filter& filter) {
+  arguments.flag("--allow-unmatched", filter.allow_unmatched, "Go on if a glob matches no entry");
+}
+
+void require_no_pipe(const std::string& output) {
+  if (output == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
+}
+
 void Output::declare(Arguments& arguments) {
   offers_in_place_ = true;
   arguments.optional("OUT", path_, "The file to write: safetensors if it ends so, and else torch.save");
@@ -60,7 +74,7 @@ void Output::validate() const {
   if (in_place_ && !path_.empty()) usage_error("give an output or --in-place, not both");
   if (!in_place_ && path_.empty())
     usage_error("name an output{}", offers_in_place_ ? ", or pass --in-place" : " with -o");
-  if (path_ == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
+  require_no_pipe(path_);
   if (has_shard_size_ && format() != OutputFormat::hub) usage_error("--max-shard-size needs --format hub");
 }
 

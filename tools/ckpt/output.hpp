@@ -2,7 +2,9 @@
 
 #include <string>
 
+#include "ckpt/optimizer.hpp"
 #include "ckpt/save.hpp"
+#include "ckpt/select.hpp"
 
 #include "arguments.hpp"
 #include "console.hpp"
@@ -21,6 +23,21 @@ void declare_writing_flags(Arguments& arguments, auto& options) {
 
 /// --dtype.
 void declare_dtype(Arguments& arguments, std::optional<DType>& dtype);
+
+/// --param-order.
+void declare_parameter_order(Arguments& arguments, ParameterOrder& order);
+/// --allow-unmatched.
+void declare_allow_unmatched(Arguments& arguments, Filter& filter);
+/// --anywhere and --keep-inner-modules.
+void declare_inner_modules(Arguments& arguments, auto& options) {
+  arguments.flag("--anywhere", options.anywhere,
+                 "Also remove 'module' inside a key, as in features.module.0");
+  arguments.flag("--keep-inner-modules", options.keep_inner_modules,
+                 "Take 'module' inside a key for the model's own name");
+}
+
+/// Throws for "-", by which users mean standard output.
+void require_no_pipe(const std::string& output);
 
 [[nodiscard]] std::uint64_t total_size(std::span<const FileEntry> files);
 

@@ -12,6 +12,7 @@ void RenamingCommand::declare(Arguments& arguments) {
   arguments.required("IN", path_, "A checkpoint file or folder");
   declare_rule(arguments);
   arguments.option({"--at", "PATH", "Change only what lies below this path, such as 'state_dict'"}, at_);
+  declare_parameter_order(arguments, order_);
   output_.declare(arguments);
   input_.declare(arguments);
 }
@@ -20,9 +21,8 @@ Exit RenamingCommand::run(Console& console) {
   output_.validate();
   output_.keep_whole_storages();
   Checkpoint checkpoint = input_.open(path_, output_.need(), console);
-  if (checkpoint.origin.world_size && output_.need() == Need::everything) {
-    arrange_optimizers(checkpoint, {.parameters = input_.parameters()});
-  }
+  if (output_.need() == Need::everything)
+    arrange_optimizers(checkpoint, {.order = order_, .parameters = input_.parameters()});
   const RenameReport report = rename(checkpoint, at_, console);
   const Saved saved = output_.write(checkpoint, console);
 

@@ -16,6 +16,9 @@ class RenamingCommand : public Command {
   void declare(Arguments& arguments) final;
   [[nodiscard]] Exit run(Console& console) final;
 
+ protected:
+  [[nodiscard]] const Input& input() const { return input_; }
+
  private:
   virtual void declare_rule(Arguments& arguments) = 0;
   [[nodiscard]] virtual RenameReport rename(Checkpoint& checkpoint, const std::string& at,
@@ -28,6 +31,7 @@ class RenamingCommand : public Command {
 
   std::string path_;
   std::string at_;
+  ParameterOrder order_ = ParameterOrder::automatic;
   Input input_;
   Output output_;
 };

@@ -25,6 +25,9 @@ void TrainCommand::declare(Arguments& arguments) {
        "Where checkpoints go; the last one is DIR/last.pt, or the folder DIR/last of a sharded run"},
       folder_);
   arguments.option({"--resume", "IN", "Go on from any checkpoint that the config fits"}, resume_);
+  arguments.choice<std::optional<bool>, bool>(
+      "--hyperparameters", config_wins_, {{"config", true}, {"saved", false}},
+      "With --resume: whose learning rate and the like to use, if the two differ");
   arguments.count({"--global-batch", "N", "The batch over all replicas, instead of the config's"},
                   global_batch_, INT32_MAX);
   arguments.count({"--steps", "N", "Stop and save after N more optimizer steps"}, steps_, INT64_MAX);
@@ -58,7 +61,6 @@ void VerifyCommand::declare(Arguments& arguments) {
                   INT32_MAX);
   arguments.count({"--steps", "N", "How many steps (default: 5)"}, steps_, INT64_MAX);
   input_.declare(arguments);
-  input_.set_several();
 }
 
 }  // namespace ckpt::cli

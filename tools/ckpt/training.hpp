@@ -22,6 +22,8 @@ class TrainCommand : public Command {
   std::optional<std::int64_t> replicas_;
   std::optional<std::string> folder_;
   std::optional<std::string> resume_;
+  /// Whether the config's hyperparameters win over those of the checkpoint; nullopt if they must agree.
+  std::optional<bool> config_wins_;
   bool overwrite_ = false;
   bool print_config_ = false;
   std::optional<std::int64_t> global_batch_;

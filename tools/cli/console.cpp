@@ -104,10 +104,7 @@ void Console::status(std::string_view text) {
 }
 
 void Console::note(const Note& note) {
-  if (!is_muted_) own_note(note);
-}
-
-void Console::own_note(const Note& note) {
+  if (is_muted_) return;
   if (std::ranges::count(notes_, note.text, &Note::text) > 0) return;  // two inputs often have the same
   notes_.push_back(note);
   if (note.level == Note::Level::warning) {

@@ -73,8 +73,7 @@ class Console {
   void status(std::string_view text);
 
   void note(const Note& note);
-  /// One that no other worker knows of, so that mute() does not hide it.
-  void own_note(const Note& note);
+
   void notes(std::span<const Note> notes);
   [[nodiscard]] const std::vector<Note>& notes_given() const { return notes_; }
   void error(std::string_view text);

@@ -16,6 +16,8 @@ enum class Need : std::uint8_t {
   weights,
   /// Optimizer state that the shards do not settle is left out with a warning, instead of being refused.
   what_is_settled,
+  /// The same, and a part of a model opens too. For a command that only shows what is there.
+  anything,
 };
 
 /// The flags of every command that opens a checkpoint.
@@ -23,12 +25,18 @@ class Input {
  public:
   void declare(Arguments& arguments, const std::string& world_size_flag = "--world-size");
 
-  /// With several inputs, --tag and --world-size apply to those that they can apply to.
-  void set_several() { several_ = true; }
-
-  [[nodiscard]] bool any_given() const { return tag_ || parameters_file_ || world_size_ || base_; }
+  [[nodiscard]] bool any_given() const {
+    return tag_ || parameters_file_ || sharded_by_ || world_size_ || base_ || allow_partial_ ||
+           allow_mixed_ || drop_metadata_;
+  }
 
   [[nodiscard]] Checkpoint open(const std::string& path, Need need, Console& console) const;
+  /// Opens one of a command's several inputs, with those options that apply to it.
+  [[nodiscard]] Checkpoint open_one_of_several(const std::string& path, Need need, Console& console) const;
+  /// Throws if an option has applied to none of the inputs.
+  void require_options_used(std::span<const Origin> inputs, Console& console) const;
+  /// Opens a checkpoint that only serves the work on the input, and to which its other options do not apply.
+  [[nodiscard]] Checkpoint open_other(const std::string& path, Need need, Console& console) const;
   [[nodiscard]] OpenOptions options(Console& console) const;
   [[nodiscard]] std::optional<ParameterGroups> parameters() const;
 
@@ -37,7 +45,10 @@ class Input {
   std::optional<std::string> parameters_file_;
   std::optional<std::int64_t> world_size_;
   std::optional<std::string> base_;
-  bool several_ = false;
+  std::optional<ShardedBy> sharded_by_;
+  bool allow_partial_ = false;
+  bool allow_mixed_ = false;
+  bool drop_metadata_ = false;
 };
 
 /// "run/step-900: DCP, 4 ranks, step 900".

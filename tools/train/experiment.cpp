@@ -7,6 +7,7 @@
 #include "ckpt/ckpt.hpp"
 
 #include "commands.hpp"
+#include "json.hpp"
 #include "launch.hpp"
 
 namespace trainer {
@@ -60,7 +61,8 @@ bool zero_one_tensor(Checkpoint& checkpoint) {
 /// FSDP keys its optimizer state by name, and the others by position.
 Checkpoint open_comparable(const fs::path& path) {
   Checkpoint checkpoint = ckpt::open(path);
-  ckpt::arrange_optimizers(checkpoint, {.keys = ckpt::OptimizerKeys::index});
+  ckpt::arrange_optimizers(checkpoint,
+                           {.keys = ckpt::OptimizerKeys::index, .order = ckpt::ParameterOrder::saved});
   return checkpoint;
 }
 
@@ -92,19 +94,30 @@ Ending train(Request request, ScratchFolder& scratch) {
       notes.push_back({{"level", note.level}, {"text", note.text}});
     };
     const Outcome outcome = run_rank(request, rendezvous, {.on_note = keep});
-    return Json{{"outcome", outcome_json(outcome)}, {"notes", notes}};
+    return Json{{"outcome", outcome_json(outcome)},
+                {"notes", notes},
+                {"recorded_batch", ckpt::cli::or_null(outcome.recorded_batch)},
+                {"wrapped_key", outcome.wrapped_key}};
   });
-  Ending ending{.checkpoint = last_checkpoint(request), .outcome = result.at("outcome")};
+  Ending ending{.checkpoint = last_checkpoint(request),
+                .outcome = result.at("outcome"),
+                .wrapped_key = result.at("wrapped_key").get<std::string>()};
+  if (!result.at("recorded_batch").is_null())
+    ending.recorded_batch = result.at("recorded_batch").get<std::int64_t>();
   for (const Json& note : result.at("notes"))
     ending.notes.push_back({note.at("level").get<ckpt::Note::Level>(), note.at("text").get<std::string>()});
   return ending;
 }
 
 double largest_difference(const fs::path& one, const fs::path& other) {
-  const ckpt::DiffOptions options{.ignore_prefix = true,
-                                  .filter = {.include = {"/model", "/optimizer", "/ema"}}};
-  const Checkpoint left = open_comparable(one);
-  const Checkpoint right = open_comparable(other);
+  return largest_difference(open_comparable(one).root, open_comparable(other).root,
+                            {.include = {"/model", "/optimizer", "/ema"}, .allow_unmatched = true});
+}
+
+double largest_difference(ckpt::Value one, ckpt::Value other, const ckpt::Filter& filter) {
+  const ckpt::DiffOptions options{.ignore_prefix = true, .filter = filter};
+  const Checkpoint left{.root = one};
+  const Checkpoint right{.root = other};
   double largest = 0;
   // Both ways, since only a NaN in the second counts as new.
   for (const ckpt::DiffReport& report :
@@ -119,9 +132,12 @@ double largest_difference(const fs::path& one, const fs::path& other) {
   return largest;
 }
 
-Proof prove_resuming(Request request, const Ending& due, const Control& control, ScratchFolder& scratch) {
+Proof prove_resuming(Request request, const Ending& due, const Control& control, ScratchFolder& scratch,
+                     Ending* reached) {
+  const Ending ending = train(request, scratch);
+  if (reached != nullptr) *reached = ending;
   Proof proof{.strategy = std::string(strategy_name(request.strategy)),
-              .difference = largest_difference(due.checkpoint, train(request, scratch).checkpoint),
+              .difference = largest_difference(due.checkpoint, ending.checkpoint),
               .control = std::string(control.name)};
   request.resume = [&control, sound = request.resume] {
     Checkpoint checkpoint = sound();

@@ -37,15 +37,7 @@ int checked(int result, std::string_view action) {
 /// the port.
 class Listener {
  public:
-  Listener() : descriptor_(checked(::socket(AF_INET, SOCK_STREAM, 0), "make a socket")) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    auto* generic = reinterpret_cast<sockaddr*>(&address);
-    checked(::bind(descriptor_, generic, size), "bind to loopback");
-    checked(::listen(descriptor_, SOMAXCONN), "listen on loopback");
-    checked(::getsockname(descriptor_, generic, &size), "read the port");
-    port_ = ntohs(address.sin_port);
-  }
+  Listener() : descriptor_(listen_on_loopback(port_)) {}
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener() { ::close(descriptor_); }
@@ -53,15 +45,16 @@ class Listener {
   [[nodiscard]] Rendezvous rendezvous(int rank, int ranks) const {
     return {.rank = rank,
             .size = ranks,
-            .host = "127.0.0.1",
+            .host = kLoopback,
             .port = port_,
             .serves_store = rank == 0,
+            .is_local = true,
             .listener = descriptor_};
   }
 
  private:
-  int descriptor_;
   std::uint16_t port_ = 0;
+  int descriptor_;
 };
 
 /// A child writes one JSON object to its pipe, with `result` or `error`.
@@ -185,6 +178,21 @@ class Children {
 };
 
 }  // namespace
+
+int listen_on_loopback(std::uint16_t& port) {
+  const int descriptor = checked(::socket(AF_INET, SOCK_STREAM, 0), "make a socket");
+  const int yes = 1;
+  ::setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &yes,
+               sizeof yes);  // a restarted job takes its port again
+  sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  checked(::bind(descriptor, generic, size), fmt::format("listen on port {} of loopback", port));
+  checked(::listen(descriptor, SOMAXCONN), "listen on loopback");
+  checked(::getsockname(descriptor, generic, &size), "read the port");
+  port = ntohs(address.sin_port);
+  return descriptor;
+}
 
 Json launch(int ranks, const std::function<Json(const Rendezvous&)>& work) {
   const ckpt::cli::DeferredSignals deferred;

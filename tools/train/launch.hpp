@@ -7,6 +7,9 @@
 
 namespace trainer {
 
+/// Returns the socket. If `port` is 0, the system picks one, which is stored there.
+[[nodiscard]] int listen_on_loopback(std::uint16_t& port);
+
 /// This process's place in a job that torchrun started; nullopt if it is in none.
 [[nodiscard]] std::optional<Rendezvous> rendezvous_from_environment();
 

@@ -163,29 +163,4 @@ std::vector<Proof> prove_operations(const std::function<void(const std::string&)
   return proofs;
 }
 
-Trial try_checkpoint(Request request, const OpenCheckpoint& other) {
-  ScratchFolder scratch;
-  const Ending first = train(request, scratch);
-  Trial trial{.outcome = first.outcome, .notes = first.notes};
-  // Finite weights can give such a loss while the steps go well, as a negative running variance does. In JSON
-  // it is a string.
-  if (!first.outcome.at("phases").front().at("loss").is_number()) {
-    trial.proofs.push_back({.strategy = std::string(strategy_name(request.strategy)),
-                            .check = "finite evaluation loss",
-                            .difference = HUGE_VAL,
-                            .control = "none"});
-  }
-  if (!other) return trial;
-
-  request.resume = other;
-  request.first_batch = first.outcome.at("first_batch").get<std::int64_t>();
-  for (const Control& control : {kMomentsZeroed, kTensorsSwapped, kTensorZeroed}) {
-    if (Checkpoint probe = other(); !control.spoil(probe)) continue;
-    trial.proofs.push_back(prove_resuming(request, first, control, scratch));
-    trial.proofs.back().check = "same trajectory";
-    break;
-  }
-  return trial;
-}
-
 }  // namespace trainer

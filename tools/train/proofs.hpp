@@ -33,10 +33,13 @@ struct Trial {
   Json outcome;  ///< Of the evaluation and the steps.
   std::vector<ckpt::Note> notes;
   std::vector<Proof> proofs;
+  /// A key that the model has only without wrappers; empty if there is none.
+  std::string wrapped_key;
 };
 
 /// Loads a checkpoint strictly, evaluates it, and takes a few DDP steps. If there is `other`, it has to take
-/// the same. An evaluation loss that is not finite adds a proof that fails.
+/// the same. A proof that fails is added for an evaluation loss that is not finite, and for all else that
+/// both hold and that differs, such as their averaged weights or their positions.
 [[nodiscard]] Trial try_checkpoint(Request request, const OpenCheckpoint& other);
 
 }  // namespace trainer

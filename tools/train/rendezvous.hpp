@@ -8,6 +8,8 @@
 
 namespace trainer {
 
+constexpr const char* kLoopback = "127.0.0.1";
+
 /// How a rank finds the others.
 struct Rendezvous {
   int rank = 0;
@@ -15,7 +17,9 @@ struct Rendezvous {
   std::string host;
   std::uint16_t port = 0;
   bool serves_store = false;
-  /// A socket on loopback, if we started the ranks ourselves.
+  /// Whether all ranks are on this machine, so that none listens on more than loopback.
+  bool is_local = false;
+  /// The socket on which the store listens, if the job is local.
   std::optional<int> listener;
   /// Keeps a restarted job from reading the keys of the attempt before.
   std::string attempt;

@@ -26,6 +26,9 @@ enum class Strategy : std::uint8_t { single, dp, ddp, zero, fsdp };
 /// What `ckpt verify` breaks on purpose, to show that its checks can fail.
 enum class Fault : std::uint8_t { none, gradients_not_reduced, norms_not_summed };
 
+/// Whose hyperparameters a resumed run takes, where they have no scheduler.
+enum class Hyperparameters : std::uint8_t { must_agree, config, saved };
+
 struct Request {
   Config config;
   Strategy strategy = Strategy::single;
@@ -34,6 +37,7 @@ struct Request {
   std::int64_t threads = 1;  ///< For each replica's operations.
   /// Opens the checkpoint to resume from. Empty for a new run.
   std::function<ckpt::Checkpoint()> resume;
+  Hyperparameters hyperparameters = Hyperparameters::saved;
   /// Overrides the checkpoint's own position, in batches.
   std::optional<std::int64_t> first_batch;
   /// Stops after this many optimizer steps, even in the middle of a phase.
@@ -41,6 +45,10 @@ struct Request {
   /// Evaluates first, and takes `steps` even past the end of the schedule.
   bool is_trial = false;
   std::filesystem::path folder;  ///< Empty to save nothing.
+  /// Called on rank 0 once the folder exists. Throws if another run is using it, or has used it meanwhile.
+  std::function<void()> claim_folder;
+  /// Whether the first save may replace a checkpoint that is in the folder.
+  bool replaces_checkpoint = false;
   bool save_unwrapped = false;
   bool classy_layout = false;
   bool checkpoints_activations = false;
@@ -79,6 +87,10 @@ struct Observer {
 struct Outcome {
   std::vector<PhaseReport> phases;
   std::vector<double> losses;  ///< This rank's, batch by batch.
+  /// Where the resumed checkpoint itself says that training goes on, in batches.
+  std::optional<std::int64_t> recorded_batch;
+  /// One of its keys that the model has only without wrappers; empty if there is none.
+  std::string wrapped_key;
   std::int64_t first_batch = 0;
   std::int64_t step = 0;         ///< Counted from the start of training.
   double seconds_per_batch = 0;  ///< The median.
@@ -87,6 +99,9 @@ struct Outcome {
 /// One rank's share of a run.
 [[nodiscard]] Outcome run_rank(const Request& request, const Rendezvous& rendezvous,
                                const Observer& observer);
+
+/// The names of ClassyVision's checkpoint files in a folder, sorted.
+[[nodiscard]] std::vector<std::string> classy_files_in(const std::filesystem::path& folder);
 
 /// A file, or for a run that shards a folder.
 inline std::filesystem::path last_checkpoint(const std::filesystem::path& folder, bool sharded) {

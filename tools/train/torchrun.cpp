@@ -11,6 +11,12 @@ std::optional<std::string> variable(const char* name) {
   return value == nullptr ? std::nullopt : std::optional<std::string>(value);
 }
 
+/// By its text alone: a machine's own name may resolve to loopback there, and to its real address elsewhere.
+bool is_loopback(const std::string& host) {
+  return host == "localhost" || host == "::1" || host == "[::1]" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
 int number_in(const char* name, int least, int most) {
   const std::string text = variable(name).value_or("");
   const bool is_digits =
@@ -28,12 +34,18 @@ std::optional<Rendezvous> rendezvous_from_environment() {
   if (!variable("RANK") || !variable("WORLD_SIZE") || !variable("MASTER_ADDR")) return std::nullopt;
   const int size = number_in("WORLD_SIZE", 1, kMostRanks);
   const int rank = number_in("RANK", 0, size - 1);
-  return Rendezvous{.rank = rank,
+  const bool has_agent_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  Rendezvous joined{.rank = rank,
                     .size = size,
                     .host = variable("MASTER_ADDR").value_or(""),
                     .port = static_cast<std::uint16_t>(number_in("MASTER_PORT", 1, UINT16_MAX)),
-                    .serves_store = rank == 0 && variable("TORCHELASTIC_USE_AGENT_STORE") != "True",
+                    .serves_store = rank == 0 && !has_agent_store,
                     .attempt = variable("TORCHELASTIC_RESTART_COUNT").value_or("0")};
+  const std::optional<std::string> ranks_here = variable("LOCAL_WORLD_SIZE");
+  joined.is_local = ranks_here ? ranks_here == variable("WORLD_SIZE") : is_loopback(joined.host);
+  if (joined.is_local && !has_agent_store) joined.host = kLoopback;
+  if (joined.is_local && joined.serves_store && size > 1) joined.listener = listen_on_loopback(joined.port);
+  return joined;
 }
 
 ckpt::Team join_torchrun() {

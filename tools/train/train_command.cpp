@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "json.hpp"
 #include "launch.hpp"
+#include "run_folder.hpp"
 #include "training.hpp"
 #include "units.hpp"
 
@@ -52,17 +53,6 @@ Observer printing_observer(const Config& config, Console& console) {
           .on_note = [&console](const ckpt::Note& note) { console.note(note); }};
 }
 
-/// A run without --layout classy, or one that stopped within a phase, leaves ClassyVision's file behind.
-bool is_newest(const std::filesystem::path& classy, const std::filesystem::path& last) {
-  if (std::error_code ignored; !std::filesystem::exists(last, ignored)) return true;
-  const ckpt::Checkpoint own = ckpt::open(last);
-  const ckpt::Checkpoint other = ckpt::open(classy);
-  const ckpt::Value data = own.root.at("data");
-  return data.at("batch").as_integer() == 0 &&
-         data.at("phase").as_integer() ==
-             other.root.at("classy_state_dict").at("train_phase_idx").as_integer() + 1;
-}
-
 class Train final : public TrainCommand {
  public:
   Exit run(Console& console) override {
@@ -70,10 +60,15 @@ class Train final : public TrainCommand {
       console.verbatim(default_config_text());
       return Exit::yes;
     }
+    if (!resume_ && (config_wins_ || input_.any_given()))
+      usage_error("--hyperparameters and the opening options need --resume");
     const std::optional<Rendezvous> joined = rendezvous_from_environment();
     request_ = {.config = read_config(config_path_),
                 .global_batch = global_batch_,
                 .threads = console.threads().value_or(1),
+                .hyperparameters = !config_wins_   ? Hyperparameters::must_agree
+                                   : *config_wins_ ? Hyperparameters::config
+                                                   : Hyperparameters::saved,
                 .steps = steps_,
                 .save_unwrapped = save_unwrapped_,
                 .classy_layout = classy_layout_,
@@ -120,24 +115,9 @@ class Train final : public TrainCommand {
     if (request_.config.test_only) return;
     request_.folder = folder_.value_or(request_.config.saving.folder);
     if (request_.folder.empty()) usage_error("name a folder for the checkpoints with --out");
-    std::error_code ignored;
-    const auto is_resumed = [&](const std::filesystem::path& path) {
-      return resume_ && std::filesystem::equivalent(*resume_, path, ignored);
-    };
-    const std::filesystem::path file = last_checkpoint(request_.folder, false);
-    const std::filesystem::path shards = last_checkpoint(request_.folder, true);
-    const std::filesystem::path classy = request_.folder / "checkpoint.torch";
-    if (overwrite_) return;
-    if (std::filesystem::exists(file, ignored) && std::filesystem::exists(shards, ignored))
-      usage_error("both {} and {} exist; move the one that you do not need, or pass --force", file.string(),
-                  shards.string());
-    const std::filesystem::path& last = std::filesystem::exists(shards, ignored) ? shards : file;
-    if (is_resumed(last) || (is_resumed(classy) && is_newest(classy, last))) return;
-    for (const std::filesystem::path& path : {last, classy}) {
-      if (std::filesystem::exists(path, ignored))
-        usage_error("{0} exists; pass --resume {0} to go on from it, or --force to replace it",
-                    path.string());
-    }
+    run_folder_.emplace(request_.folder, resume_, overwrite_);
+    request_.replaces_checkpoint = run_folder_->require_usable();
+    request_.claim_folder = [this] { run_folder_->claim(); };
   }
 
   void report(const Outcome& outcome, Console& console) const {
@@ -155,6 +135,7 @@ class Train final : public TrainCommand {
   }
 
   Request request_;
+  std::optional<RunFolder> run_folder_;
 };
 
 }  // namespace

@@ -41,9 +41,12 @@ void print_proofs(const std::vector<Proof>& proofs, Console& console) {
   table.print(console);
 }
 
-void print_trial(const std::string& path, const Json& outcome, std::int64_t ranks, Console& console) {
+void print_trial(const std::string& path, const Trial& trial, std::int64_t ranks, Console& console) {
+  const Json& outcome = trial.outcome;
   const Json& evaluation = outcome.at("phases").front();
-  console.print("{}: loads strictly", path);
+  console.print("{}: {}", path,
+                trial.wrapped_key.empty() ? "loads strictly"
+                                          : "loads only once the wrappers are removed from its keys");
   console.print("evaluation: loss {}, meters {}", evaluation.at("loss").dump(),
                 evaluation.at("meters").dump());
   const Json& losses = outcome.at("losses");
@@ -70,7 +73,7 @@ class Verify final : public VerifyCommand {
     if (console.json()) {
       console.result({{"passed", passed}, {"checks", proofs_json(trial.proofs)}, {"trial", trial.outcome}});
     } else if (!console.quiet()) {
-      if (!path_.empty()) print_trial(path_, trial.outcome, ranks_.value_or(kRanks), console);
+      if (!path_.empty()) print_trial(path_, trial, ranks_.value_or(kRanks), console);
       if (!trial.proofs.empty()) print_proofs(trial.proofs, console);
     }
     return passed ? Exit::yes : Exit::no;
@@ -82,8 +85,11 @@ class Verify final : public VerifyCommand {
 
   Trial try_given(Console& console) const {
     const auto opener = [&](const std::string& path) -> OpenCheckpoint {
-      return [this, path, &console] { return input_.open(path, Need::everything, console); };
+      return [this, path, &console] { return input_.open_one_of_several(path, Need::everything, console); };
     };
+    std::vector inputs = {opener(path_)().origin};
+    if (other_) inputs.push_back(opener(*other_)().origin);
+    input_.require_options_used(inputs, console);
     const Request request{.config = read_config(config_path_),
                           .strategy = Strategy::ddp,
                           .replicas = ranks_.value_or(kRanks),

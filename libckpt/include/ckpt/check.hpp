@@ -16,6 +16,8 @@ struct CheckOptions {
   /// Makes NaN and infinity a warning. Outside weights and optimizer state they always are: `best_loss`
   /// starts so.
   bool allow_non_finite = false;
+  /// Leaves out what the checkpoint does not use: other ranks' copies, and the other files of its folder.
+  bool only_the_tree = false;
   RunOptions run;
 };
 
@@ -41,7 +43,8 @@ struct CheckReport {
   [[nodiscard]] bool passed() const;
 };
 
-/// Reads every tensor of a checkpoint as it was opened. Damage to a tensor is a finding, not an exception.
+/// Reads every tensor of a checkpoint as it was opened, and then all else in its files and in the checkpoint
+/// files beside its shards. Damage to a tensor is a finding, not an exception.
 [[nodiscard]] CheckReport check(const Checkpoint& checkpoint, const CheckOptions& options = {});
 
 }  // namespace ckpt

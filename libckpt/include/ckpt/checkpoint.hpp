@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ckpt/io.hpp"
 #include "ckpt/value.hpp"
 
 namespace ckpt {
@@ -40,6 +41,27 @@ struct FileEntry {
   std::uint64_t size = 0;
 };
 
+/// A reason why what was opened may not be one whole checkpoint.
+struct Doubt {
+  enum class Kind : std::uint8_t {
+    /// It is, or may be, only a part: one rank's file, one Hub shard, or a folder without its last rank.
+    partial,
+    /// Its files may come from different saves.
+    mixed,
+    /// The run did not save its frozen weights. It opens, but cannot become a release or a Hub folder.
+    frozen_weights_missing,
+  };
+  Kind kind = Kind::partial;
+  std::string text;
+};
+
+/// Who decided the order of the parameters within each optimizer group.
+enum class GroupOrder : std::uint8_t {
+  unknown,  ///< The layout does not say.
+  user,     ///< The training script did, or the caller has confirmed the order.
+  wrapper,  ///< A sharding wrapper did, which lists the parameters by wrapped module.
+};
+
 struct Origin {
   Format format = Format::memory;
   std::string name;    ///< The file or folder.
@@ -50,8 +72,11 @@ struct Origin {
   std::vector<std::string> classes;
   /// Of a torch.save file. `weights_only=True` reads 2 and 3.
   std::optional<int> pickle_protocol;
-  /// Whether this is one rank's file, opened without the folder that makes it whole.
-  bool is_one_shard = false;
+  /// The doubts that did not stop it from opening.
+  std::vector<Doubt> doubts;
+  /// Whether it was opened with OpenOptions::allow_partial.
+  bool is_partial_allowed = false;
+  GroupOrder group_order = GroupOrder::unknown;
 
   /// For optimizer state keyed by position: each parameter's name, where the shards settle it.
   std::vector<std::string> parameter_names;
@@ -61,8 +86,17 @@ struct Origin {
   bool keeps_model_order = true;
   /// "ckz" or "zstd" if it was read out of such a file, which `files` then lists; else empty.
   std::string compression;
-  /// Whether `world_size` is only a count of the files found, which neither they nor the caller confirm.
-  bool world_size_is_unconfirmed = false;
+  /// The one file or the folder that was opened, after unpacking. Either is null.
+  SourcePtr file;
+  DirectoryPtr folder;
+  /// Other ranks' copies of the tensors, which only check() reads.
+  std::vector<NamedTensor> copies;
+  /// Whether it was opened without optimizer state that its files do not settle.
+  bool is_optimizer_left_out = false;
+  /// Whether `world_size` is only the number of files found.
+  bool is_world_size_counted = false;
+  /// Identifies the file that had this name when it was opened. save_in_place() replaces no other.
+  std::string file_version;
   /// Further checkpoints that went into this one. save() replaces none of their files either.
   std::vector<Origin> other_inputs;
 };
@@ -79,6 +113,7 @@ struct Checkpoint {
 
   void note(std::string text) { notes.push_back({Note::Level::info, std::move(text)}); }
   void warn(std::string text) { notes.push_back({Note::Level::warning, std::move(text)}); }
+  void doubt(Doubt::Kind kind, std::string text) { origin.doubts.push_back({kind, std::move(text)}); }
 };
 
 /// The keys of the model's parameters, group by group, in the order that the optimizer was given them.

@@ -13,7 +13,8 @@ namespace ckpt {
 /// Reads metadata only, and of shards a few elements that show whether they belong together. Shards appear
 /// as whole tensors on the CPU. Nothing that the files name is run.
 ///
-/// Throws Error if a file is missing, damaged or of an unsupported kind, or if the shards leave a doubt.
+/// Throws Error if a file is missing, damaged or of an unsupported kind, if the input is only a part of a
+/// model, if the shards leave a doubt, or if an option does not apply to the input.
 [[nodiscard]] Checkpoint open(const std::filesystem::path& path, const OpenOptions& options = {});
 [[nodiscard]] Checkpoint open(const SourcePtr& file, const OpenOptions& options = {});
 [[nodiscard]] Checkpoint open(const DirectoryPtr& folder, const OpenOptions& options = {});

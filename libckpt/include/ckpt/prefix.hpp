@@ -29,12 +29,17 @@ struct StripOptions {
   std::optional<std::string> prefix;
   /// Also removes `module` in the middle of a key, as in `features.module.0.weight`.
   bool anywhere = false;
+  /// Takes every `module` in the middle of a key for a real name, even one that may be a DataParallel's.
+  bool keep_inner_modules = false;
   /// Limits the change to the subtree at this path.
   std::string at;
 };
 
 /// Removes what torch.compile, FSDP, activation checkpointing and Lightning add to names, wherever it
 /// stands, and then a leading `module.` for as long as every key of a state dict has it.
+///
+/// Throws ErrorKind::ambiguous if there is nothing to remove but an inner `module` that is its parent's only
+/// child, and ErrorKind::bad_request if no key has the given prefix.
 RenameReport strip_prefix(Checkpoint& checkpoint, const StripOptions& options = {});
 
 struct AddPrefixOptions {
@@ -43,7 +48,8 @@ struct AddPrefixOptions {
   std::string at;
 };
 
-/// Gives what the model would have saved inside DDP. An averaged copy beside a model is left alone.
+/// Gives what the model would have saved inside DDP. An averaged copy beside a model
+/// follows a prefix that is a real name, and not a wrapper.
 RenameReport add_prefix(Checkpoint& checkpoint, const AddPrefixOptions& options = {});
 
 /// The wrappers that strip_prefix() would remove from a state dict, such as "module" and "_orig_mod".

@@ -22,7 +22,13 @@ struct PublishOptions {
   /// Takes the averaged copy of the weights.
   bool averaged = false;
   std::optional<DType> dtype;
+  /// Publishes NaN and infinity, also where the cast overflows.
   bool allow_non_finite = false;
+  /// Publishes a module's `_extra_state` even if it holds text, which may be private.
+  bool keep_extra_state = false;
+  /// As in StripOptions.
+  bool anywhere = false;
+  bool keep_inner_modules = false;
   /// Replaces an earlier manifest of this name. Earlier weight files stay, since links to them may be about.
   bool overwrite = false;
   /// Waits until the files are on the disk.
@@ -51,7 +57,11 @@ struct Published {
 /// `NAME.json` and a line in `SHA256SUMS`. Each file is read back and compared before any appears. The same
 /// checkpoint and options give the same bytes. The folder is made if need be.
 ///
-/// Throws for damage, for a class that runs code, and for NaN or infinity in the weights.
+/// A release holds its tensors' names, shapes and values, the versions in `_metadata`, and the metadata of a
+/// safetensors input. It is as readable as the umask allows, whatever the input is.
+///
+/// Throws for a run that lacks its frozen weights, for damage, for a class that runs code, and for NaN or
+/// infinity in the weights.
 Published publish(Checkpoint checkpoint, const std::filesystem::path& folder, const PublishOptions& options);
 
 }  // namespace ckpt

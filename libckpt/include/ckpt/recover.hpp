@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ckpt/open.hpp"
+#include "ckpt/optimizer.hpp"
 
 namespace ckpt {
 
@@ -26,6 +27,9 @@ struct RecoverOptions {
   OpenOptions open;
   /// Gives what is lost, where it has the same path, dtype and shape.
   const Checkpoint* fill_from = nullptr;
+  /// Takes long runs of zeros in a file without checksums for true values, and not for a copy that stopped.
+  bool accept_zeros = false;
+  ParameterOrder order = ParameterOrder::automatic;
 };
 
 /// Opens what is left of a cut-off or damaged checkpoint, and reads all of it. A lost entry is taken out of

@@ -20,8 +20,10 @@ struct RenameOptions {
   std::string at;
 };
 
-/// Renames the keys of every state dict, and the names in optimizer state. Warns of a map that changes
-/// nothing.
+/// Renames the keys of every state dict, and the names in optimizer state. An averaged copy follows its
+/// model.
+///
+/// Throws ErrorKind::bad_request for a map that changes no key.
 RenameReport rename_keys(Checkpoint& checkpoint, const RenameOptions& options);
 
 struct RenameLikeOptions {

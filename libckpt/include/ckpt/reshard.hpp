@@ -26,9 +26,12 @@ struct ReshardOptions {
   std::optional<std::int64_t> world_size;
   /// Names optimizer state that is keyed by position.
   std::optional<ParameterGroups> parameters;
-  /// For `zero`, whose deal depends on the order of each group.
-  ParameterOrder order = ParameterOrder::saved;
+  /// The order within each optimizer group. A DCP folder is loaded by name, so by default it keeps the saved
+  /// one.
+  ParameterOrder order = ParameterOrder::automatic;
   DealOrder deal = DealOrder::largest_first;
+  /// Removes the wrappers from the names, after `parameters` has been read with them.
+  bool strip_prefix = false;
   /// For a training run that saves: `save.team` is its ranks, and each writes its own files. So a rank's
   /// checkpoint needs only its own rows (see whole_of_shard) or the state of its own parameters.
   /// Each verifies the stored CRCs of what it wrote, and all throw if one is wrong.

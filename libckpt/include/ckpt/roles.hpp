@@ -10,12 +10,15 @@
 
 namespace ckpt {
 
-/// What a subtree is. New roles are added at the end.
+/// What a subtree is.
 enum class Role : std::uint8_t {
   weights,           ///< A model's state dict.
   averaged_weights,  ///< The state dict of an EMA or an AveragedModel.
-  module,            ///< A whole pickled nn.Module.
-  optimizer,         ///< An optimizer's state dict.
+  /// The weights that the optimizer trains, where the trainer saves their average in the model's place, as
+  /// mmengine's EMAHook and Lightning's WeightAveraging do.
+  unaveraged_weights,
+  module,     ///< A whole pickled nn.Module.
+  optimizer,  ///< An optimizer's state dict.
 };
 
 /// A stable name for scripts, such as "averaged-weights".
@@ -26,7 +29,15 @@ struct Part {
   std::string path;
   Value value;
 
-  [[nodiscard]] bool is_state_dict() const { return role == Role::weights || role == Role::averaged_weights; }
+  /// Whether it is a second set of a model's weights, which has to follow the model when keys change.
+  [[nodiscard]] bool is_copy() const {
+    return role == Role::averaged_weights || role == Role::unaveraged_weights;
+  }
+  [[nodiscard]] bool is_state_dict() const { return role == Role::weights || is_copy(); }
+  /// Whether a path leads to something inside this part.
+  [[nodiscard]] bool holds(std::string_view inner) const {
+    return path.empty() || (inner.starts_with(path) && inner.substr(path.size()).starts_with('/'));
+  }
 };
 
 /// The parts of a checkpoint in saved order, recognised by structure first and by customary keys second.
@@ -39,9 +50,9 @@ struct Part {
 /// The floating-point tensors that are in no part: metrics, or parameters that belong to no module.
 [[nodiscard]] std::vector<NamedTensor> loose_tensors(Value root);
 
-/// The one model among the parts; its averaged copy only if it stands alone, or if `averaged` asks for it.
-/// Throws ErrorKind::ambiguous if there are several, and ErrorKind::bad_request if there is none.
-[[nodiscard]] Part choose_weights(Value root, bool averaged = false);
+/// The one model at or below the path `at`; its averaged copy only if it stands alone, or if `averaged` asks
+/// for it. Throws ErrorKind::ambiguous if there are several, and ErrorKind::bad_request if there is none.
+[[nodiscard]] Part choose_weights(Value root, bool averaged = false, std::string_view at = {});
 
 /// A part's weights as a dict: the state dict itself, or a new one without the entries that are no weights,
 /// or with a module's parameters and buffers.

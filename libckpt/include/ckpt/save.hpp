@@ -49,7 +49,8 @@ struct Saved {
 };
 
 /// Writes a checkpoint in small memory. The output appears whole, with every stored CRC of its data verified,
-/// or not at all. Its bytes depend on the checkpoint and the format alone.
+/// or not at all. Its bytes depend on the checkpoint and the format alone. It is no more readable than
+/// the input, and its optimizers are as arrange_optimizers() leaves them.
 ///
 /// Throws ErrorKind::bad_request if `path` is one of the checkpoint's own files, and ErrorKind::ambiguous if
 /// the format takes one model and there are several.
@@ -59,10 +60,13 @@ Saved save(const Checkpoint& checkpoint, const std::filesystem::path& path, cons
 Saved save(const Checkpoint& checkpoint, ByteSink& sink, const SaveOptions& options = {});
 
 /// Replaces the file that the checkpoint was opened from.
-/// Throws where that would lose something: for a folder, a TorchScript archive or a change of format.
+/// Throws where that would lose something: for a folder, a TorchScript archive, a change of format, or a file
+/// that has been replaced since.
 Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options = {});
 
 /// Writes a report or the like, whole or not at all. An existing file needs `overwrite`.
-void save_text(std::string_view text, const std::filesystem::path& path, bool overwrite = false);
+/// It is no more readable than the files of `source`.
+void save_text(std::string_view text, const std::filesystem::path& path, bool overwrite = false,
+               const Origin& source = {});
 
 }  // namespace ckpt

@@ -173,7 +173,9 @@ struct TensorObject {
   bool requires_grad = false;
   bool parameter = false;  ///< An nn.Parameter.
   bool untyped = false;    ///< For Kind::storage: an UntypedStorage.
-  Value python_class;      ///< Set for a subclass of Tensor, and for a Tensor with attributes.
+  /// Pickled as a CPU copy with the name of `device`, as PyTorch saves the tensors of XLA and the like.
+  bool saved_through_cpu = false;
+  Value python_class;  ///< Set for a subclass of Tensor, and for a Tensor with attributes.
   Value attributes;
   Value quantizer;  ///< For a quantized tensor: (scheme, scale, zero_point[, axis]).
 };

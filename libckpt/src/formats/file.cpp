@@ -89,6 +89,7 @@ Checkpoint read_with(Read Reader::* method, const SourcePtr& file) {
     // Of a file that is cut off, little may be left beside the tensors that it announces.
     require_bounded(out.root, file->size(), /*counts_elements=*/method == &Reader::read);
     out.origin.name = file->name();
+    out.origin.file = file;
     out.origin.files = {{file->name(), file->size()}};
     out.origin.classes = out.tree.global_names();
     return out;

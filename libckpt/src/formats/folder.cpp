@@ -1,6 +1,7 @@
 #include "formats/folder.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "ckpt/text.hpp"
 
@@ -71,14 +72,18 @@ void read_each(const Folder& folder, const std::vector<std::string>& names, cons
   });
 }
 
-void note_counted_ranks(Checkpoint& out, const OpenOptions& options, std::size_t count) {
-  out.origin.world_size = static_cast<std::int64_t>(count);
+std::string file_name_of(const Checkpoint& file) {
+  return std::filesystem::path(file.origin.name).filename();
+}
+
+void doubt_last_rank(Checkpoint& out, const OpenOptions& options, std::int64_t count,
+                     std::string_view evidence) {
   if (options.world_size) return;
-  out.origin.world_size_is_unconfirmed = true;
-  out.warn(
-      fmt::format("no world size is recorded, so the count of {} comes from the files found, and a missing "
-                  "last one can go unseen; --world-size N checks it",
-                  counted(count, "rank")));
+  out.doubt(
+      Doubt::Kind::partial,
+      fmt::format("the last rank's file may be missing: it has the files of {}, they do not record how many "
+                  "there were, and {}; pass --world-size N with the number of ranks that saved",
+                  counted(static_cast<std::uint64_t>(count), "rank"), evidence));
 }
 
 void fail_mixed(const std::string& file, std::string_view difference) {

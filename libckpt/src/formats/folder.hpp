@@ -55,6 +55,9 @@ struct Folder {
 [[nodiscard]] std::optional<std::vector<std::int64_t>> match_numbers(std::string_view name,
                                                                      std::string_view pattern);
 
+/// The last part of the name that a file was opened by.
+[[nodiscard]] std::string file_name_of(const Checkpoint& file);
+
 /// File names by rank.
 using RankFiles = std::map<std::int64_t, std::string>;
 
@@ -66,8 +69,10 @@ using RankFiles = std::map<std::int64_t, std::string>;
 void read_each(const Folder& folder, const std::vector<std::string>& names, const RunOptions& run,
                const std::function<void(std::size_t, Checkpoint&)>& use);
 
-/// For layouts that do not record their world size.
-void note_counted_ranks(Checkpoint& out, const OpenOptions& options, std::size_t count);
+/// For shards that would look the same if there had been more ranks. `evidence` says what makes that
+/// possible.
+void doubt_last_rank(Checkpoint& out, const OpenOptions& options, std::int64_t count,
+                     std::string_view evidence);
 
 /// Throws for a file that does not belong with the others.
 [[noreturn]] void fail_mixed(const std::string& file, std::string_view difference);

@@ -1,9 +1,14 @@
 #include "formats/hub.hpp"
 
+#include <filesystem>
+#include <set>
+
+#include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 
 #include "codecs/json.hpp"
 #include "formats/file.hpp"
+#include "formats/lone_file.hpp"
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "model/lost.hpp"
@@ -13,6 +18,7 @@ namespace ckpt {
 namespace {
 
 constexpr std::uint64_t kLargestIndex = 256 * kMiB;
+constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
 
 /// The files that could be meant. Of those that transformers knows, only the one that it would load.
 Names entry_points(const Folder& folder) {
@@ -22,7 +28,32 @@ Names entry_points(const Folder& folder) {
   }
   Names indexes = folder.listing.files;
   std::erase_if(indexes, [](const std::string& name) { return !name.ends_with(".index.json"); });
+  for (const char* extension : {".safetensors", ".bin"}) {
+    const std::string name = std::string(kDiffusersStem) + extension;
+    if (indexes.empty() && folder.has_file(name)) return {name};
+  }
   return indexes;
+}
+
+/// The files that an index lists; none if it is no index.
+std::set<std::string> files_in_index(const ByteSource& index) {
+  std::set<std::string> files;
+  Tree json;
+  if (!is_hub_index(index)) return files;
+  std::ignore = damage_in([&] {
+    for (const auto& [tensor, file] : parse_json(index.read(0, index.size()), json).at("weight_map").dict())
+      files.insert(file.text());
+  });
+  return files;
+}
+
+/// The 4 of `model-00001-of-00004.safetensors`; 1 for a name of another form.
+std::int64_t shard_count_in(std::string_view name) {
+  constexpr std::size_t kLength = std::string_view("-00001-of-00004").size();
+  const std::size_t middle = name.rfind("-of-");
+  if (middle == std::string_view::npos || middle < 6) return 1;
+  const auto numbers = match_numbers(name.substr(middle - 6, kLength), "-#-of-#");
+  return numbers ? numbers->back() : 1;
 }
 
 /// A shard that is missing or ruined becomes one in which every tensor is lost.
@@ -74,6 +105,7 @@ void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoin
     return;
   }
   out = folder.read(names.front());
+  out.metadata.erase(kShardingInfo);
   out.origin.format = Format::hub;
   out.origin.layout = fmt::format("Hub folder ({})", names.front());
 }
@@ -115,11 +147,48 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
     }
     out.metadata.insert(shard.metadata.begin(), shard.metadata.end());
   }
+  out.metadata.erase(kShardingInfo);
   out.origin.format = Format::hub;
   out.origin.layout = fmt::format("Hub folder ({})", counted(shards.size(), "shard"));
 }
 
-FolderPlan plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size) {
+std::string why_hub_shard(const Checkpoint& file, const Folder* beside) {
+  const Dict* entries = file.root.mapping();
+  if (entries == nullptr || !std::ranges::all_of(*entries, is_tensor_like, &Dict::Entry::value)) return {};
+  const std::string own = file_name_of(file);
+  for (const std::string& name : beside != nullptr ? beside->listing.files : Names()) {
+    if (name.find(".index.") == std::string::npos || !name.ends_with(".json")) continue;
+    std::set<std::string> listed;
+    try {
+      listed = files_in_index(*beside->directory->file(name));
+    } catch (const Error&) {
+      continue;  // a neighbour that cannot be read says nothing about this file
+    }
+    if (listed.contains(own) && listed.size() > 1)
+      return fmt::format("it is one of the {} shards that {} lists", listed.size(), name);
+  }
+  const std::int64_t shards = shard_count_in(own);
+  return shards > 1 ? fmt::format("it is one of a Hub model's {} shards", shards) : "";
+}
+
+std::string hub_file_stem(const Folder* target, const Origin& input) {
+  if (target != nullptr) {
+    if (const Names old = entry_points(*target); old.size() == 1 && !old.front().starts_with("pytorch_model"))
+      return old.front().substr(0, std::min(old.front().find(".safetensors"), old.front().find(".bin")));
+    if (target->has_file("config.json")) {
+      const SourcePtr config = target->directory->file("config.json");
+      const bool is_diffusers = config->read(0, config->size()).find("\"_class_name\"") != std::string::npos;
+      return std::string(is_diffusers ? kDiffusersStem : "model");
+    }
+  }
+  const bool is_from_diffusers = std::ranges::any_of(input.files, [](const FileEntry& file) {
+    return std::filesystem::path(file.name).filename().native().starts_with(kDiffusersStem);
+  });
+  return std::string(is_from_diffusers ? kDiffusersStem : "model");
+}
+
+FolderPlan plan_hub_folder(const Safetensors& content, const std::string& stem,
+                           std::uint64_t max_shard_size) {
   std::vector<Safetensors> shards = {{.metadata = content.metadata}};
   std::uint64_t in_shard = 0;
   std::uint64_t total = 0;
@@ -133,7 +202,8 @@ FolderPlan plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_s
     shards.back().tensors.push_back(named);
     in_shard += size;
   }
-  if (shards.size() == 1) return {{{"model.safetensors", plan_safetensors(shards.front())}}, content.tensors};
+  if (shards.size() == 1)
+    return {{{stem + ".safetensors", plan_safetensors(shards.front())}}, content.tensors};
 
   FolderPlan folder{.sources = content.tensors};
   Tree tree;
@@ -143,12 +213,12 @@ FolderPlan plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_s
   tree.set(index, "weight_map", tree.dict());
   for (const Safetensors& shard : shards) {
     const std::string name =
-        fmt::format("model-{:05}-of-{:05}.safetensors", folder.files.size() + 1, shards.size());
+        fmt::format("{}-{:05}-of-{:05}.safetensors", stem, folder.files.size() + 1, shards.size());
     for (const NamedTensor& named : shard.tensors)
       tree.set(index.at("weight_map"), named.name, tree.string(name));
     folder.files.push_back({name, plan_safetensors(shard)});
   }
-  folder.add_text("model.safetensors.index.json", to_json(index, true));
+  folder.add_text(stem + ".safetensors.index.json", to_json(index, true));
   return folder;
 }
 

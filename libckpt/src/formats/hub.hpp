@@ -17,7 +17,14 @@ void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoin
 void read_hub_index(const Folder& folder, const std::string& index_name, const OpenOptions& options,
                     Checkpoint& out);
 
-/// `model.safetensors` if one shard takes all; otherwise numbered shards and their index.
-[[nodiscard]] FolderPlan plan_hub_folder(const Safetensors& content, std::uint64_t max_shard_size);
+/// Why a file is one of a Hub model's several shards; empty if it is not.
+[[nodiscard]] std::string why_hub_shard(const Checkpoint& file, const Folder* beside);
+
+/// How the weights files in a model's folder must be named for its loader: "model" for transformers, or
+/// "diffusion_pytorch_model" for diffusers. `target` is that folder, or null if it is new.
+[[nodiscard]] std::string hub_file_stem(const Folder* target, const Origin& input);
+/// `STEM.safetensors` if one shard takes all; otherwise numbered shards and their index.
+[[nodiscard]] FolderPlan plan_hub_folder(const Safetensors& content, const std::string& stem,
+                                         std::uint64_t max_shard_size);
 
 }  // namespace ckpt

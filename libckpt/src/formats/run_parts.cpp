@@ -77,8 +77,8 @@ RunParts split_run(Checkpoint& checkpoint, std::string_view layout) {
     moved.emplace(optimizer.identity(), taken);
     for (const auto& [key, value] : optimizer.dict()) {
       if (!key.is_string("state") && !key.is_string("param_groups"))
-        checkpoint.warn(fmt::format("{} has no place for {}; left it out", layout,
-                                    join_path(optimizers.front().path, key_text(key))));
+        unsupported("{} has no place for {}; take --to dcp, or drop that entry with --exclude", layout,
+                    join_path(optimizers.front().path, key_text(key)));
     }
   }
   const bool weights_are_root = model.path.empty();

@@ -24,8 +24,9 @@ void StepCounts::require_one_save(Checkpoint& out) const {
         fmt::format("tensor \"{}\" is {}, like every step count here, but those in {} are all {}",
                     own.first_tensor, own.step, fullest_file, fullest.step);
     if (own.counts > 1) fail_mixed(file, difference);
-    out.warn(fmt::format("{}: {}; unless that parameter missed steps, the file is from another save", file,
-                         difference));
+    out.doubt(Doubt::Kind::mixed,
+              fmt::format("in {}, {}, so unless that parameter missed steps, the file is from another save",
+                          file, difference));
   }
 }
 

@@ -12,7 +12,7 @@ namespace ckpt {
 class StepCounts {
  public:
   void add(const std::string& file, const std::string& tensor, double step);
-  /// Throws if a file is from another save. One that holds a single count gets a warning only.
+  /// Throws if a file is from another save. One that holds a single count only raises a doubt.
   void require_one_save(Checkpoint& out) const;
 
  private:

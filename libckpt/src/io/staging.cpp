@@ -5,8 +5,10 @@
 #include <set>
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "io/fail.hpp"
@@ -18,6 +20,24 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void fail_exists(const fs::path& target) {
   fail(ErrorKind::bad_request, target, "it exists already; pass --force to replace it");
+}
+
+[[noreturn]] void fail_changed(const fs::path& target) {
+  fail(ErrorKind::io, target,
+       "another program wrote it while the output was being made, so it was not replaced");
+}
+
+/// /dev/stdout and /dev/fd/N lead into /proc, where a link stands for a descriptor of whoever follows it.
+bool leads_to_a_descriptor(fs::path path) {
+  constexpr int kMostLinks = 40;
+  std::error_code error;
+  for (int links = 0; links < kMostLinks && fs::is_symlink(path, error); ++links) {
+    if (struct statfs system{};
+        ::statfs(folder_of(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC)
+      return true;
+    path = folder_of(path) / fs::read_symlink(path, error);
+  }
+  return false;
 }
 
 void sync_folder_of(const fs::path& path) {
@@ -47,7 +67,7 @@ bool lacks_rename_flags() {
   return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP;
 }
 
-/// The old folder is gone afterwards, or has the name `fresh`.
+/// The old folder has the name `fresh` afterwards.
 void exchange_folders(const fs::path& fresh, const fs::path& target) {
   if (rename_so(Renaming::exchange, fresh, target)) return;
   if (!lacks_rename_flags()) fail_errno(target, "replace");
@@ -61,8 +81,7 @@ void exchange_folders(const fs::path& fresh, const fs::path& target) {
     fail_errno(target,
                is_back ? "replace" : fmt::format("replace (the old folder is now {})", aside.string()));
   }
-  std::error_code ignored;
-  fs::remove_all(aside, ignored);
+  ::rename(aside.c_str(), fresh.c_str());
 }
 
 /// Fails if another writer has taken the name since we looked.
@@ -77,6 +96,12 @@ void rename_to_new(const fs::path& from, const fs::path& to) {
 std::optional<mode_t> permissions_of(const fs::path& target) {
   struct stat old{};
   return ::stat(target.c_str(), &old) == 0 ? std::optional(old.st_mode & 0777U) : std::nullopt;
+}
+
+gid_t new_files_group(const fs::path& target) {
+  struct stat folder{};
+  return ::stat(folder_of(target).c_str(), &folder) == 0 && (folder.st_mode & S_ISGID) != 0 ? folder.st_gid
+                                                                                            : ::getegid();
 }
 
 fs::path checked(fs::path target, bool overwrite) {
@@ -103,6 +128,8 @@ void create_folders(const fs::path& path) {
 
 void require_file_target(const fs::path& target, bool overwrite) {
   if (target.empty()) bad_request("the output's name is empty");
+  if (leads_to_a_descriptor(target))
+    fail(ErrorKind::bad_request, target, "it stands for a stream such as standard output; name a file");
   std::error_code ignored;
   const fs::file_status status = fs::status(target, ignored);
   if (!target.has_filename() || fs::is_directory(status)) {
@@ -117,14 +144,17 @@ void require_file_target(const fs::path& target, bool overwrite) {
   }
 }
 
-StagedFile::StagedFile(const fs::path& target, bool overwrite, bool sync)
+StagedFile::StagedFile(const fs::path& target, bool overwrite, bool sync, const Access& access)
     : target_(checked(target, overwrite)),
-      temporary_(target, Temporary::Kind::file, permissions_of(target).value_or(0666)),
+      replaced_version_(version_of(target)),
+      temporary_(target, Temporary::Kind::file,
+                 permissions_of(target).value_or(0666) & access.allowed(new_files_group(target))),
       overwrite_(overwrite),
       sync_(sync || path_exists(target)),
       descriptor_(temporary_.duplicate(), target, "create") {
   if (const auto mode = permissions_of(target))
-    ::fchmod(descriptor_.get(), *mode);  // undoes the umask, where the file system has modes
+    ::fchmod(descriptor_.get(), *mode & access.allowed(new_files_group(target)));  // undoes the umask
+  access.apply(temporary_path());
 }
 
 void StagedFile::reserve(std::uint64_t size) {
@@ -146,32 +176,43 @@ void StagedFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
 void StagedFile::retarget(const fs::path& target) {
   require_file_target(target, overwrite_);
   target_ = target;
+  replaced_version_ = version_of(target);
 }
 
 void StagedFile::commit() {
   const bool replaces = overwrite_ && path_exists(target_);
   if (sync_ || replaces) descriptor_.sync();
   descriptor_.close();
-  if (!replaces) {
-    rename_to_new(temporary_path(), target_);
-  } else if (::rename(temporary_path().c_str(), target_.c_str()) != 0) {
-    fail_errno(target_, "replace");
-  }
+  replaces ? replace_target() : rename_to_new(temporary_path(), target_);
   if (sync_ || replaces) sync_folder_of(target_);
+}
+
+void StagedFile::replace_target() {
+  if (version_of(target_) != replaced_version_) fail_changed(target_);
+  // An exchange shows what was really replaced, so not even a file that arrives right now is lost.
+  if (rename_so(Renaming::exchange, temporary_path(), target_)) {
+    if (version_of(temporary_path()) == replaced_version_) return;
+    ::rename(temporary_path().c_str(), target_.c_str());
+    fail_changed(target_);
+  }
+  if (!lacks_rename_flags() || ::rename(temporary_path().c_str(), target_.c_str()) != 0)
+    fail_errno(target_, "replace");
 }
 
 StagedFolder::StagedFolder(const fs::path& target)
     : target_(target), temporary_(target, Temporary::Kind::folder, 0777) {}
 
-void StagedFolder::commit(bool sync) {
+void StagedFolder::commit(bool sync, const Access& access) {
+  access.apply(temporary_path());
   if (sync) sync_all_folders(temporary_path());
   rename_to_new(temporary_path(), target_);
   if (sync) sync_folder_of(target_);
 }
 
-void StagedFolder::replace(const std::vector<fs::path>& superseded) {
+std::set<fs::path> StagedFolder::carry_over(const std::vector<fs::path>& superseded) const {
+  std::set<fs::path> dropped(superseded.begin(), superseded.end());
+  for (const auto& [name, version] : versions_below(temporary_path())) dropped.insert(name);
   try {
-    const std::set<fs::path> dropped(superseded.begin(), superseded.end());
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(target_)) {
       const fs::path kept = temporary_path() / entry.path().lexically_relative(target_);
       const bool is_folder = entry.is_directory() && !entry.is_symlink();
@@ -193,8 +234,34 @@ void StagedFolder::replace(const std::vector<fs::path>& superseded) {
   } catch (const fs::filesystem_error& error) {
     fail(ErrorKind::io, error.path1(), "cannot keep it in the new folder: {}", error.code().message());
   }
+  return dropped;
+}
+
+void StagedFolder::replace(const std::vector<fs::path>& superseded, const FileVersions& known) {
+  const std::set<fs::path> dropped = carry_over(superseded);
+  const auto newly_dropped = [&](const FileVersions& found) {
+    return std::ranges::find_if(found, [&](const auto& file) {
+      return dropped.contains(file.first) &&
+             (!known.contains(file.first) || known.at(file.first) != file.second);
+    });
+  };
+  if (const FileVersions now = versions_below(target_); newly_dropped(now) != now.end())
+    fail_changed(target_ / newly_dropped(now)->first);
   sync_all_folders(temporary_path());
   exchange_folders(temporary_path(), target_);
+
+  // Others may have written into the old folder up to the last moment.
+  const FileVersions old = versions_below(temporary_path());
+  if (const auto changed = newly_dropped(old); changed != old.end()) {
+    exchange_folders(temporary_path(), target_);
+    fail_changed(target_ / changed->first);
+  }
+  for (const auto& [name, version] : old) {
+    if (dropped.contains(name) || version_of(target_ / name) == version) continue;
+    create_folders((target_ / name).parent_path());
+    if (::rename((temporary_path() / name).c_str(), (target_ / name).c_str()) != 0)
+      fail_errno(target_ / name, "keep it in the new folder");
+  }
   sync_folder_of(target_);
 }
 

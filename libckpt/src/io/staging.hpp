@@ -3,12 +3,15 @@
 // Output that appears whole or not at all: it is built under a hidden name beside the target, then renamed.
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "ckpt/io.hpp"
 
+#include "io/access.hpp"
 #include "io/descriptor.hpp"
+#include "io/file_version.hpp"
 #include "io/temporary.hpp"
 
 namespace ckpt {
@@ -26,7 +29,7 @@ void require_file_target(const std::filesystem::path& target, bool overwrite);
 class StagedFile final : public ByteSink {
  public:
   /// Replacing a file always syncs: otherwise a crash could leave neither the old one nor the new.
-  StagedFile(const std::filesystem::path& target, bool overwrite, bool sync);
+  StagedFile(const std::filesystem::path& target, bool overwrite, bool sync, const Access& access = {});
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
 
@@ -38,10 +41,17 @@ class StagedFile final : public ByteSink {
   /// For a name that depends on the content. It must be in the same folder.
   void retarget(const std::filesystem::path& target);
   [[nodiscard]] const std::filesystem::path& target() const { return target_; }
+  /// Names the version of the target that may be replaced. By default it is the one that was there at the
+  /// start.
+  void expect_version(std::string version) { replaced_version_ = std::move(version); }
+  /// Throws, and leaves the target alone, if another file has taken its name or it has changed meanwhile.
   void commit();
 
  private:
+  void replace_target();
+
   std::filesystem::path target_;
+  std::string replaced_version_;
   Temporary temporary_;
   bool overwrite_;
   bool sync_;
@@ -61,11 +71,15 @@ class StagedFolder {
   [[nodiscard]] const std::filesystem::path& temporary_path() const { return temporary_.path(); }
 
   /// The target must not exist.
-  void commit(bool sync);
+  void commit(bool sync, const Access& access);
   /// Takes the place of the existing target, and keeps all in it but what is named in `superseded`.
-  void replace(const std::vector<std::filesystem::path>& superseded);
+  /// Throws instead of dropping a file that is not among `known`, in that version.
+  void replace(const std::vector<std::filesystem::path>& superseded, const FileVersions& known);
 
  private:
+  /// Links all that stays into the new folder, and returns what does not.
+  std::set<std::filesystem::path> carry_over(const std::vector<std::filesystem::path>& superseded) const;
+
   std::filesystem::path target_;
   Temporary temporary_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <limits>
 
 namespace ckpt {
@@ -21,6 +22,36 @@ Names tied_names(std::span<const NamedTensor> tensors) {
     if (firsts[index] != index) tied.push_back(tensors[index].name);
   }
   return tied;
+}
+
+bool mentions(std::string_view text, std::span<const std::string_view> words) {
+  std::string word;
+  char previous = '\0';
+  for (const char next : std::string(text) + ' ') {
+    const auto letter = static_cast<unsigned char>(next);
+    if (std::isalpha(letter) == 0 ||
+        (std::isupper(letter) != 0 && std::islower(static_cast<unsigned char>(previous)) != 0)) {
+      if (std::ranges::count(words, word) > 0) return true;
+      word.clear();
+    }
+    if (std::isalpha(letter) != 0) word += static_cast<char>(std::tolower(letter));
+    previous = next;
+  }
+  return false;
+}
+
+std::string leading_wrappers(const Names& names) {
+  std::string common;
+  for (std::size_t dot = 0;
+       !names.empty() && (dot = names.front().find('.', common.size())) != std::string::npos;) {
+    const std::string longer = names.front().substr(0, dot + 1);
+    const std::string segment = longer.substr(common.size(), dot - common.size());
+    if ((segment != "module" && !is_wrapper_segment(segment)) ||
+        !std::ranges::all_of(names, [&](const std::string& name) { return name.starts_with(longer); }))
+      break;
+    common = longer;
+  }
+  return common;
 }
 
 bool is_wrapper_segment(std::string_view segment) {

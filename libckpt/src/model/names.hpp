@@ -23,6 +23,13 @@ constexpr std::string_view kModulePrefix = "module.";
 /// The names of the tensors that are tied to an earlier one.
 [[nodiscard]] Names tied_names(std::span<const NamedTensor> tensors);
 
+/// Whether one of the words stands in the text: "ema" does in "model_ema" and "emaModel", but not in
+/// "schema".
+[[nodiscard]] bool mentions(std::string_view text, std::span<const std::string_view> words);
+
+/// The wrappers that all of the names start with, such as "module._orig_mod.".
+[[nodiscard]] std::string leading_wrappers(const Names& names);
+
 /// Whether a segment can only have come from a wrapper. `module` may also be a real name.
 [[nodiscard]] bool is_wrapper_segment(std::string_view segment);
 

@@ -193,6 +193,13 @@ bool is_keyed_by_name(Value optimizer) {
   });
 }
 
+Names slot_names(const Groups& groups) {
+  Names names;
+  for (const Group& group : groups)
+    std::ranges::transform(group.slots, std::back_inserter(names), &Slot::name);
+  return names;
+}
+
 bool all_named(const Groups& groups) {
   return std::ranges::all_of(groups, [](const Group& group) {
     return std::ranges::none_of(group.slots, [](const Slot& slot) { return slot.name.empty(); });

@@ -65,5 +65,7 @@ void separate_step_counts(Tree& tree, Value optimizer);
 
 [[nodiscard]] bool is_keyed_by_name(Value optimizer);
 [[nodiscard]] bool all_named(const Groups& groups);
+/// Group after group.
+[[nodiscard]] Names slot_names(const Groups& groups);
 
 }  // namespace ckpt

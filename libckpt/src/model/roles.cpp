@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <functional>
 #include <unordered_set>
 
 #include "ckpt/text.hpp"
@@ -22,24 +23,6 @@ constexpr auto kModelWords =
 constexpr auto kAverageWords = std::to_array<std::string_view>({"ema", "swa", "avg", "average", "averaged"});
 constexpr auto kStepCounters = std::to_array<std::string_view>(
     {"global_step", "global_steps", "step", "iteration", "iter", "num_updates"});
-
-/// Whether one of the words stands in the text: "ema" does in "model_ema" and "emaModel", but not in
-/// "schema".
-bool mentions(std::string_view text, std::span<const std::string_view> words) {
-  std::string word;
-  char previous = '\0';
-  for (const char next : std::string(text) + ' ') {
-    const auto letter = static_cast<unsigned char>(next);
-    if (std::isalpha(letter) == 0 ||
-        (std::isupper(letter) != 0 && std::islower(static_cast<unsigned char>(previous)) != 0)) {
-      if (std::ranges::count(words, word) > 0) return true;
-      word.clear();
-    }
-    if (std::isalpha(letter) != 0) word += static_cast<char>(std::tolower(letter));
-    previous = next;
-  }
-  return false;
-}
 
 /// A module may save any value under these keys.
 bool is_free_form(std::string_view key) {
@@ -65,6 +48,7 @@ bool is_state_dict(const Visit& at) {
   for (const auto& [key, value] : *entries) {
     if (!key.is(Kind::string)) return false;
     const std::string& name = key.text();
+    if (is_training_state_key(name)) continue;
     if (is_tensor_like(value)) {
       const bool scalar = value.is(Kind::tensor) && value.tensor().shape().empty();
       any_tensor = true;
@@ -87,11 +71,19 @@ bool is_state_dict(const Visit& at) {
   return any_tensor && only_tensors && (expected_here || wrapped);
 }
 
+/// mmengine swaps the two sets before it saves, so its `ema_state_dict` is the one that is not averaged.
+bool is_unaveraged_copy(const Visit& at) {
+  return (at.label == "ema_state_dict" && at.value.dict().contains("steps") &&
+          has_average_counter(at.value)) ||
+         at.label == "current_model_state" || at.path.ends_with("MovingAverageModelHook/model_state");
+}
+
 std::optional<Role> role_of(const Visit& at) {
   // A loss function is a module too.
   if (is_module(at.value)) return holds_tensors(at.value) ? std::optional(Role::module) : std::nullopt;
   if (is_optimizer_state(at.value) || is_flat_optimizer_state(at.value)) return Role::optimizer;
   if (!is_state_dict(at)) return std::nullopt;
+  if (is_unaveraged_copy(at)) return Role::unaveraged_weights;
   const bool averaged = has_average_counter(at.value) || mentions(at.path, kAverageWords);
   return averaged ? Role::averaged_weights : Role::weights;
 }
@@ -107,6 +99,7 @@ std::string_view role_name(Role role) {
   switch (role) {
     case Role::weights: return "weights";
     case Role::averaged_weights: return "averaged-weights";
+    case Role::unaveraged_weights: return "unaveraged-weights";
     case Role::module: return "module";
     case Role::optimizer: return "optimizer";
   }
@@ -121,8 +114,26 @@ bool is_tensor_like(Value value) {
          (builder.name.starts_with("_rebuild") || builder.name == "Parameter");
 }
 
+bool is_training_state_key(std::string_view key) {
+  constexpr auto kStarts = std::to_array<std::string_view>(
+      {"optimizer.state.", "optimizer.distributed.", "optimizer.param_groups.", "optimizer.param_state.",
+       "optimizer.chained_", "rng_state/", "common_state/", "rerun_state_machine_state/"});
+  if (key.starts_with("chained_")) key.remove_prefix(key.find('.') + 1);
+  return std::ranges::any_of(kStarts, [key](std::string_view start) { return key.starts_with(start); });
+}
+
+bool holds_optimizer_state(Value root) {
+  return !find_parts(root, Role::optimizer).empty() ||
+         (root.mapping() != nullptr && std::ranges::any_of(keys_of(root), is_training_state_key));
+}
+
+bool is_named_as_average(std::string_view text) {
+  return mentions(text, kAverageWords);
+}
+
 bool is_weight_entry(const Dict::Entry& entry) {
   const std::string_view key = entry.key.is(Kind::string) ? std::string_view(entry.key.text()) : "";
+  if (is_training_state_key(key)) return false;
   return is_tensor_like(entry.value) || is_free_form(key) || key.find('.') != std::string_view::npos;
 }
 
@@ -161,8 +172,25 @@ std::vector<NamedTensor> loose_tensors(Value root) {
   return loose;
 }
 
-std::vector<Part> require_weights(Value root) {
+std::string plain_path(std::string_view typed) {
+  const std::size_t start = std::min(typed.find_first_not_of('/'), typed.size());
+  return std::string(typed.substr(start, typed.find_last_not_of('/') + 1 - start));
+}
+
+std::vector<Part> parts_at(Value root, std::string_view at) {
+  const Part subtree{.path = plain_path(at), .value = value_at(root, at)};
   std::vector<Part> parts = find_parts(root);
+  std::erase_if(parts,
+                [&](const Part& part) { return part.path != subtree.path && !subtree.holds(part.path); });
+  if (!parts.empty() || subtree.path.empty()) return parts;
+  // Naming a dict of tensors is enough to make it a state dict.
+  parts = find_parts(subtree.value);
+  for (Part& part : parts) part.path = part.path.empty() ? subtree.path : join_path(subtree.path, part.path);
+  return parts;
+}
+
+std::vector<Part> require_weights(Value root, std::string_view at) {
+  std::vector<Part> parts = parts_at(root, at);
   std::erase_if(parts, [](const Part& part) { return part.role == Role::optimizer; });
   if (parts.empty())
     bad_request(
@@ -171,13 +199,27 @@ std::vector<Part> require_weights(Value root) {
   return parts;
 }
 
-Part choose_weights(Value root, bool averaged) {
-  std::vector<Part> parts = require_weights(root);
-  if (averaged || !std::ranges::all_of(parts, is_average)) {
-    std::erase_if(parts, [averaged](const Part& part) { return is_average(part) != averaged; });
+Part choose_weights(Value root, bool averaged, std::string_view at) {
+  std::vector<Part> parts = require_weights(root, at);
+  const auto keep_if_any = [&parts](const auto& is_wanted) {
+    if (std::ranges::none_of(parts, is_wanted)) return false;
+    std::erase_if(parts, std::not_fn(is_wanted));
+    return true;
+  };
+  const auto is_model = [](const Part& part) { return !part.is_copy() && !is_average(part); };
+  if (!averaged) {
+    if (!keep_if_any(is_model)) keep_if_any(is_average);
+  } else if (!keep_if_any(is_average)) {
+    const std::vector<Part> unaveraged = find_parts(root, Role::unaveraged_weights);
+    if (unaveraged.empty())
+      bad_request(
+          "it holds no averaged copy of the weights that can be recognised; name one with --at PATH instead "
+          "of --ema");
+    if (!keep_if_any(is_model))
+      bad_request(
+          "{} holds the weights that are not averaged, since its trainer saves the average as state_dict",
+          unaveraged.front().path);
   }
-  if (parts.empty())
-    bad_request("it holds no averaged copy of the weights; if --at names that copy, leave out --ema");
   if (parts.size() > 1) {
     Names paths;
     for (const Part& part : parts) paths.push_back(part.path);

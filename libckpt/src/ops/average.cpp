@@ -12,6 +12,8 @@
 #include "io/fail.hpp"
 #include "model/names.hpp"
 #include "model/numbers.hpp"
+#include "model/quantization.hpp"
+#include "model/weight_kinds.hpp"
 
 namespace ckpt {
 namespace {
@@ -102,21 +104,20 @@ bool is_averaged(DType dtype) {
 }
 
 /// Throws unless an entry can be averaged with the last checkpoint's, or replaced by it.
-void require_compatible(std::string_view key, Value value, Value last, const std::string& last_name) {
-  if (!is_tensor_like(value) && !is_tensor_like(last)) {
-    const auto is_quantized = [](const NamedTensor& inner) {
-      return dtype_name(inner.tensor.dtype()).starts_with('q');
-    };
-    if (std::ranges::any_of(list_tensors(value), is_quantized))
-      unsupported("quantized weights cannot be averaged");
-    return;
+void require_compatible(Value value, Value last, const std::string& last_name,
+                        const Quantization& quantization) {
+  for (const NamedTensor& inner : list_tensors(value)) {
+    if (quantization.covers(inner.tensor))
+      unsupported(
+          "it is a part of quantized weights, which cannot be averaged; average the checkpoints before "
+          "quantizing");
   }
-  if (!value.is(Kind::tensor) || !value.tensor().has_data() || !value.tensor_object().quantizer.is_none() ||
-      !is_numeric(value.tensor().dtype())) {
+  if (!is_tensor_like(value) && !is_tensor_like(last)) return;
+  if (!value.is(Kind::tensor) || !value.tensor().has_data() || !is_numeric(value.tensor().dtype())) {
     unsupported("only plain tensors with data can be averaged");
   }
   const Tensor& tensor = value.tensor();
-  if (!is_averaged(tensor.dtype()) && (key.ends_with("weight") || is_floating_point(tensor.dtype()))) {
+  if (!is_averaged(tensor.dtype()) && is_floating_point(tensor.dtype())) {
     unsupported("it is {}, and quantized weights cannot be averaged", dtype_name(tensor.dtype()));
   }
   if (!last.is(Kind::tensor) || tensor.shape() != last.tensor().shape() ||
@@ -124,6 +125,26 @@ void require_compatible(std::string_view key, Value value, Value last, const std
       is_complex(tensor.dtype()) != is_complex(last.tensor().dtype())) {
     bad_request("it is {} here, but {} in {}", repr(value), repr(last), last_name);
   }
+}
+
+/// The safetensors metadata that all of the inputs have.
+std::map<std::string, std::string> common_metadata(std::span<const Checkpoint> checkpoints) {
+  std::map<std::string, std::string> common = checkpoints.back().metadata;
+  for (const Checkpoint& input : checkpoints) {
+    std::erase_if(common, [&](const auto& entry) {
+      return !input.metadata.contains(entry.first) || input.metadata.at(entry.first) != entry.second;
+    });
+  }
+  for (const Checkpoint& input : checkpoints) {
+    for (const std::string& key : entries_that_loaders_need(input.metadata)) {
+      if (!common.contains(key))
+        fail(ErrorKind::bad_request, input.origin.name,
+             "the inputs differ in the metadata \"{}\", which says how to read their weights; to average "
+             "them anyway, pass --drop-metadata",
+             key);
+    }
+  }
+  return common;
 }
 
 DType widest_dtype(std::span<const Tensor> tensors) {
@@ -155,14 +176,17 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     in_file(checkpoints[input].origin.name, [&] {
       require_same_keys(inputs[input], inputs.back(), last_name);
+      require_readable_weights(inputs[input], "they cannot be averaged");
+      const Quantization quantization(inputs[input]);
       for (const auto& [key, value] : inputs[input].dict()) {
         in_tensor(key.text(),
-                  [&] { require_compatible(key.text(), value, inputs.back().at(key.text()), last_name); });
+                  [&] { require_compatible(value, inputs.back().at(key.text()), last_name, quantization); });
       }
     });
   }
 
   out.root = out.tree.copy(inputs.back());
+  out.metadata = common_metadata(checkpoints);
   std::vector<NamedTensor> averaged;
   for (const auto& [key, value] : out.root.dict()) {
     if (value.is(Kind::tensor) && is_averaged(value.tensor().dtype()))

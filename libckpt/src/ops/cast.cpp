@@ -1,7 +1,7 @@
 #include "ckpt/cast.hpp"
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <unordered_set>
 
 #include "ckpt/roles.hpp"
@@ -10,7 +10,10 @@
 
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "model/names.hpp"
 #include "model/numbers.hpp"
+#include "model/quantization.hpp"
+#include "model/roles.hpp"
 #include "model/tiles.hpp"
 
 namespace ckpt {
@@ -18,8 +21,8 @@ namespace {
 
 class CastSource final : public Tensor::Source {
  public:
-  CastSource(Tensor original, DType dtype)
-      : Source(dtype, original.shape()), original_(std::move(original)) {}
+  CastSource(Tensor original, DType dtype, CastOptions options)
+      : Source(dtype, original.shape()), original_(std::move(original)), options_(options) {}
 
   void read(std::int64_t first, std::span<std::byte> out) const override {
     const std::size_t from = element_size(original_.dtype());
@@ -30,7 +33,12 @@ class CastSource final : public Tensor::Source {
       const std::size_t count = std::min(most, out.size() / to);
       const std::span<std::byte> elements = buffer.take(count * from);
       original_.read(first, elements);
-      overflows_ += convert(original_.dtype(), elements, dtype(), out.first(count * to));
+      if (convert(original_.dtype(), elements, dtype(), out.first(count * to)) > 0 &&
+          !options_.allow_overflow)
+        bad_request(
+            "the cast overflows, since it has a value that is too large for {}; choose a dtype with a wider "
+            "range, such as bfloat16, or pass --allow-non-finite",
+            dtype_name(dtype()));
       first += static_cast<std::int64_t>(count);
       out = out.subspan(count * to);
     }
@@ -40,43 +48,71 @@ class CastSource final : public Tensor::Source {
   }
   [[nodiscard]] bool scattered() const override { return original_.source().scattered(); }
 
-  [[nodiscard]] std::uint64_t overflows() const { return overflows_; }
-
  private:
   Tensor original_;
-  mutable std::atomic<std::uint64_t> overflows_ = 0;
+  CastOptions options_;
 };
 
-std::unordered_set<const void*> optimizer_scalars(Value root) {
-  std::unordered_set<const void*> scalars;
-  for (const Part& part : find_parts(root, Role::optimizer)) {
-    walk(part.value, [&](const Visit& at) {
-      const bool is_step = at.label == "step" || at.label.ends_with(".step");
-      if (at.value.is(Kind::tensor) && (is_step || at.value.tensor().shape().empty())) {
-        scalars.insert(at.value.identity());
-      }
-      return true;
-    });
-  }
-  return scalars;
+/// By the parts that are recognised, and else by the customary names of the levels above the tensor.
+bool is_optimizer_path(const Visit& at, std::span<const Part> optimizers) {
+  constexpr auto kWords =
+      std::to_array<std::string_view>({"optimizer", "optimizers", "optim", "scaler", "scheduler"});
+  return is_training_state_key(at.label) ||
+         mentions(std::string_view(at.path).substr(0, at.path.size() - at.label.size()), kWords) ||
+         std::ranges::any_of(optimizers, [&](const Part& optimizer) { return optimizer.holds(at.path); });
+}
+
+/// Adam's second moments are squares of small gradients, which float16 and float8 flush to zero.
+bool has_range_of_float32(DType dtype) {
+  return dtype == DType::bfloat16 || dtype == DType::float32 || dtype == DType::float64;
+}
+
+/// These take their dtype from the tensor of values inside them.
+bool is_sparse_or_nested(Value value) {
+  const Value builder = value.object().callable;
+  return builder.is_global("torch._utils._rebuild_sparse_tensor") ||
+         builder.is_global("torch._utils._rebuild_nested_tensor") ||
+         builder.is_global("torch._utils._rebuild_parameter");
 }
 
 struct Castable {
   std::vector<NamedTensor> tensors;
   std::vector<Value> nodes;
-  std::vector<std::string> opaque;
+  Names quantized;
+  std::size_t spared_moments = 0;
 };
 
 Castable find_castable(Value root, DType dtype) {
-  std::unordered_set<const void*> passed_over = optimizer_scalars(root);
+  const std::vector<Part> optimizers = find_parts(root, Role::optimizer);
+  const Quantization quantization(root);
+  const auto would_change = [dtype](const Tensor& tensor) {
+    return is_floating_point(tensor.dtype()) && tensor.dtype() != dtype;
+  };
+  std::unordered_set<const void*> seen;
   Castable found;
   walk(root, [&](const Visit& at) {
     if (!is_tensor_like(at.value)) return true;
-    if (!passed_over.insert(at.value.identity()).second) return false;
-    if (!at.value.is(Kind::tensor)) {
-      found.opaque.push_back(path_text(at.path));
-    } else if (const Tensor& tensor = at.value.tensor();
-               is_floating_point(tensor.dtype()) && tensor.dtype() != dtype) {
+    if (!seen.insert(at.value.identity()).second) return false;
+    if (!at.value.is(Kind::tensor) && is_sparse_or_nested(at.value)) return true;
+    const bool is_plain = at.value.is(Kind::tensor);
+    const std::vector<NamedTensor> inside = list_tensors(at.value);
+    if (is_plain ? !would_change(at.value.tensor())
+                 : std::ranges::none_of(inside, would_change, &NamedTensor::tensor))
+      return false;
+    const Tensor& tensor = inside.front().tensor;
+    const bool is_optimizers = is_optimizer_path(at, optimizers);
+    if (is_optimizers && (tensor.shape().empty() || at.label == "step" || at.label.ends_with(".step")))
+      return false;
+    if (quantization.covers(tensor)) {
+      found.quantized.push_back(path_text(at.path));
+    } else if (is_optimizers && !has_range_of_float32(dtype)) {
+      ++found.spared_moments;
+    } else if (!is_plain) {
+      unsupported(
+          "tensor \"{}\" is of a subclass that only its own code can cast; drop it with --exclude, or leave "
+          "out --dtype",
+          path_text(at.path));
+    } else {
       found.tensors.push_back({at.path, tensor});
       found.nodes.push_back(at.value);
     }
@@ -85,42 +121,52 @@ Castable find_castable(Value root, DType dtype) {
   return found;
 }
 
+/// A tensor subclass names its device among the arguments that rebuild it.
+void move_subclass_to_cpu(Tree& tree, Value subclass) {
+  walk(subclass, [&](const Visit& at) {
+    if (at.value.is(Kind::object) && at.value.object().callable.is_global("torch.device") &&
+        !at.value.object().arguments.items().empty() &&
+        !at.value.object().arguments.at(std::size_t{0}).is_string("meta"))
+      at.value.object().arguments = tree.tuple({tree.string("cpu")});
+    return true;
+  });
+}
+
 }  // namespace
 
-CastReport cast(Checkpoint& checkpoint, DType dtype) {
+CastReport cast(Checkpoint& checkpoint, DType dtype, const CastOptions& options) {
   if (!is_cast_target(dtype)) {
     bad_request("cannot cast to {}; choose float64, float32, float16, bfloat16 or a signed float8",
                 dtype_name(dtype));
   }
-  const Castable found = find_castable(checkpoint.root, dtype);
+  const Castable found =
+      in_file(checkpoint.origin.name, [&] { return find_castable(checkpoint.root, dtype); });
   const std::vector<std::size_t> firsts = first_of_ties(found.tensors);
-  std::vector<std::pair<std::string, std::shared_ptr<const CastSource>>> sources;
+
   for (std::size_t index = 0; index < firsts.size(); ++index) {
-    const auto& [path, original] = found.tensors[index];
+    const Tensor& original = found.tensors[index].tensor;
     Tensor& result = found.nodes[index].tensor_object().tensor;
     if (firsts[index] != index) {
       result = found.nodes[firsts[index]].tensor();
     } else if (!original.has_data()) {
       result = Tensor::meta(dtype, original.shape(), original.strides());
     } else {
-      result = Tensor(sources.emplace_back(path, std::make_shared<CastSource>(original, dtype)).second);
+      result = Tensor(std::make_shared<CastSource>(original, dtype, options));
     }
   }
-  if (!found.opaque.empty()) {
-    checkpoint.warn(
-        fmt::format("sparse, nested and subclassed tensors are not cast: {}", list_some(found.opaque)));
-  }
-  return {found.tensors.size(), [sources = std::move(sources)] {
-            std::vector<Overflow> overflows;
-            for (const auto& [path, source] : sources) {
-              if (source->overflows() > 0) overflows.push_back({path, source->overflows()});
-            }
-            return overflows;
-          }};
+  if (!found.quantized.empty())
+    checkpoint.note("quantized tensors and their scales keep their dtypes: " + list_some(found.quantized));
+  if (found.spared_moments > 0)
+    checkpoint.note(
+        fmt::format("the optimizer state keeps its dtype, since {} would turn its small values into zeros",
+                    dtype_name(dtype)));
+  return {found.tensors.size()};
 }
 
 void move_to_cpu(Checkpoint& checkpoint) {
-  walk(checkpoint.root, [](const Visit& at) {
+  walk(checkpoint.root, [&](const Visit& at) {
+    if (at.value.is(Kind::object) && is_tensor_like(at.value))
+      move_subclass_to_cpu(checkpoint.tree, at.value);
     if ((at.value.is(Kind::tensor) || at.value.is(Kind::storage)) && at.value.tensor().has_data()) {
       at.value.tensor_object().device = "cpu";
     }

@@ -130,11 +130,12 @@ std::size_t decode_chunk(const Elements& elements, std::size_t start, std::size_
   return padded;
 }
 
-TensorChange measure(const Elements& first, const Elements& second, const DiffOptions& options) {
+TensorChange measure(const Elements& first, const Elements& second, bool is_packed,
+                     const DiffOptions& options) {
   const std::size_t count = first.bytes.size() / element_size(first.dtype);
   const std::size_t per_element = numbers_per_element(first.dtype);
-  const bool has_numbers =
-      is_numeric(first.dtype) && is_numeric(second.dtype) && per_element == numbers_per_element(second.dtype);
+  const bool has_numbers = !is_packed && is_numeric(first.dtype) && is_numeric(second.dtype) &&
+                           per_element == numbers_per_element(second.dtype);
   const bool by_bits =
       first.dtype == second.dtype && (!has_numbers || (options.rtol == 0 && options.atol == 0));
   TensorChange change;
@@ -204,7 +205,7 @@ class Comparison {
  public:
   Comparison(std::span<const TensorPair> pairs, const DiffOptions& options)
       : pairs_(pairs), options_(options), executor_(options.run), changes_(pairs.size()) {
-    for (const auto& [first, second] : pairs) {
+    for (const auto& [first, second, is_packed] : pairs) {
       const std::size_t widest =
           std::max(element_size(first.tensor.dtype()), element_size(second.tensor.dtype()));
       tiling_.add(
@@ -221,7 +222,7 @@ class Comparison {
     if (stopped_) return changes_;
     complete_norms();
     std::vector<NamedTensor> all;
-    for (const auto& [first, second] : pairs_) all.insert(all.end(), {first, second});
+    for (const auto& [first, second, is_packed] : pairs_) all.insert(all.end(), {first, second});
     verify_checksums(executor_, all);
     return changes_;
   }
@@ -234,12 +235,12 @@ class Comparison {
         [&](std::size_t index, Workspace& workspace) -> std::optional<TensorChange> {
           if (stopped_) return std::nullopt;
           const Tile tile = tiling_[index];
-          const auto& [one, other] = pairs_[tile.tensor];
+          const auto& [one, other, is_packed] = pairs_[tile.tensor];
           const UncheckedTile first = read_unchecked(one, tile, workspace.first);
           const UncheckedTile second = read_unchecked(other, tile, workspace.second);
           executor_.advance(first.elements.bytes.size() + second.elements.bytes.size());
           if (check_and_compare(first, second)) return std::nullopt;
-          const TensorChange change = measure(first.elements, second.elements, options_);
+          const TensorChange change = measure(first.elements, second.elements, is_packed, options_);
           if (change.changed > 0 && options_.stop_at_first) stopped_ = true;
           return change;
         },
@@ -260,7 +261,7 @@ class Comparison {
         [&](std::size_t index, Workspace& workspace) {
           const NamedTensor& tensor = pairs_[tiles[index].tensor].first;
           const Elements elements{tensor.tensor.dtype(), read_tile(tensor, tiles[index], workspace.first)};
-          return measure(elements, elements, {});
+          return measure(elements, elements, pairs_[tiles[index].tensor].is_packed, {});
         },
         [&](std::size_t index, const TensorChange& change) { changes_[tiles[index].tensor].add(change); });
   }

@@ -12,6 +12,7 @@ namespace ckpt {
 struct TensorPair {
   NamedTensor first;
   NamedTensor second;
+  bool is_packed = false;  ///< Its elements hold narrower codes, so no tolerance applies.
 };
 
 struct TreeComparison {

@@ -1,6 +1,7 @@
 #include "ckpt/diff.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <unordered_map>
 
@@ -8,7 +9,9 @@
 
 #include "io/fail.hpp"
 #include "model/names.hpp"
+#include "model/quantization.hpp"
 #include "ops/compare_tensors.hpp"
+#include "ops/globs.hpp"
 
 namespace ckpt {
 namespace {
@@ -108,6 +111,11 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
   if (!options.filter.empty() && trees.values_compared == 0 && trees.differences.empty()) {
     bad_request("--include and --exclude leave nothing to compare; `ckpt inspect` shows the paths");
   }
+  require_globs_match(options.filter, std::array{first_root, second_root}, /*enters_objects=*/true);
+  if (options.rtol > 0 || options.atol > 0) {
+    const Quantization quantization(first_root);
+    for (TensorPair& pair : trees.tensors) pair.is_packed = quantization.is_packed(pair.first.tensor);
+  }
   DiffReport report{.differences = std::move(trees.differences)};
   if (options.stop_at_first && !report.same()) return report;
 
@@ -128,7 +136,7 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
   }
   report.modules = by_module(first_root, trees.tensors, changes);
   report.tensors_compared = changes.size();
-  for (std::size_t index = 0; auto& [one, other] : trees.tensors)
+  for (std::size_t index = 0; auto& [one, other, is_packed] : trees.tensors)
     report.tensors.push_back({std::move(one.name), one.tensor, other.tensor, changes[index++]});
   return report;
 }

@@ -11,6 +11,7 @@
 #include "model/names.hpp"
 #include "model/roles.hpp"
 #include "model/tiles.hpp"
+#include "model/weight_kinds.hpp"
 
 namespace ckpt {
 namespace {
@@ -108,9 +109,23 @@ std::vector<Sha256::Digest> digest_tensors(std::span<const NamedTensor> tensors,
   return digests;
 }
 
+/// The scheme would count these as weights, and a digest never changes its value.
+void require_no_training_state(Value state_dict) {
+  for (const auto& [key, value] : state_dict.dict()) {
+    if (is_training_state_key(key.text()) && !list_tensors(value).empty())
+      unsupported(
+          "training state such as \"{}\" stands among its weights, and would count towards their digest; "
+          "hash what `ckpt convert --weights-only` writes",
+          key.text());
+  }
+}
+
 WeightsDigest digest_part(const Part& part, Executor& executor) {
   Tree scratch;
-  const std::vector<NamedTensor> entries = entries_of(state_dict_of(scratch, part));
+  const Value weights = state_dict_of(scratch, part);
+  require_readable_weights(weights, "a digest would leave them out");
+  if (part.is_state_dict()) require_no_training_state(part.value);
+  const std::vector<NamedTensor> entries = entries_of(weights);
   const std::vector<std::size_t> firsts = first_of_ties(entries);
   std::vector<NamedTensor> distinct;
   std::vector<std::size_t> position(entries.size());

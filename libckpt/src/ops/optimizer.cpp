@@ -4,16 +4,16 @@
 #include <unordered_map>
 
 #include "ckpt/roles.hpp"
+#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
 #include "model/slot_matching.hpp"
+#include "ops/group_order.hpp"
 #include "ops/optimizer_fit.hpp"
 
 namespace ckpt {
 namespace {
-
-using Positions = std::unordered_map<std::string, std::size_t>;
 
 /// Names lose their wrappers, since FSDP cleans them out of the model's keys and not always the optimizer's.
 Positions positions_of(const Names& names) {
@@ -40,6 +40,7 @@ class Arranger {
         groups_(read_groups(optimizer.value)) {
     for (const Part& part : parts) {
       if (part.role == Role::weights) models_.push_back(part.value);
+      is_one_of_several_ = is_one_of_several_ || (part.role == Role::optimizer && &part != &optimizer);
     }
   }
 
@@ -47,55 +48,32 @@ class Arranger {
     const OptimizerKeys saved_keys =
         is_keyed_by_name(optimizer_.value) ? OptimizerKeys::name : OptimizerKeys::index;
     const OptimizerKeys keys = options_.keys == OptimizerKeys::as_opened ? saved_keys : options_.keys;
-    if (!all_named(groups_)) name_in_order(groups_, checkpoint_.origin.parameter_names);
-    const bool contradicted = all_named(groups_) && contradicts_given_names();
+    Origin& origin = checkpoint_.origin;
+    if (!all_named(groups_)) name_in_order(groups_, origin.parameter_names);
     if (!all_named(groups_) &&
         (keys == OptimizerKeys::name || options_.order == ParameterOrder::model || options_.parameters)) {
       const Value model = models_.size() == 1 ? models_.front() : Value();
-      if (name_slots(groups_, model, checkpoint_.origin.buffer_names, options_.parameters)) {
+      if (name_slots(groups_, model, origin.buffer_names, options_.parameters))
         checkpoint_.note(std::string(kModelOrderAssumed));
-      }
     }
-    warn_of_one_ranks_share();
-    const bool reordered = all_named(groups_) && options_.order != ParameterOrder::any && settle_order();
-    if (contradicted && contradicts_given_names()) {
-      checkpoint_.warn(
-          fmt::format("--params is not followed for {}, whose files have other names or another order",
-                      path_text(optimizer_.path)));
-    }
-    if (reordered || keys != saved_keys)
+
+    const Names saved_order = slot_names(groups_);
+    if (all_named(groups_)) settle_order();
+    if (slot_names(groups_) != saved_order || keys != saved_keys)
       write_groups(checkpoint_.tree, optimizer_.value, groups_,
                    keys == OptimizerKeys::name ? KeyedBy::name : KeyedBy::position);
-    if (options_.keys != OptimizerKeys::as_opened || options_.order != ParameterOrder::saved) {
-      separate_step_counts(checkpoint_.tree, optimizer_.value);
-    } else if (shares_step_counts(optimizer_.value)) {
-      checkpoint_.warn(
-          fmt::format("parameters of {} share one `step` tensor, which plain torch.optim would count up once "
-                      "for each; --param-order model gives each its own",
-                      path_text(optimizer_.path)));
-    }
+    separate_step_counts(checkpoint_.tree, optimizer_.value);
+    const bool is_ours_to_settle = origin.group_order != GroupOrder::unknown ||
+                                   options_.order == ParameterOrder::saved || options_.parameters;
+    if (keys == OptimizerKeys::name && options_.order != ParameterOrder::any && is_ours_to_settle)
+      mark_order_as_settled(groups_);
+    origin.parameter_names = all_named(groups_) && !is_one_of_several_ ? slot_names(groups_) : Names();
   }
 
  private:
-  /// DCP takes state that is keyed by position for the same on all ranks, and keeps one rank's of each key.
-  void warn_of_one_ranks_share() {
-    const Origin& origin = checkpoint_.origin;
-    if (origin.format != Format::dcp || origin.world_size.value_or(1) == 1 ||
-        is_keyed_by_name(optimizer_.value) || models_.size() != 1)
-      return;
-    std::size_t slots = 0;
-    for (const Group& group : groups_) slots += group.slots.size();
-    const std::size_t candidates = parameter_candidates(models_.front()).size();
-    if (slots >= candidates) return;
-    checkpoint_.warn(
-        fmt::format("{} lists {} of the model's {} entries; unless the rest are frozen or buffers, each rank "
-                    "saved its own optimizer, and DCP has not kept them all",
-                    path_text(optimizer_.path), slots, candidates));
-  }
-
   /// Where each of the optimizer's parameters stands in `order`; nullopt if one is not there.
   std::optional<Positions> positions_in(const Names& order) const {
-    const Names names = slot_names();
+    const Names names = slot_names(groups_);
     const Unwrapping bare = Unwrapping::of(names);
     const Positions known = positions_of(order);
     Positions found;
@@ -108,66 +86,110 @@ class Arranger {
 
   /// Where each stands in the model; nullopt if no model has them all.
   std::optional<Positions> model_order() const {
-    if (!checkpoint_.origin.keeps_model_order)
-      return options_.parameters ? positions_in(flattened(*options_.parameters)) : std::nullopt;
+    if (!checkpoint_.origin.keeps_model_order) return std::nullopt;
     for (const Value model : models_) {
       if (auto positions = positions_in(keys_of(model))) return positions;
     }
     return std::nullopt;
   }
 
-  /// Where the shards have lost the model's order, the given names stand for that and contradict nothing.
-  bool contradicts_given_names() const {
-    if (!options_.parameters || !checkpoint_.origin.keeps_model_order) return false;
-    const std::optional<Positions> given = positions_in(flattened(*options_.parameters));
-    return !given || !std::ranges::is_sorted(slot_names(), {},
-                                             [&](const std::string& name) { return given->at(name); });
+  void sort_groups(const Positions& positions) {
+    for (Group& group : groups_)
+      std::ranges::sort(group.slots, {}, [&](const Slot& slot) { return positions.at(slot.name); });
   }
 
-  Names slot_names() const {
-    Names names;
-    for (const Group& group : groups_) {
-      for (const Slot& slot : group.slots) names.push_back(slot.name);
-    }
-    return names;
-  }
-
-  /// Returns whether a group was reordered.
-  bool settle_order() {
+  void settle_order() {
     const std::optional<Positions> positions = model_order();
+    if (options_.order == ParameterOrder::model && positions) {
+      sort_groups(*positions);
+    } else if (options_.parameters && is_described_by(*options_.parameters)) {
+      follow(*options_.parameters);
+    } else if (options_.order == ParameterOrder::model) {
+      ambiguous(
+          "the files do not give the model's order for {}; pass --params params.json with the keys in that "
+          "order",
+          path_text(optimizer_.path));
+    } else if (options_.order == ParameterOrder::automatic) {
+      undo_order_of_wrapper(positions);
+    }
+  }
+
+  /// Of several optimizers, the user's list is for those that have its names.
+  [[nodiscard]] bool is_described_by(const ParameterGroups& given) const {
+    return !is_one_of_several_ || positions_in(flattened(given)).has_value();
+  }
+
+  void follow(const ParameterGroups& given) {
     const std::string where = path_text(optimizer_.path);
-    if (!positions) {
-      if (options_.order == ParameterOrder::model) {
-        ambiguous(
-            "the files do not give the model's order for {}; pass --params params.json with the keys in that "
-            "order",
-            where);
-      }
-      if (!checkpoint_.origin.keeps_model_order) {
-        checkpoint_.warn(
-            fmt::format("{} lists its parameters by wrapped module, which need not be the model's order, and "
-                        "torch.optim pairs by position; pass --param-order model with --params",
-                        where));
-      }
-      return false;
+    const Names saved_order = slot_names(groups_);
+    const std::optional<Positions> positions = positions_in(flattened(given));
+    if (!positions)
+      bad_request("--params does not list all parameters of {}, which are {}", where, list_some(saved_order));
+    // FairScale's files need the list to name their parts, and its groups need not be the saved ones.
+    if (checkpoint_.origin.group_order == GroupOrder::wrapper) {
+      if (options_.order != ParameterOrder::saved) sort_groups(*positions);
+      return;
     }
-    const auto position = [&](const Slot& slot) { return positions->at(slot.name); };
-    bool reordered = false;
-    for (std::size_t index = 0; index < groups_.size(); ++index) {
-      std::vector<Slot>& slots = groups_[index].slots;
-      const auto early = std::ranges::is_sorted_until(slots, {}, position);
-      if (early == slots.end()) continue;
-      if (options_.order == ParameterOrder::model) {
-        std::ranges::sort(slots, {}, position);
-        reordered = true;
-      } else {
-        checkpoint_.warn(fmt::format(
-            "group {} of {} is not in the model's order (\"{}\" comes before \"{}\"), and torch.optim "
-            "pairs by position; to resume with model.parameters(), pass --param-order model",
-            index, where, std::prev(early)->name, early->name));
+    if (given.size() != groups_.size())
+      bad_request("--params has {}, but {} has {}", counted(given.size(), "group"), where, groups_.size());
+    for (std::size_t index = 0, first = 0; index < given.size(); first += given[index++].size()) {
+      // What the files do not list is frozen, and gets a place without state.
+      std::vector<Slot> slots;
+      for (const std::string& name : given[index]) slots.push_back({.name = name});
+      for (const Slot& slot : groups_[index].slots) {
+        const std::size_t position = positions->at(slot.name);
+        if (position < first || position >= first + slots.size())
+          bad_request("--params puts \"{}\" into another group than {} has it in, which is group {}",
+                      slot.name, where, index);
+        slots[position - first] = slot;
       }
+      groups_[index].slots = std::move(slots);
     }
-    return reordered;
+    if (slot_names(groups_).size() > saved_order.size() && !models_.empty() && !model_order())
+      bad_request("--params names parameters that neither the model nor {} has", where);
+    if (options_.order == ParameterOrder::saved && slot_names(groups_) != saved_order)
+      bad_request(
+          "--params has another order than the saved one of {}; leave out --param-order saved to follow it",
+          where);
+  }
+
+  void undo_order_of_wrapper(const std::optional<Positions>& positions) {
+    const Origin& origin = checkpoint_.origin;
+    if (!is_keyed_by_name(optimizer_.value) && origin.group_order != GroupOrder::wrapper) return;
+    const std::string where = path_text(optimizer_.path);
+    const std::string disorder = positions ? first_disorder(*positions) : "";
+    if (positions && disorder.empty()) return;
+    const GroupOrder order =
+        who_ordered(optimizer_.value, groups_, positions ? &*positions : nullptr, origin);
+    if (order == GroupOrder::user) return;
+    if (!positions)
+      ambiguous(
+          "{} lists its parameters by wrapped module, torch.optim pairs them by position, and the files do "
+          "not give the "
+          "model's order; pass --params params.json with the keys in that order, or --param-order saved",
+          where);
+    if (order == GroupOrder::unknown)
+      ambiguous(
+          "{} is not in the model's order ({}), and the files do not say whether FSDP or the training script "
+          "chose that; "
+          "pass --param-order model to resume with model.parameters(), or --param-order saved if the script "
+          "passes its "
+          "parameters in this order",
+          where, disorder);
+    sort_groups(*positions);
+    checkpoint_.note(fmt::format(
+        "put the parameters of {} into the model's order, since FSDP lists them by wrapped module", where));
+  }
+
+  /// Empty if every group is in the model's order.
+  [[nodiscard]] std::string first_disorder(const Positions& positions) const {
+    for (const Group& group : groups_) {
+      const auto early = std::ranges::is_sorted_until(
+          group.slots, {}, [&](const Slot& slot) { return positions.at(slot.name); });
+      if (early != group.slots.end())
+        return fmt::format(R"("{}" comes before "{}")", std::prev(early)->name, early->name);
+    }
+    return {};
   }
 
   Checkpoint& checkpoint_;
@@ -175,30 +197,36 @@ class Arranger {
   const Part& optimizer_;
   Groups groups_;
   std::vector<Value> models_;
+  bool is_one_of_several_ = false;
 };
 
 }  // namespace
 
 void arrange_optimizers(Checkpoint& checkpoint, const ArrangeOptions& options) {
-  const bool changes = options.keys != OptimizerKeys::as_opened || options.order != ParameterOrder::saved;
+  const bool is_asked = options.keys != OptimizerKeys::as_opened || options.order == ParameterOrder::model ||
+                        options.parameters;
   const std::vector<Part> parts = find_parts(checkpoint.root);
   in_file(checkpoint.origin.name, [&] {
     for (const Part& part : parts) {
       if (part.role != Role::optimizer) continue;
-      if (is_optimizer_state(part.value)) {
+      if (!is_optimizer_state(part.value)) {
+        if (options.keys == OptimizerKeys::index || options.order == ParameterOrder::model ||
+            options.parameters)
+          unsupported("{} is flattened, which has lost its groups; load it with set_optimizer_state_dict",
+                      path_text(part.path));
+      } else if (is_asked || checkpoint.origin.world_size || needs_arranging(part.value, checkpoint.origin)) {
         Arranger(checkpoint, options, parts, part).run();
-      } else if (options.keys == OptimizerKeys::index || options.order == ParameterOrder::model) {
-        unsupported("{} is flattened, which has lost its groups; load it with set_optimizer_state_dict",
-                    path_text(part.path));
       }
     }
   });
-  if (changes) checkpoint.origin.parameter_names.clear();
+  if (options.order != ParameterOrder::any) checkpoint.origin.group_order = GroupOrder::user;
   if (!checkpoint.origin.world_size) return;
   for (const Misfit& misfit : check_optimizer_fit(checkpoint.root)) {
     if (misfit.is_certain)
-      checkpoint.warn(fmt::format("{} does not fit the model, and may be one rank's own state: {}",
-                                  path_text(misfit.path), misfit.text));
+      checkpoint.warn(
+          fmt::format("{} keeps state that is not shaped like its parameters, so only an optimizer of the "
+                      "same kind can load it: {}",
+                      path_text(misfit.path), misfit.text));
   }
 }
 

@@ -7,6 +7,7 @@
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
+#include "model/roles.hpp"
 #include "ops/renaming.hpp"
 
 namespace ckpt {
@@ -40,19 +41,22 @@ Rule optimizer_rule(const Names& names, const std::vector<Renaming>& renamings, 
   return unwrapping_of(names, anywhere);
 }
 
-void suggest_anywhere(Checkpoint& checkpoint, const std::vector<Renaming>& renamings) {
-  for (const Renaming& model : renamings) {
-    if (!model.part.is_state_dict()) continue;
-    const Unwrapping thorough = unwrapping_of(model.names, true);
-    const auto found =
-        std::ranges::find_if(model.names, [&](const std::string& name) { return thorough(name) != name; });
-    if (found == model.names.end()) continue;
-    checkpoint.note(
-        fmt::format("\"{}\" has a `module` that not every key starts with; if it is a wrapper, use `ckpt "
-                    "strip-prefix --anywhere`",
-                    *found));
-    return;
+/// A DataParallel around one part of a model gives that part a single child, `module`. Some models have
+/// such a child of their own, so only the user can tell. Returns a key that has one; empty if none does.
+std::string key_with_lone_inner_module(const Names& names) {
+  const std::set<std::string_view> sorted(names.begin(), names.end());
+  constexpr std::string_view kInner = ".module.";
+  for (const std::string_view name : sorted) {
+    const std::size_t at = name.find(kInner);
+    if (at == std::string_view::npos) continue;
+    const std::string parent(name.substr(0, at + 1));
+    const std::string_view child = name.substr(0, at + kInner.size());
+    const std::string after_parent = std::string(name.substr(0, at)) + '/';  // '/' follows '.'
+    if (sorted.lower_bound(parent)->starts_with(child) &&
+        std::prev(sorted.lower_bound(after_parent))->starts_with(child))
+      return std::string(name);
   }
+  return {};
 }
 
 /// An EMA holds the model as its `module`. Only what the model's own keys have too is a wrapper.
@@ -63,8 +67,7 @@ void keep_module_of_averages(Checkpoint& checkpoint, std::vector<Renaming>& rena
       of_model = std::max(of_model.value_or(0), Unwrapping::of(model.names).leading_modules);
   }
   for (Renaming& average : renamings) {
-    if (!of_model || average.part.role != Role::averaged_weights ||
-        Unwrapping::of(average.names).leading_modules <= *of_model)
+    if (!of_model || !average.part.is_copy() || Unwrapping::of(average.names).leading_modules <= *of_model)
       continue;
     average.rule = Unwrapping{.leading_modules = *of_model};
     checkpoint.note(
@@ -73,7 +76,8 @@ void keep_module_of_averages(Checkpoint& checkpoint, std::vector<Renaming>& rena
   }
 }
 
-void warn_of_unrecognised_dicts(Checkpoint& checkpoint, const StripOptions& options) {
+/// The paths of keys that have the prefix, but are in no state dict.
+Names keys_outside_state_dicts(const Checkpoint& checkpoint, const StripOptions& options) {
   const Value root = value_at(checkpoint.root, options.at);
   std::set<const void*> parts;
   for (const Part& part : find_parts(root)) parts.insert(part.value.identity());
@@ -83,21 +87,50 @@ void warn_of_unrecognised_dicts(Checkpoint& checkpoint, const StripOptions& opti
     if (at.label.starts_with(prefix)) left.push_back(at.path);
     return !at.internal && !parts.contains(at.value.identity());
   });
-  if (!left.empty())
-    checkpoint.warn(fmt::format("these keys stay, since they are in no state dict: {}", list_some(left)));
+  return left;
 }
 
 void require_prefix(const std::string& prefix) {
   if (prefix.empty()) bad_request("the prefix is empty");
 }
 
-void note_whole_modules(Checkpoint& checkpoint, const std::string& at) {
-  for (const Part& part : find_parts(value_at(checkpoint.root, at), Role::module)) {
-    checkpoint.note(fmt::format(
-        "{} is a whole pickled module, which has no keys to rename; `ckpt convert --weights-only` "
-        "gives its state dict",
-        path_text(part.path)));
+[[noreturn]] void refuse_whole_module(const Part& module) {
+  bad_request(
+      "{} is a whole pickled module, which has no keys to rename; `ckpt convert --weights-only "
+      "--strip-prefix` "
+      "gives its plain state dict",
+      module.path.empty() ? "it" : module.path);
+}
+
+/// Where stripping would change nothing: throws unless that is because the names are plain already.
+void require_nothing_to_strip(const Checkpoint& checkpoint, const std::vector<Renaming>& renamings,
+                              const StripOptions& options) {
+  for (const Part& part : parts_at(checkpoint.root, options.at)) {
+    if (Tree scratch;
+        part.role == Role::module && (options.prefix || !wrappers_in(state_dict_of(scratch, part)).empty()))
+      refuse_whole_module(part);
   }
+  if (const Names left = keys_outside_state_dicts(checkpoint, options); !left.empty())
+    unsupported(
+        "keys such as {} are in a dict without tensors, which is no state dict; if it holds NumPy arrays, "
+        "`ckpt convert --safe --strip-prefix` takes it",
+        list_some(left, 2));
+  if (options.prefix)
+    bad_request("no key starts with \"{}\"; `ckpt inspect` shows the keys", *options.prefix);
+  for (const Renaming& model : renamings) {
+    if (options.keep_inner_modules || !model.part.is_state_dict()) continue;
+    if (const std::string key = key_with_lone_inner_module(model.names); !key.empty())
+      ambiguous(
+          "the `module` in \"{}\" may come from a DataParallel around that part of the model; pass "
+          "--anywhere to remove "
+          "it, or --keep-inner-modules if it is the model's own name",
+          key);
+  }
+}
+
+bool changes_a_name(const Renaming& renaming) {
+  return std::ranges::any_of(renaming.names,
+                             [&](const std::string& name) { return renaming.rule(name) != name; });
 }
 
 }  // namespace
@@ -105,6 +138,8 @@ void note_whole_modules(Checkpoint& checkpoint, const std::string& at) {
 RenameReport strip_prefix(Checkpoint& checkpoint, const StripOptions& options) {
   if (options.prefix) require_prefix(*options.prefix);
   if (options.prefix && options.anywhere) bad_request("--prefix and --anywhere exclude each other");
+  if (options.keep_inner_modules && options.anywhere)
+    bad_request("--keep-inner-modules and --anywhere exclude each other");
   std::vector<Renaming> renamings = renamable_parts(checkpoint.root, options.at);
   for (Renaming& renaming : renamings) {
     if (options.prefix) {
@@ -120,12 +155,12 @@ RenameReport strip_prefix(Checkpoint& checkpoint, const StripOptions& options) {
     if (!options.prefix && !renaming.part.is_state_dict())
       renaming.rule = optimizer_rule(renaming.names, renamings, options.anywhere);
   }
-  RenameReport report = carry_out(checkpoint.tree, renamings);
-  warn_of_unrecognised_dicts(checkpoint, options);
-  if (std::ranges::all_of(report, [](const Renamed& renamed) { return renamed.changed == 0; })) {
-    if (!options.prefix) suggest_anywhere(checkpoint, renamings);
-    note_whole_modules(checkpoint, options.at);
-  }
+  if (options.prefix) let_copies_follow(renamings);
+  if (std::ranges::none_of(renamings, changes_a_name))
+    in_file(checkpoint.origin.name, [&] { require_nothing_to_strip(checkpoint, renamings, options); });
+  RenameReport report = carry_out(checkpoint, renamings);
+  if (const Names left = keys_outside_state_dicts(checkpoint, options); !left.empty())
+    checkpoint.warn(fmt::format("these keys stay, since they are in no state dict: {}", list_some(left)));
   return report;
 }
 
@@ -135,7 +170,7 @@ RenameReport add_prefix(Checkpoint& checkpoint, const AddPrefixOptions& options)
   const bool has_model =
       std::ranges::count(renamings, Role::weights, [](const Renaming& one) { return one.part.role; }) > 0;
   for (Renaming& renaming : renamings) {
-    if (has_model && renaming.part.role == Role::averaged_weights) continue;
+    if (has_model && renaming.part.is_copy()) continue;
     renaming.rule = [prefix = options.prefix](std::string_view name) { return prefix + std::string(name); };
     if (std::ranges::all_of(renaming.names,
                             [&](const std::string& name) { return name.starts_with(options.prefix); })) {
@@ -143,8 +178,15 @@ RenameReport add_prefix(Checkpoint& checkpoint, const AddPrefixOptions& options)
                                   path_text(renaming.part.path), options.prefix));
     }
   }
-  if (renamings.empty()) note_whole_modules(checkpoint, options.at);
-  return carry_out(checkpoint.tree, renamings);
+  in_file(checkpoint.origin.name, [&] {
+    if (!renamings.empty()) return;
+    for (const Part& part : parts_at(checkpoint.root, options.at)) {
+      if (part.role == Role::module) refuse_whole_module(part);
+    }
+    bad_request("it holds no state dict whose keys could get a prefix; name one with --at PATH");
+  });
+  let_copies_follow(renamings);
+  return carry_out(checkpoint, renamings);
 }
 
 std::vector<std::string> wrappers_in(Value state_dict) {

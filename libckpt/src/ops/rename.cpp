@@ -77,11 +77,13 @@ RenameReport rename_keys(Checkpoint& checkpoint, const RenameOptions& options) {
       }
     }
   }
-  RenameReport report = carry_out(checkpoint.tree, renamings);
   for (std::size_t index = 0; index < maps.size(); ++index) {
-    if (!used[index]) checkpoint.warn(fmt::format("\"{}\" changes no key", options.maps[index].pattern));
+    if (!used[index])
+      fail(ErrorKind::bad_request, checkpoint.origin.name,
+           "the pattern \"{}\" changes no key; `ckpt inspect` shows the keys", options.maps[index].pattern);
   }
-  return report;
+  let_copies_follow(renamings);
+  return carry_out(checkpoint, renamings);
 }
 
 }  // namespace ckpt

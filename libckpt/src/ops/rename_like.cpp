@@ -64,7 +64,7 @@ RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
   const Value theirs =
       in_file(other.origin.name, [&] { return state_dict_of(scratch, choose_weights(other.root)); });
   const Part model =
-      in_file(checkpoint.origin.name, [&] { return choose_weights(value_at(checkpoint.root, options.at)); });
+      in_file(checkpoint.origin.name, [&] { return choose_weights(checkpoint.root, false, options.at); });
   if (!model.is_state_dict())
     bad_request(
         "a whole pickled module has no keys to rename; `ckpt convert --weights-only` gives its state dict");
@@ -91,7 +91,8 @@ RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
       renaming.rule = std::cref(rule);
     }
   }
-  RenameLikeReport report{.renamed = carry_out(checkpoint.tree, renamings), .changes = rule.changes()};
+  let_copies_follow(renamings);
+  RenameLikeReport report{.renamed = carry_out(checkpoint, renamings), .changes = rule.changes()};
   for (const auto& [key, value] : state_dict_of(scratch, model).dict()) {
     const Value* partner = theirs.dict().find(key.text());
     if (partner == nullptr) report.unexpected.push_back(key.text());

@@ -6,7 +6,10 @@
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
+#include "model/copy_names.hpp"
 #include "model/optimizer_state.hpp"
+#include "model/roles.hpp"
+#include "ops/metadata_names.hpp"
 
 namespace ckpt {
 namespace {
@@ -25,7 +28,7 @@ class Renamer {
     const Value metadata = weights.attributes.get("_metadata");
     if (!metadata.is(Kind::dict)) return;
     weights.attributes = shallow_copy(weights.attributes);
-    tree_.set(weights.attributes, "_metadata", renamed_metadata(metadata));
+    tree_.set(weights.attributes, "_metadata", renamed_versions(metadata));
   }
 
   void rename_optimizer(Value optimizer) {
@@ -76,7 +79,7 @@ class Renamer {
     return path.empty() && !rule_(path).ends_with('.') ? path : name;
   }
 
-  Value renamed_metadata(Value metadata) {
+  Value renamed_versions(Value metadata) {
     const Value result = shallow_copy(metadata);
     result.dict().assign({});
     // Where the root moves down, new plain modules stand above it.
@@ -112,6 +115,22 @@ Rule for_flat_keys(const Rule& rule) {
   return [rule](std::string_view key) {
     return fmt::format("{}{}{}", key.substr(0, key.find('.') + 1), rule(name_in_flat_key(key)),
                        key.substr(key.rfind('.')));
+  };
+}
+
+/// Dresses a key of the copy as the model's, renames it, and dresses it as the copy's again.
+Rule following_rule(const CopyNames& names, const Renaming& model, std::string new_wrappers) {
+  return [names, rule = model.rule, wrappers = leading_wrappers(model.names),
+          new_wrappers = std::move(new_wrappers)](std::string_view key) {
+    const std::optional<CopyNames::Split> parts = names.split(key);
+    const bool is_bookkeeping =
+        !key.empty() && key.find('.') == std::string_view::npos && names.key_in_model(key) == nullptr;
+    if (!parts || is_bookkeeping) return std::string(key);
+    std::string name = rule(wrappers + names.model_prefix() + std::string(parts->name));
+    for (const std::string& front : {new_wrappers, names.model_prefix()}) {
+      if (name.starts_with(front)) name.erase(0, front.size());
+    }
+    return fmt::format("{}{}{}", parts->lead, name, parts->tail);
   };
 }
 
@@ -153,12 +172,9 @@ void require_no_collision(const Renaming& renaming) {
 }  // namespace
 
 std::vector<Renaming> renamable_parts(Value root, const std::string& at) {
-  const std::size_t start = std::min(at.find_first_not_of('/'), at.size());
-  const std::string base = at.substr(start, at.find_last_not_of('/') + 1 - start);
   std::vector<Renaming> renamings;
-  for (Part& part : find_parts(value_at(root, at))) {
+  for (Part& part : parts_at(root, at)) {
     if (part.role == Role::module) continue;
-    part.path = part.path.empty() ? base : join_path(base, part.path);
     Tree scratch;
     Names names =
         part.is_state_dict() ? keys_of(state_dict_of(scratch, part)) : names_in_optimizer(part.value);
@@ -177,11 +193,37 @@ const Renaming* model_with(const Names& names, const std::vector<Renaming>& rena
   return nullptr;
 }
 
-RenameReport carry_out(Tree& tree, const std::vector<Renaming>& renamings) {
+void let_copies_follow(std::vector<Renaming>& renamings) {
+  std::vector<Part> parts;
+  for (const Renaming& renaming : renamings) parts.push_back(renaming.part);
+  for (Renaming& copy : renamings) {
+    if (!copy.part.is_copy()) continue;
+    const CopyNames names(copy.part, parts);
+    if (names.model() == nullptr) continue;
+    const Renaming& model = renamings[static_cast<std::size_t>(names.model() - parts.data())];
+    Names renamed;
+    std::ranges::transform(model.names, std::back_inserter(renamed), model.rule);
+    if (renamed == model.names) continue;
+    // Lightning loads either of its two sets into the same module.
+    const bool is_twin = copy.part.role == Role::unaveraged_weights && copy.names == model.names;
+    copy.rule = is_twin ? model.rule : following_rule(names, model, leading_wrappers(renamed));
+  }
+}
+
+RenameReport carry_out(Checkpoint& checkpoint, const std::vector<Renaming>& renamings) {
+  Tree& tree = checkpoint.tree;
   RenameReport report;
   for (const Renaming& renaming : renamings) {
     require_no_collision(renaming);
     report.push_back(describe(renaming));
+  }
+  const auto model =
+      std::ranges::find_if(renamings, [](const Renaming& one) { return one.part.is_state_dict(); });
+  if (model != renamings.end())
+    checkpoint.metadata = renamed_metadata(checkpoint.metadata, model->names, model->rule);
+  for (Names* names : {&checkpoint.origin.parameter_names, &checkpoint.origin.buffer_names}) {
+    if (const Renaming* owner = model_with(*names, renamings))
+      std::ranges::transform(*names, names->begin(), owner->rule);
   }
   for (const auto& [part, names, rule] : renamings) {
     if (part.is_state_dict()) {

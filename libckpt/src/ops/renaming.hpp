@@ -28,7 +28,10 @@ struct Renaming {
 /// The first state dict among `renamings` that has all of these names; null if there is none.
 [[nodiscard]] const Renaming* model_with(const Names& names, const std::vector<Renaming>& renamings);
 
-/// Checks all of the renamings, and only then carries them out.
-RenameReport carry_out(Tree& tree, const std::vector<Renaming>& renamings);
+/// Gives each averaged copy the rule that keeps its keys in step with its model's, if that model changes.
+void let_copies_follow(std::vector<Renaming>& renamings);
+
+/// Checks all of the renamings, and only then carries them out. Names in the safetensors metadata follow.
+RenameReport carry_out(Checkpoint& checkpoint, const std::vector<Renaming>& renamings);
 
 }  // namespace ckpt

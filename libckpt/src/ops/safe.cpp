@@ -1,5 +1,6 @@
 #include "ckpt/safe.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
 
@@ -9,7 +10,7 @@
 #include "io/fail.hpp"
 #include "model/globals.hpp"
 #include "model/modules.hpp"
-#include "ops/numpy.hpp"
+#include "model/numpy.hpp"
 
 namespace ckpt {
 namespace {
@@ -26,6 +27,13 @@ std::string class_of(Value value) {
   }
   const Names refused = refused_globals(value);
   return refused.empty() ? std::string(kind_name(value.kind())) : refused.front();
+}
+
+/// Not the bytes of a random number generator's state.
+bool holds_weights(Value value) {
+  return std::ranges::any_of(list_tensors(value), [](const NamedTensor& named) {
+    return named.tensor.dtype() != DType::uint8 && named.tensor.numel() > 1;
+  });
 }
 
 class Simplifier {
@@ -46,6 +54,11 @@ class Simplifier {
     if (value.kind() < Kind::tuple) return value;
     if (const auto known = done_.find(value.identity()); known != done_.end()) return known->second;
     const std::optional<Value> result = simplify(path, value);
+    if (!result && holds_weights(value))
+      unsupported(
+          "{} is a {} that holds tensors, and they would be lost; to go on without them, drop it with "
+          "--exclude",
+          path_text(path), class_of(value));
     if (!result || result->identity() != value.identity()) {
       report.push_back({path, class_of(value), result ? std::string(kind_name(result->kind())) : ""});
     }
@@ -55,10 +68,10 @@ class Simplifier {
 
   std::optional<Value> simplify(const std::string& path, Value value) {
     if (value.is_sequence() || value.is(Kind::dict)) return value;
-    const bool is_reference =
-        value.is(Kind::object) && (value.object().construction == Object::Construction::persistent_id ||
-                                   !value.object().callable.is(Kind::global));
-    if (is_reference) return std::nullopt;
+    if (value.is(Kind::object) && value.object().construction == Object::Construction::persistent_id)
+      return std::nullopt;
+    // dill stores a class by value, so it need not be a name.
+    if (value.is(Kind::object) && !value.object().callable.is(Kind::global)) return attributes_of(value);
     if (refused_globals(value).empty()) return value;
     if (value.is(Kind::tensor)) {
       TensorObject plain = value.tensor_object();
@@ -92,7 +105,14 @@ class Simplifier {
                             !object.arguments.items().empty();
       return is_tuple ? std::optional(tree_.tuple(object.arguments.items())) : std::nullopt;
     }
-    return is_module(value) ? module_state_dict(tree_, value) : dict_of(attributes.dict());
+    return attributes_of(value);
+  }
+
+  std::optional<Value> attributes_of(Value value) {
+    if (is_module(value)) return module_state_dict(tree_, value);
+    if (const Dict* entries = value.mapping()) return dict_of(*entries);
+    const Value attributes = value.object().state.value_or(Value());
+    return attributes.is(Kind::dict) ? std::optional(dict_of(attributes.dict())) : std::nullopt;
   }
 
   Value dict_of(const Dict& entries) {

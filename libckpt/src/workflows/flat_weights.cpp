@@ -6,6 +6,7 @@
 
 #include "io/fail.hpp"
 #include "model/names.hpp"
+#include "model/weight_kinds.hpp"
 
 namespace ckpt {
 namespace {
@@ -56,12 +57,17 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
     }
   }
   Tree scratch;
-  for (const auto& [key, value] : state_dict_of(scratch, part).dict()) {
+  const Value weights = state_dict_of(scratch, part);
+  require_readable_weights(weights, "safetensors cannot hold it");
+  for (const auto& [key, value] : weights.dict()) {
     const std::string& name = key.text();
     if (is_tensor_like(value)) {
       content.tensors.push_back({name, plain_tensor(name, value)});
     } else if (name.find("_packed_params") != std::string::npos) {
       unsupported("safetensors cannot hold the quantized weights in \"{}\"; write a .pt file", name);
+    } else if (!list_tensors(value).empty()) {
+      unsupported("safetensors cannot hold the tensors inside \"{}\"; write a .pt file, or --exclude it",
+                  name);
     } else {
       left_out.push_back(join_path(part.path, name));
     }

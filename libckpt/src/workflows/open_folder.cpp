@@ -12,6 +12,7 @@
 #include "formats/dcp/dcp.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/hub.hpp"
+#include "formats/lone_file.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "io/temporary.hpp"
@@ -120,36 +121,25 @@ Checkpoint open_with(const DirectoryPtr& directory, const OpenOptions& options, 
     for (const auto& [name, size] : record->sizes) total += size;
     require_bounded(out.root, total, !is_salvaging);
     out.origin.classes = folder.classes->names();
-    if (out.origin.format == Format::hub) note_unread_files(folder, *record, out);
+    if (out.origin.format != Format::hub) return;
+    note_unread_files(folder, *record, out);
+    if (const std::string why = why_model_is_split(out, nullptr); !why.empty())
+      out.doubt(Doubt::Kind::partial, why + "; save the whole model from the framework that wrote it");
   });
   if (out.origin.format != Format::deepspeed) out.origin.name = directory->name();
   out.origin.files.clear();
   for (const auto& [name, size] : record->sizes) out.origin.files.push_back({name, size});
   move_to_cpu(out);
-  require_options_met(out, options);
+  out.origin.file = nullptr;
   return out;
 }
 
 }  // namespace
 
-void require_options_met(Checkpoint& checkpoint, const OpenOptions& options) {
-  const Origin& origin = checkpoint.origin;
-  if (options.tag && origin.format != Format::deepspeed) {
-    fail(ErrorKind::bad_request, origin.name, "--tag is for DeepSpeed folders, and this is {}",
-         origin.layout);
-  }
-  if (!options.world_size) return;
-  if (!origin.world_size) {
-    checkpoint.warn(
-        fmt::format("--world-size was not checked: {} does not show how many ranks wrote it", origin.name));
-  } else if (origin.world_size != options.world_size) {
-    fail(ErrorKind::corrupt, origin.name, "it has the files of {}, but the world size was given as {}",
-         counted(static_cast<std::uint64_t>(*origin.world_size), "rank"), *options.world_size);
-  }
-}
-
 Checkpoint open_folder(const DirectoryPtr& folder, const OpenOptions& options, bool is_salvaging) {
-  return open_with(folder, options, read_any_folder, is_salvaging);
+  Checkpoint out = open_with(folder, options, read_any_folder, is_salvaging);
+  out.origin.folder = folder;
+  return out;
 }
 
 Checkpoint open_hub_index(const std::filesystem::path& index, const OpenOptions& options) {

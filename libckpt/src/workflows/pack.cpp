@@ -9,6 +9,7 @@
 #include "io/staging.hpp"
 #include "model/names.hpp"
 #include "workflows/packed_input.hpp"
+#include "workflows/packed_neighbours.hpp"
 #include "workflows/regions.hpp"
 #include "workflows/target.hpp"
 
@@ -126,13 +127,15 @@ Packed pack(const fs::path& input, const fs::path& output, const PackOptions& op
   if (options.dry_run) {
     for (const auto& [path, file] : set.files) index.files.push_back({path, file->size()});
   } else {
-    StagedFile sink(output, options.overwrite, options.sync);
+    StagedFile sink(output, options.overwrite, options.sync,
+                    access_of({.name = input, .files = entries_of(set)}));
     Executor executor(options.run);
     for (const auto& [path, file] : set.files) executor.expect(file->size());
     packed::Writer writer(sink, options.level, executor);
     for (const auto& [path, file] : set.files)
       index.files.push_back(writer.add(path, *file, std::move(regions[path])));
     packed_size = writer.finish(index);
+    require_restorable(index, input, output, options.base);
     executor.throw_if_cancelled();
     sink.commit();
   }

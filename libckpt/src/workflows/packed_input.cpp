@@ -11,8 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kLongestChain = 100;
-
 class FoundBase final : public packed::Base {
  public:
   FoundBase(std::string packed_name, const packed::Index& index, std::optional<BaseFiles> found)

@@ -10,6 +10,9 @@
 
 namespace ckpt {
 
+/// The most packed files that one may depend on, each through the next.
+constexpr int kLongestChain = 100;
+
 /// The files that a base stands for: those at its path, or those packed into it.
 class BaseFiles {
  public:

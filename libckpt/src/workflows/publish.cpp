@@ -5,12 +5,14 @@
 
 #include "ckpt/ckpt.hpp"
 
+#include "formats/file.hpp"
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "io/lock_file.hpp"
 #include "io/staging.hpp"
-#include "model/names.hpp"
+#include "model/doubts.hpp"
 #include "workflows/manifest.hpp"
+#include "workflows/release_weights.hpp"
 
 namespace ckpt {
 namespace {
@@ -29,7 +31,7 @@ std::string file_stem(std::string name) {
 }
 
 void require_sound(Checkpoint& checkpoint, const RunOptions& run) {
-  for (const Finding& finding : check(checkpoint, {.run = run}).findings) {
+  for (const Finding& finding : check(checkpoint, {.only_the_tree = true, .run = run}).findings) {
     if (finding.kind == Finding::Kind::damage) corrupt("tensor \"{}\": {}", finding.subject, finding.text);
     if (finding.kind == Finding::Kind::runs_code) {
       unsupported(
@@ -39,45 +41,6 @@ void require_sound(Checkpoint& checkpoint, const RunOptions& run) {
     if (finding.kind == Finding::Kind::optimizer && finding.fails)
       checkpoint.warn(fmt::format("{}: {}", finding.subject, finding.text));
   }
-}
-
-void require_finite(Checkpoint& checkpoint, const std::optional<CastReport>& casts,
-                    const PublishOptions& options) {
-  const std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
-  const std::vector<std::optional<Statistics>> statistics = statistics_of(tensors, options.run);
-  Names faulty;
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
-    const std::optional<Statistics>& numbers = statistics[index];
-    if (numbers && numbers->nans + numbers->infinities > 0) faulty.push_back(tensors[index].name);
-  }
-  Names overflowed;
-  for (const Overflow& overflow : casts ? casts->overflows() : std::vector<Overflow>())
-    overflowed.push_back(overflow.path);
-  const std::string overflow =
-      overflowed.empty() ? "" : fmt::format("the cast overflows in {}", list_some(overflowed));
-  if (!faulty.empty() && !options.allow_non_finite) {
-    bad_request("NaN or infinity in {}{}; if that is meant, pass --allow-non-finite", list_some(faulty),
-                overflow.empty() ? "" : " (" + overflow + ")");
-  }
-  if (!overflow.empty()) checkpoint.warn(overflow);
-  if (!faulty.empty()) checkpoint.warn(fmt::format("NaN or infinity in {}", list_some(faulty)));
-}
-
-void reduce_to_weights(Checkpoint& checkpoint, const PublishOptions& options) {
-  select_subtree(checkpoint, options.at);
-  select_weights(checkpoint,
-                 options.averaged || choose_weights(checkpoint.root).role == Role::averaged_weights);
-  for (const Simplified& value : make_safe(checkpoint)) {
-    checkpoint.warn(fmt::format("{} {} ({}), which weights_only=True refuses",
-                                value.became.empty() ? "dropped" : "simplified", path_text(value.path),
-                                value.was));
-  }
-
-  strip_prefix(checkpoint);
-  move_to_cpu(checkpoint);
-  checkpoint.metadata = {{"format", "pt"}};
-  require_finite(checkpoint, options.dtype ? std::optional(cast(checkpoint, *options.dtype)) : std::nullopt,
-                 options);
 }
 
 /// What the list holds already stays, since a folder may hold many releases.
@@ -119,7 +82,8 @@ class Release {
                                             options_.overwrite, options_.sync);
     const Saved saved = save(weights, file, {.format = format, .run = options_.run});
     weights.notes.insert(weights.notes.end(), saved.notes.begin(), saved.notes.end());
-    if (digest_weights(open(file.temporary_path()), options_.run).front().digest != digest) {
+    if (digest_weights(read_file(file_source(file.temporary_path())), options_.run).front().digest !=
+        digest) {
       unsupported("the {} file does not read back as the weights that went in", output_format_name(format));
     }
     PublishedFile result{.format = format,
@@ -181,8 +145,9 @@ Published publish(Checkpoint checkpoint, const fs::path& folder, const PublishOp
   if (options.formats.empty() || std::ranges::count(options.formats, OutputFormat::hub) > 0)
     bad_request("weights are published as torch, safetensors or both");
   return in_file(checkpoint.origin.name, [&] {
+    require_frozen_weights(checkpoint.origin, "a release");
     require_sound(checkpoint, options.run);
-    reduce_to_weights(checkpoint, options);
+    reduce_to_release(checkpoint, options);
     if (stem != options.name)
       checkpoint.note(
           fmt::format("named it {}, since torch.hub may take what stands before a dot for the hash", stem));

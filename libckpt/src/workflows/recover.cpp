@@ -10,6 +10,7 @@
 #include "model/lost.hpp"
 #include "model/soundness.hpp"
 #include "model/substitute.hpp"
+#include "model/zero_runs.hpp"
 #include "workflows/salvage.hpp"
 
 namespace ckpt {
@@ -106,19 +107,19 @@ void take_out(Checkpoint& checkpoint, Value gap) {
   checkpoint.root = substitute(checkpoint.root, {{gap.identity(), Value()}});
 }
 
-/// A copy that reserved its room and did not finish leaves zeros, which only a checksum would show.
-void warn_of_trailing_zeros(Recovered& result) {
-  constexpr std::uint64_t kPage = 4096;
-  const Origin& origin = result.checkpoint.origin;
-  if ((origin.format != Format::safetensors && origin.format != Format::torch_legacy) ||
-      !origin.compression.empty() || std::filesystem::is_directory(origin.name))
-    return;
-  const SourcePtr file = file_source(origin.name);
-  if (file->size() >= kPage &&
-      file->read(file->size() - kPage, kPage).find_first_not_of('\0') == std::string::npos)
-    result.checkpoint.warn(
-        "the file ends in zeros; if a copy did not finish, its last tensors are wrong, and no checksum can "
-        "tell");
+void add_unwritten(std::span<const NamedTensor> tensors, std::vector<std::string>& damage,
+                   const RunOptions& run) {
+  std::vector<NamedTensor> readable;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (damage[index].empty()) readable.push_back(tensors[index]);
+  }
+  const std::vector<bool> unwritten = find_unwritten(readable, run);
+  for (std::size_t index = 0; std::string& found : damage) {
+    if (found.empty() && unwritten[index++])
+      found =
+          "it lies in a run of zeros, as an unfinished copy leaves; if they are true values, pass "
+          "--accept-zeros";
+  }
 }
 
 }  // namespace
@@ -126,9 +127,14 @@ void warn_of_trailing_zeros(Recovered& result) {
 Recovered recover(const std::filesystem::path& path, const RecoverOptions& options) {
   Recovered result{salvage(path, options.open)};
   Checkpoint& checkpoint = result.checkpoint;
+  // The order has to be settled while the model still has all of its names. Damage shows again below.
+  std::ignore = damage_in([&] {
+    arrange_optimizers(checkpoint, {.order = options.order, .parameters = options.open.parameters});
+  });
   std::vector<NamedTensor> tensors;
   const std::vector<Holder> holders = find_holders(checkpoint.root, tensors);
-  const std::vector<std::string> damage = find_damage(tensors, checkpoint.origin.name, options.open.run);
+  std::vector<std::string> damage = find_damage(tensors, checkpoint.origin.name, options.open.run);
+  if (!options.accept_zeros) add_unwritten(tensors, damage, options.open.run);
 
   std::vector<Holder> lost;
   std::unordered_set<std::string> listed;
@@ -154,7 +160,7 @@ Recovered recover(const std::filesystem::path& path, const RecoverOptions& optio
 
   checkpoint.root = substitute(checkpoint.root, replaced);
   take_out(checkpoint, gap);
-  warn_of_trailing_zeros(result);
+
   if (options.fill_from != nullptr) {
     std::ranges::copy(options.fill_from->origin.files, std::back_inserter(checkpoint.origin.files));
     checkpoint.origin.other_inputs.push_back(options.fill_from->origin);

@@ -1,10 +1,10 @@
 #include "workflows/regions.hpp"
 
-#include "ckpt/open.hpp"
 #include "ckpt/walk.hpp"
 
 #include "formats/file.hpp"
 #include "model/strided.hpp"
+#include "workflows/open_folder.hpp"
 
 namespace ckpt {
 namespace {
@@ -68,7 +68,7 @@ Regions find_regions(const FileSet& set, const RunOptions& run) {
   }
   const DirectoryPtr root = directory_of(set);
   for (const std::string& folder : dcp_folders)
-    finder.try_add([&] { return open(root->folder(folder), {.run = run}); });
+    finder.try_add([&] { return open_folder(root->folder(folder), {.run = run}, /*is_salvaging=*/false); });
   return std::move(finder.regions);
 }
 

@@ -13,7 +13,9 @@
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "model/names.hpp"
+#include "model/roles.hpp"
 #include "model/substitute.hpp"
+#include "model/weight_kinds.hpp"
 #include "workflows/recipes.hpp"
 #include "workflows/write_folder.hpp"
 
@@ -58,6 +60,7 @@ void unwrap(Checkpoint& checkpoint) {
 }
 
 void note_what_is_not_kept(Checkpoint& checkpoint, ShardLayout layout) {
+  require_no_needed_metadata(checkpoint.metadata);
   if (checkpoint.metadata.size() > checkpoint.metadata.count("format"))
     checkpoint.note("there is no place for the safetensors metadata; left it out");
   if (layout != ShardLayout::dcp) return;
@@ -88,14 +91,18 @@ std::string_view shard_layout_name(ShardLayout layout) {
 
 Resharded reshard(Checkpoint& checkpoint, const std::filesystem::path& path, const ReshardOptions& options) {
   require_sensible(options);
-  const FolderTarget target = require_folder_target(checkpoint.origin, path, options.save.overwrite);
+  const FolderTarget target = require_folder_target(checkpoint.origin, path, options.save.overwrite,
+                                                    [&] { return holds_optimizer_state(checkpoint.root); });
   Resharded result;
   const FolderPlan plan = in_file(checkpoint.origin.name, [&] {
-    if (checkpoint.origin.is_one_shard) bad_request("it is one rank's shard; name its folder");
     replace_modules_by_state_dicts(checkpoint);
-    const bool order_matters = options.layout == ShardLayout::zero || options.order == ParameterOrder::model;
-    arrange_optimizers(checkpoint, {OptimizerKeys::name, order_matters ? options.order : ParameterOrder::any,
-                                    options.parameters});
+    const bool is_loaded_by_name = options.layout == ShardLayout::dcp &&
+                                   options.order == ParameterOrder::automatic &&
+                                   checkpoint.origin.group_order == GroupOrder::unknown;
+    arrange_optimizers(
+        checkpoint,
+        {OptimizerKeys::name, is_loaded_by_name ? ParameterOrder::any : options.order, options.parameters});
+    if (options.strip_prefix) strip_prefix(checkpoint, {.keep_inner_modules = true});
     if (has_unloadable_names(checkpoint, options.layout)) unwrap(checkpoint);
     move_to_cpu(checkpoint);
     note_what_is_not_kept(checkpoint, options.layout);

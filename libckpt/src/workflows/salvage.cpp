@@ -8,10 +8,14 @@
 #include "formats/dcp/dcp.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/file.hpp"
+#include "formats/hub.hpp"
+#include "formats/lone_file.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
+#include "io/temporary.hpp"
 #include "model/lost.hpp"
 #include "model/names.hpp"
+#include "workflows/open.hpp"
 #include "workflows/open_folder.hpp"
 #include "workflows/packed_input.hpp"
 
@@ -64,13 +68,8 @@ std::optional<Checkpoint> from_one_rank_file(const Folder& folder) {
   return first;
 }
 
-/// Rank files open without a model, and without their last rank, where nothing records that there was one.
+/// Rank files open without a model, where nothing records that there was one.
 Checkpoint with_nothing_overlooked(Checkpoint checkpoint) {
-  if (checkpoint.origin.world_size_is_unconfirmed) {
-    fail(ErrorKind::ambiguous, checkpoint.origin.name,
-         "its files do not say how many ranks there were, so a missing last one would go unseen; pass "
-         "--world-size N");
-  }
   if (checkpoint.origin.format == Format::rank_files &&
       std::ranges::all_of(find_parts(checkpoint.root),
                           [](const Part& part) { return part.role == Role::optimizer; }))
@@ -80,9 +79,17 @@ Checkpoint with_nothing_overlooked(Checkpoint checkpoint) {
 
 Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& options) {
   std::optional<Checkpoint> opened;
-  const std::string reason = refusal_of([&] { opened = open(directory, options); }, directory->name());
+  const std::string reason = refusal_of(
+      [&] {
+        Checkpoint whole = open_folder(directory, options, /*is_salvaging=*/false);
+        if (options.world_size > whole.origin.world_size.value_or(INT64_MAX))
+          corrupt("it has the files of only {} of {} ranks", *whole.origin.world_size, *options.world_size);
+        opened = std::move(whole);
+      },
+      directory->name());
   if (!opened)
     std::ignore = refusal_of([&] { opened = open_folder(directory, options, /*is_salvaging=*/true); }, {});
+  if (opened && options.world_size > opened->origin.world_size.value_or(INT64_MAX)) opened.reset();
   if (opened) return with_nothing_overlooked(std::move(*opened));
 
   Folder folder(directory);
@@ -96,30 +103,42 @@ Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& opti
   }
   if (!opened) fail(ErrorKind::corrupt, directory->name(), "nothing can be rescued: {}", reason);
   mark_lost(*opened, "optimizer", reason);
+  if (options.world_size) opened->origin.world_size = options.world_size;
   return std::move(*opened);
+}
+
+Checkpoint salvage_path(const std::filesystem::path& path, const OpenOptions& options) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+    return salvage_folder(disk_directory(path), options);
+  const auto salvage_lone = [&](const SourcePtr& plain) {
+    Checkpoint out = salvage_file(plain);
+    std::ignore = damage_in([&] { doubt_if_one_shard(out, disk_directory(folder_of(path)), options); });
+    return out;
+  };
+  const SourcePtr file = file_source(path);
+  const std::string head = head_of(*file);
+  if (starts_like_checkpoint(head)) return salvage_lone(file);
+  if (starts_like_zstd(head)) {
+    Checkpoint out = salvage_lone(unzstd_to_spill(file));
+    out.origin.compression = "zstd";
+    return out;
+  }
+  if (!packed::starts_like_packed(head))
+    return is_hub_index(*file) ? open_hub_index(path, options) : salvage_file(file);
+
+  const PackedInput input = open_packed(file, options.base, options.run);
+  const FileSet set = input.archive->files();
+  Checkpoint out =
+      set.is_folder ? salvage_folder(directory_of(set), options) : salvage_lone(set.files.at(""));
+  out.origin.files = input.inputs;
+  out.origin.compression = "ckz";
+  return out;
 }
 
 }  // namespace
 
 Checkpoint salvage(const std::filesystem::path& path, const OpenOptions& options) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
-    return salvage_folder(disk_directory(path), options);
-  const SourcePtr file = file_source(path);
-  const std::string head = head_of(*file);
-  if (starts_like_checkpoint(head)) return salvage_file(file);
-  if (starts_like_zstd(head)) {
-    Checkpoint out = salvage_file(unzstd_to_spill(file));
-    out.origin.compression = "zstd";
-    return out;
-  }
-  if (!packed::starts_like_packed(head)) return open(path, options);
-  const PackedInput input = open_packed(file, options.base, options.run);
-  const FileSet set = input.archive->files();
-  Checkpoint out =
-      set.is_folder ? salvage_folder(directory_of(set), options) : salvage_file(set.files.at(""));
-  out.origin.files = input.inputs;
-  out.origin.compression = "ckz";
-  return out;
+  return accepted(salvage_path(path, options), options);
 }
 
 }  // namespace ckpt

@@ -1,5 +1,9 @@
 #include "ckpt/save.hpp"
 
+#include <algorithm>
+
+#include "ckpt/optimizer.hpp"
+#include "ckpt/roles.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
@@ -8,6 +12,9 @@
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
+#include "model/doubts.hpp"
+#include "model/weight_kinds.hpp"
+#include "ops/group_order.hpp"
 #include "workflows/flat_weights.hpp"
 #include "workflows/write_folder.hpp"
 
@@ -16,6 +23,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// A copy whose optimizers resume correctly in torch.optim; nullopt if the checkpoint's own do.
+std::optional<Checkpoint> with_optimizers_arranged(const Checkpoint& checkpoint) {
+  if (std::ranges::none_of(find_parts(checkpoint.root, Role::optimizer),
+                           [&](const Part& part) { return needs_arranging(part.value, checkpoint.origin); }))
+    return std::nullopt;
+  Checkpoint copy{.origin = checkpoint.origin};
+  copy.root = copy.tree.copy(checkpoint.root);
+  arrange_optimizers(copy);
+  return copy;
+}
+
 FilePlan plan_file(const Checkpoint& checkpoint, const SaveOptions& options, Saved& saved) {
   return in_file(checkpoint.origin.name, [&] {
     if (saved.format == OutputFormat::safetensors) {
@@ -23,38 +41,60 @@ FilePlan plan_file(const Checkpoint& checkpoint, const SaveOptions& options, Sav
       saved.tensors = content.tensors.size();
       return plan_safetensors(std::move(content));
     }
+    require_no_needed_metadata(checkpoint.metadata);
     if (checkpoint.metadata.size() > checkpoint.metadata.count("format")) {
       saved.notes.push_back(
           {Note::Level::info, "torch.save has no place for the safetensors metadata; left it out"});
     }
     saved.tensors = list_tensors(checkpoint.root).size();
-    return plan_torch_zip(checkpoint.root, options.trim_storages);
+    const std::optional<Checkpoint> arranged = with_optimizers_arranged(checkpoint);
+    if (arranged) std::ranges::copy(arranged->notes, std::back_inserter(saved.notes));
+    return plan_torch_zip(arranged ? arranged->root : checkpoint.root, options.trim_storages);
   });
 }
 
 Saved save_file(const Checkpoint& checkpoint, const fs::path& path, OutputFormat format,
-                const SaveOptions& options) {
+                const SaveOptions& options,
+                const std::optional<std::string>& replaced_version = std::nullopt) {
   if (options.team) bad_request("several processes can share the writing of a folder, but not of one file");
   require_file_target(path, options.overwrite);
   Saved saved{.format = format};
   const FilePlan plan = plan_file(checkpoint, options, saved);
   saved.files = {{path, plan.size()}};
   if (options.dry_run) return saved;
-  StagedFile sink(path, options.overwrite, options.sync);
+  StagedFile sink(path, options.overwrite, options.sync, access_of(checkpoint.origin));
+  if (replaced_version) sink.expect_version(*replaced_version);
   Executor executor(options.run);
   plan.write(sink, executor);
   sink.commit();
   return saved;
 }
 
+/// from_pretrained gives every layer that it does not find fresh random weights, and goes on.
+void require_whole_model(const Checkpoint& checkpoint, const Safetensors& content) {
+  Names keys;
+  std::ranges::transform(content.tensors, std::back_inserter(keys), &NamedTensor::name);
+  if (is_adapter(keys))
+    bad_request(
+        "it holds an adapter, such as a LoRA, which from_pretrained would load from a Hub folder as an "
+        "untrained "
+        "model; write it to a file such as adapter_model.safetensors, or merge it into its base model first");
+  require_frozen_weights(checkpoint.origin, "a Hub folder");
+}
+
 Saved save_hub_folder(const Checkpoint& checkpoint, const fs::path& path, const SaveOptions& options) {
   if (options.max_shard_size == 0) bad_request("the shard size must be more than 0");
-  const FolderTarget target = require_folder_target(checkpoint.origin, path, options.overwrite);
+  const FolderTarget target =
+      require_folder_target(checkpoint.origin, path, options.overwrite, [] { return false; });
   Saved saved{.format = OutputFormat::hub};
   const FolderPlan plan = in_file(checkpoint.origin.name, [&] {
     Safetensors content = flat_weights(checkpoint, saved.notes);
     content.metadata.insert_or_assign("format", "pt");
-    return plan_hub_folder(content, options.max_shard_size);
+    require_whole_model(checkpoint, content);
+    const std::optional<Folder> folder =
+        target.exists ? std::optional(Folder(disk_directory(target.path))) : std::nullopt;
+    return plan_hub_folder(content, hub_file_stem(folder ? &*folder : nullptr, checkpoint.origin),
+                           options.max_shard_size);
   });
   saved.tensors = plan.sources.size();
   saved.files = plan.entries(path);
@@ -126,12 +166,14 @@ Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options) {
     }
     SaveOptions replacing = options;
     replacing.overwrite = true;
-    return save_file(checkpoint, name, format, replacing);
+    const std::string& version = checkpoint.origin.file_version;
+    return save_file(checkpoint, name, format, replacing,
+                     version.empty() ? std::nullopt : std::optional(version));
   });
 }
 
-void save_text(std::string_view text, const fs::path& path, bool overwrite) {
-  StagedFile file(path, overwrite, false);
+void save_text(std::string_view text, const fs::path& path, bool overwrite, const Origin& source) {
+  StagedFile file(path, overwrite, false, access_of(source));
   file.write(0, bytes_of(text));
   file.commit();
 }

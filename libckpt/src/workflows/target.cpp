@@ -10,6 +10,7 @@
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
+#include "model/roles.hpp"
 
 namespace ckpt {
 namespace {
@@ -35,17 +36,19 @@ bool awaits_weights(const Directory::Listing& listing) {
           std::ranges::none_of(listing.files, is_weights));
 }
 
-std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& input) {
+std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& input,
+                                         const std::function<bool()>& has_optimizer) {
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) bad_request("it is a file, and the output is a folder");
   const Directory::Listing listing = disk_directory(folder)->list();
   if (awaits_weights(listing)) return {};
-  Origin old;
+  Checkpoint opened;
   try {
-    old = open(folder).origin;
+    opened = open(folder, {.allow_partial = true, .allow_mixed = true});
   } catch (const Error& error) {
     bad_request("--force replaces a folder only if it is a checkpoint ({})", error.message());
   }
+  const Origin& old = opened.origin;
   std::vector<fs::path> names;
   if (!same_file(old.name, folder)) {
     // A DeepSpeed folder is one checkpoint only if that is its one tag.
@@ -65,6 +68,9 @@ std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& i
     require_not_an_input(input, file.name);
     names.push_back(fs::path(file.name).lexically_relative(folder));
   }
+  if (holds_optimizer_state(opened.root) && !has_optimizer())
+    bad_request(
+        "it holds a run's optimizer state, and the output has none to put in its place; name another folder");
   return names;
 }
 
@@ -103,10 +109,27 @@ void require_not_an_input(const Origin& input, const fs::path& path) {
        can_be_in_place ? ", or pass --in-place" : "");
 }
 
-FolderTarget require_folder_target(const Origin& input, const fs::path& path, bool overwrite) {
+Access access_of(const Origin& input) {
+  Access access;
+  const auto add = [&access](const Origin& origin, const auto& add_other) -> void {
+    access.limit_to(origin.name);
+    std::error_code ignored;
+    const bool is_folder = fs::is_directory(origin.name, ignored);
+    for (const FileEntry& file : origin.files) {
+      access.limit_to(file.name);
+      if (is_folder) access.limit_to(folder_of(file.name));
+    }
+    for (const Origin& other : origin.other_inputs) add_other(other, add_other);
+  };
+  add(input, add);
+  return access;
+}
+
+FolderTarget require_folder_target(const Origin& input, const fs::path& path, bool overwrite,
+                                   const std::function<bool()>& has_optimizer) {
   if (path.empty()) bad_request("the output's name is empty");
   std::error_code unresolved;
-  FolderTarget target{fs::weakly_canonical(path, unresolved)};
+  FolderTarget target{.path = fs::weakly_canonical(path, unresolved), .access = access_of(input)};
   if (unresolved) fail(ErrorKind::io, path, "cannot create: {}", unresolved.message());
   if (!target.path.has_filename()) target.path = target.path.parent_path();
   target.exists = path_exists(target.path);
@@ -114,7 +137,8 @@ FolderTarget require_folder_target(const Origin& input, const fs::path& path, bo
     require_file_target(target.path, false);
     return target;
   }
-  target.superseded = in_file(path, [&] { return files_to_supersede(target.path, input); });
+  if (fs::is_directory(target.path, unresolved)) target.versions = versions_below(target.path);
+  target.superseded = in_file(path, [&] { return files_to_supersede(target.path, input, has_optimizer); });
   if (!target.superseded.empty() && !overwrite)
     fail(ErrorKind::bad_request, path, "it exists already; pass --force to replace the checkpoint in it");
   return target;

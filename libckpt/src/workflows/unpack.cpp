@@ -5,6 +5,8 @@
 
 #include "io/fail.hpp"
 #include "io/staging.hpp"
+#include "model/roles.hpp"
+#include "workflows/open_folder.hpp"
 #include "workflows/packed_input.hpp"
 #include "workflows/regions.hpp"
 #include "workflows/target.hpp"
@@ -15,15 +17,23 @@ namespace {
 namespace fs = std::filesystem;
 using packed::Block;
 
+bool may_hold_optimizer_state(const FileSet& folder) {
+  try {
+    return holds_optimizer_state(open_folder(directory_of(folder), {}, /*is_salvaging=*/false).root);
+  } catch (const Error& error) {
+    return error.kind() == ErrorKind::ambiguous;  // it has some, of which the order is not settled
+  }
+}
+
 class Unpacker {
  public:
-  Unpacker(const packed::Archive& archive, const PackOptions& options)
-      : archive_(archive), options_(options), executor_(options.run) {
+  Unpacker(const packed::Archive& archive, const PackOptions& options, const Access& access)
+      : archive_(archive), options_(options), access_(access), executor_(options.run) {
     for (const packed::FileRecord& record : archive.index().files) executor_.expect(record.size);
   }
 
   void to_file(const fs::path& path) {
-    restore(archive_.index().files.front(), StagedFile(path, options_.overwrite, options_.sync));
+    restore(archive_.index().files.front(), StagedFile(path, options_.overwrite, options_.sync, access_));
   }
 
   void to_folder(const FolderTarget& target) {
@@ -31,9 +41,10 @@ class Unpacker {
     for (const std::string& folder : archive_.index().folders)
       create_folders(staged.temporary_path() / folder);
     for (const packed::FileRecord& record : archive_.index().files)
-      restore(record,
-              StagedFile(staged.temporary_path() / record.name, false, options_.sync || target.exists));
-    target.exists ? staged.replace(target.superseded) : staged.commit(options_.sync);
+      restore(record, StagedFile(staged.temporary_path() / record.name, false, options_.sync || target.exists,
+                                 access_));
+    target.exists ? staged.replace(target.superseded, target.versions)
+                  : staged.commit(options_.sync, access_);
   }
 
  private:
@@ -81,6 +92,7 @@ class Unpacker {
 
   const packed::Archive& archive_;
   const PackOptions& options_;
+  Access access_;
   Executor executor_;
 };
 
@@ -90,9 +102,12 @@ Packed unpack(const fs::path& input, const fs::path& output, const PackOptions& 
   const PackedInput opened = open_packed(file_source(input), options.base, options.run);
   const packed::Index& index = opened.archive->index();
   const Origin origin{.files = opened.inputs};
+  if (options.base && index.base_files.empty())
+    fail(ErrorKind::bad_request, input, "it was not packed against a base; leave out --base");
   std::optional<FolderTarget> folder;
   if (index.is_folder) {
-    folder = require_folder_target(origin, output, options.overwrite);
+    folder = require_folder_target(origin, output, options.overwrite,
+                                   [&] { return may_hold_optimizer_state(opened.archive->files()); });
     // Unlike a checkpoint that we write, a packed folder may bring its own config.json.
     if (std::error_code ignored; folder->exists && !options.overwrite && !fs::is_empty(folder->path, ignored))
       fail(ErrorKind::bad_request, output, "it exists already; pass --force to unpack into it");
@@ -103,7 +118,7 @@ Packed unpack(const fs::path& input, const fs::path& output, const PackOptions& 
   for (std::size_t position = 0; position < index.base_files.size(); ++position)
     opened.base->verify(position);
   if (!options.dry_run) {
-    Unpacker unpacker(*opened.archive, options);
+    Unpacker unpacker(*opened.archive, options, access_of(origin));
     in_file(input, [&] { folder ? unpacker.to_folder(*folder) : unpacker.to_file(output); });
   }
   Packed result = describe(index, opened.inputs.front().size);

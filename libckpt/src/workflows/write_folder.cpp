@@ -105,7 +105,7 @@ class FolderWriter {
   }
 
   void write_as(const FilePlan& plan, const fs::path& path, Executor& executor) const {
-    StagedFile sink(path, true, sync_);
+    StagedFile sink(path, true, sync_, target_.access);
     plan.write_unverified(sink, executor);
     sink.commit();
   }
@@ -125,7 +125,8 @@ class FolderWriter {
   void finish(StagedFolder& staged) {
     if (has_index()) write(plan_.files.back(), staged.temporary_path(), executor_);
     executor_.throw_if_cancelled();
-    target_.exists ? staged.replace(target_.superseded) : staged.commit(sync_);
+    target_.exists ? staged.replace(target_.superseded, target_.versions)
+                   : staged.commit(sync_, target_.access);
   }
 
   const FolderPlan& plan_;

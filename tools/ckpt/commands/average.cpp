@@ -26,17 +26,18 @@ class Average final : public Command {
     arguments.option({"--at", "PATH", "Where each input keeps the weights"}, at_);
     output_.declare_as_option(arguments);
     input_.declare(arguments);
-    input_.set_several();
   }
 
   Exit run(Console& console) override {
     output_.validate();
     std::vector<Checkpoint> inputs;
+    std::vector<Origin> opened;
     for (const std::string& path : paths_) {
-      Checkpoint& input = inputs.emplace_back(input_.open(path, Need::weights, console));
-      select_subtree(input, at_);
-      note_beside_weights(input);
+      Checkpoint& input = inputs.emplace_back(input_.open_one_of_several(path, Need::weights, console));
+      select_weights(input, /*averaged=*/false, at_);
+      opened.push_back(input.origin);
     }
+    input_.require_options_used(opened, console);
     const Saved saved = output_.write(average(inputs, options_), console);
     for (const Checkpoint& input : inputs) console.notes(input.notes);
     if (console.json()) {

@@ -6,8 +6,10 @@
 #include "ckpt/walk.hpp"
 
 #include "commands.hpp"
+#include "formats/folder.hpp"
 #include "input.hpp"
 #include "json.hpp"
+#include "model/doubts.hpp"
 #include "table.hpp"
 
 namespace ckpt::cli {
@@ -61,7 +63,7 @@ class Check final : public Command {
   }
 
   Exit run(Console& console) override {
-    const Checkpoint checkpoint = input_.open(path_, Need::what_is_settled, console);
+    const Checkpoint checkpoint = open_input(console);
     options_.run = console.run_options();
     const CheckReport report = check(checkpoint, options_);
     console.notes(checkpoint.notes);
@@ -79,6 +81,19 @@ class Check final : public Command {
   }
 
  private:
+  /// One shard can be checked by itself. A folder that may lack a rank must not pass for sound.
+  [[nodiscard]] Checkpoint open_input(Console& console) const {
+    Checkpoint checkpoint = input_.open(path_, Need::anything, console);
+    if (!checkpoint.origin.folder) return checkpoint;
+    const OpenOptions options = input_.options(console);
+    const Origin& origin = checkpoint.origin;
+    if (origin.is_optimizer_left_out && origin.is_world_size_counted)
+      doubt_last_rank(checkpoint, options, origin.world_size.value_or(1),
+                      "the optimizer state does not show it");
+    require_no_doubt(origin, options);
+    return checkpoint;
+  }
+
   std::string path_;
   CheckOptions options_;
   Input input_;

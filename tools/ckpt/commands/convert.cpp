@@ -2,6 +2,7 @@
 #include "ckpt/ckpt.hpp"
 
 #include "json.hpp"
+#include "model/roles.hpp"
 #include "renaming.hpp"
 #include "units.hpp"
 
@@ -27,7 +28,7 @@ void print_simplified(const std::vector<Simplified>& simplified, Console& consol
 
 class Convert final : public Command {
  public:
-  /// Only `consolidate` can be distributed, and only it refuses a lone shard.
+  /// Only `consolidate` can be distributed.
   Convert(Help help, std::optional<Distribution> distribution)
       : help_(std::move(help)), distribution_(std::move(distribution)) {}
 
@@ -40,16 +41,18 @@ class Convert final : public Command {
     arguments.flag("--ema", averaged_, "The same, but of the averaged copy");
     arguments.repeated({"--include", "GLOB", "Keep only the entries that match"}, filter_.include);
     arguments.repeated({"--exclude", "GLOB", "Drop the entries that match"}, filter_.exclude);
+    declare_allow_unmatched(arguments, filter_);
     arguments.flag("--strip-prefix", strip_, "Remove 'module.' and the other wrappers");
+    declare_inner_modules(arguments, stripping_);
     declare_dtype(arguments, dtype_);
+    arguments.flag("--allow-non-finite", casting_.allow_overflow,
+                   "Let values that are too large for --dtype overflow");
     arguments.choice<bool>("--device", to_cpu_, {{"cpu", true}}, "Make every tensor load on the CPU");
     arguments.flag("--safe", safe_, "Simplify or drop what torch.load refuses with weights_only=True");
     arguments.choice<OptimizerKeys>("--optimizer-keys", arrangement_.keys,
                                     {{"name", OptimizerKeys::name}, {"index", OptimizerKeys::index}},
                                     "Key optimizer state by parameter name, or by position");
-    arguments.choice<ParameterOrder>("--param-order", arrangement_.order,
-                                     {{"saved", ParameterOrder::saved}, {"model", ParameterOrder::model}},
-                                     "The order of each optimizer group's parameters (default: saved)");
+    declare_parameter_order(arguments, arrangement_.order);
     output_.declare(arguments);
     if (distribution_) distribution_->declare(arguments);
     input_.declare(arguments);
@@ -57,14 +60,15 @@ class Convert final : public Command {
 
   Exit run(Console& console) override {
     output_.validate();
+    if (!strip_ && (stripping_.anywhere || stripping_.keep_inner_modules))
+      usage_error("--anywhere and --keep-inner-modules need --strip-prefix");
     if (distribution_) {
       if (distribution_->is_wanted() && output_.format() != OutputFormat::hub)
         usage_error("--distributed needs --format hub, which has files to share out");
       output_.share_among(distribution_->join(input_, console));
     }
     Checkpoint checkpoint = open_input(console);
-    if (distribution_ && checkpoint.origin.is_one_shard)
-      usage_error("{}: it is one rank's shard; name its folder", path_);
+
     const Json origin = origin_json(checkpoint);
     const Totals found = summarize(checkpoint.root).totals;
     const std::string found_text = fmt::format("{}, {}, {}", origin_text(checkpoint),
@@ -72,11 +76,11 @@ class Convert final : public Command {
 
     select(checkpoint);
     const std::vector<Simplified> simplified = safe_ ? make_safe(checkpoint) : std::vector<Simplified>();
-    const RenameReport renamed = strip_ ? strip_prefix(checkpoint) : RenameReport();
+    const RenameReport renamed = strip_ ? strip_prefix(checkpoint, stripping_) : RenameReport();
     if (to_cpu_) move_to_cpu(checkpoint);
-    const std::optional<CastReport> casts = dtype_ ? std::optional(cast(checkpoint, *dtype_)) : std::nullopt;
+    const std::optional<CastReport> casts =
+        dtype_ ? std::optional(cast(checkpoint, *dtype_, casting_)) : std::nullopt;
     const Saved saved = output_.write(checkpoint, console);
-    if (casts) warn_of_overflows(*casts, console);
 
     if (console.json()) {
       console.result({{"input", origin},
@@ -100,8 +104,18 @@ class Convert final : public Command {
 
   [[nodiscard]] Checkpoint open_input(Console& console) const {
     if (takes_weights()) return input_.open(path_, Need::weights, console);
-    // The path may well lead to the weights, and if it leads to what was left out it fails.
-    return input_.open(path_, at_.empty() ? output_.need() : Need::what_is_settled, console);
+    // A glob may name the optimizer even where the output has no place for it.
+    if (output_.need() == Need::weights)
+      return input_.open(path_, at_.empty() && filter_.empty() ? Need::weights : Need::what_is_settled,
+                         console);
+    if (at_.empty()) return input_.open(path_, Need::everything, console);
+    // Optimizer state that is not settled is no obstacle if the path leads to weights.
+    Checkpoint checkpoint = input_.open(path_, Need::what_is_settled, console);
+    const auto is_the_subtree = [&](const Part& part) { return part.path == plain_path(at_); };
+    if (!checkpoint.origin.is_optimizer_left_out ||
+        std::ranges::any_of(find_parts(checkpoint.root), is_the_subtree))
+      return checkpoint;
+    return input_.open(path_, Need::everything, console);
   }
 
   /// Optimizers are arranged first, while the model that names their parameters is still there.
@@ -110,32 +124,34 @@ class Convert final : public Command {
       ArrangeOptions arrangement = arrangement_;
       arrangement.parameters = input_.parameters();
       arrange_optimizers(checkpoint, arrangement);
+    } else if (!takes_weights() && output_.need() == Need::everything &&
+               find_parts(checkpoint.root, Role::optimizer).empty()) {
+      require_no_optimizer_options();
     }
-    if (!at_.empty()) select_subtree(checkpoint, at_);
     // Names inside a pickled module exist only once it is a state dict.
-    const bool flattens_module =
-        output_.need() == Need::weights && find_parts(checkpoint.root, Role::module).size() == 1;
-    if (takes_weights() || flattens_module) select_weights(checkpoint, averaged_);
+    const bool flattens_module = output_.need() == Need::weights &&
+                                 find_parts(value_at(checkpoint.root, at_), Role::module).size() == 1;
+    if (takes_weights() || flattens_module) {
+      select_weights(checkpoint, averaged_, at_);
+    } else {
+      select_subtree(checkpoint, at_);
+    }
     if (!filter_.empty()) select_entries(checkpoint, filter_);
+  }
+
+  void require_no_optimizer_options() const {
+    if (arrangement_.keys != OptimizerKeys::as_opened || arrangement_.order == ParameterOrder::model ||
+        input_.parameters())
+      usage_error(
+          "{}: it holds no optimizer state of a form that --optimizer-keys, --param-order or --params could "
+          "apply to",
+          path_);
   }
 
   [[nodiscard]] bool keeps_optimizer(const Checkpoint& checkpoint) const {
     if (takes_weights() || output_.need() == Need::weights) return false;
     return std::ranges::any_of(find_parts(value_at(checkpoint.root, at_), Role::optimizer),
                                [&](const Part& part) { return !filter_.excludes(part.path); });
-  }
-
-  void warn_of_overflows(const CastReport& casts, Console& console) const {
-    std::uint64_t elements = 0;
-    std::vector<std::string> paths;
-    for (const Overflow& overflow : casts.overflows()) {
-      elements += overflow.elements;
-      paths.push_back(path_text(overflow.path));
-    }
-    if (elements == 0) return;
-    console.own_note({Note::Level::warning, fmt::format("overflow: {} too large for {} in {}",
-                                                        counted(elements, "value is", "values are"),
-                                                        dtype_name(*dtype_), list_some(paths))});
   }
 
   Help help_;
@@ -146,6 +162,8 @@ class Convert final : public Command {
   bool averaged_ = false;
   Filter filter_;
   bool strip_ = false;
+  StripOptions stripping_;
+  CastOptions casting_;
   std::optional<DType> dtype_;
   bool to_cpu_ = false;
   bool safe_ = false;

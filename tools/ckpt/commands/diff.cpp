@@ -1,10 +1,12 @@
 #include "ckpt/diff.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "commands.hpp"
 #include "input.hpp"
 #include "json.hpp"
+#include "output.hpp"
 #include "page/page.hpp"
 #include "reports/differences.hpp"
 #include "units.hpp"
@@ -37,18 +39,19 @@ class Diff final : public Command {
                    "Compare the models' weights alone, wherever they are kept");
     arguments.repeated({"--include", "GLOB", "Compare only the entries that match"}, options_.filter.include);
     arguments.repeated({"--exclude", "GLOB", "Pass over the entries that match"}, options_.filter.exclude);
+    declare_allow_unmatched(arguments, options_.filter);
     arguments.option({"--at", "PATH", "Compare only what lies at this path in each"}, at_);
     arguments.flag("--all", all_, "Shorten no lists");
     page_.declare(arguments);
     input_.declare(arguments);
-    input_.set_several();
   }
 
   Exit run(Console& console) override {
     page_.validate(console);
     const Need need = options_.weights_only ? Need::weights : Need::everything;
-    Checkpoint first = input_.open(first_, need, console);
-    Checkpoint second = input_.open(second_, need, console);
+    Checkpoint first = input_.open_one_of_several(first_, need, console);
+    Checkpoint second = input_.open_one_of_several(second_, need, console);
+    input_.require_options_used(std::array{first.origin, second.origin}, console);
     for (Checkpoint* side : {&first, &second}) {
       select_subtree(*side, at_);
       if (options_.weights_only) note_beside_weights(*side);
@@ -64,7 +67,9 @@ class Diff final : public Command {
     if (is_misaligned && !options_.weights_only)
       console.note(
           {Note::Level::info, "no tensor has the same path in both; --weights finds each one's model"});
-    if (page_.is_wanted()) page_.write(differences_page(first, second, report, options_.run), console);
+    if (page_.is_wanted())
+      page_.write(differences_page(first, second, report, options_.run),
+                  {.other_inputs = {first.origin, second.origin}}, console);
     if (console.json()) {
       console.result(differences_json(report));
     } else if (!console.quiet() && !page_.is_wanted()) {

@@ -75,8 +75,8 @@ class Hash final : public Command {
     weights_ = weights_ || tensors_;
     if (check_ && weights_) usage_error("--check is for the sums of files, not for --weights");
     if (!weights_ && (!at_.empty() || input_.any_given()))
-      usage_error("--at, --tag, --params and --world-size need --weights");
-    if (paths_.size() > 1) input_.set_several();
+      usage_error("--at and the opening options need --weights");
+
     for (const std::string& path : paths_) {
       go_on_after_error(console, Exit::trouble, [&] {
         if (weights_) {
@@ -118,7 +118,9 @@ class Hash final : public Command {
   }
 
   void hash_weights(const std::string& path, Console& console) {
-    Checkpoint checkpoint = input_.open(path, Need::weights, console);
+    Checkpoint checkpoint = input_.open_one_of_several(path, Need::weights, console);
+    opened_.push_back(checkpoint.origin);
+    if (opened_.size() == paths_.size()) input_.require_options_used(opened_, console);
     select_subtree(checkpoint, at_);
     note_beside_weights(checkpoint);
     const std::vector<WeightsDigest> digests = digest_weights(checkpoint, console.run_options());
@@ -156,10 +158,10 @@ class Hash final : public Command {
       return;
     }
     if (!list.malformed_lines.empty()) {
-      console.note(
-          {Note::Level::warning, fmt::format("{}: {} no SHA-256 sum, the first being line {}", path,
-                                             counted(list.malformed_lines.size(), "line holds", "lines hold"),
-                                             list.malformed_lines.front())});
+      console.error(fmt::format("{}: {} no SHA-256 sum and could not be checked, the first being line {}",
+                                path, counted(list.malformed_lines.size(), "line holds", "lines hold"),
+                                list.malformed_lines.front()));
+      exit_ = std::max(exit_, Exit::no);
     }
     for (const FileSum& sum : list.sums) check_file(sum, console);
   }
@@ -187,6 +189,7 @@ class Hash final : public Command {
   bool tensors_ = false;
   std::string at_;
   Input input_;
+  std::vector<Origin> opened_;
   Json results_ = Json::array();
   Exit exit_ = Exit::yes;
 };

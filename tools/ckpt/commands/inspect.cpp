@@ -29,13 +29,14 @@ class Inspect final : public Command {
   Exit run(Console& console) override {
     page_.validate(console);
     auto& [checkpoint, summary, statistics] = inspection_;
-    checkpoint = input_.open(path_, Need::what_is_settled, console);
+    checkpoint = input_.open(path_, Need::anything, console);
     if (!at_.empty()) select_subtree(checkpoint, at_);
     summary = summarize(checkpoint.root);
     if (statistics_ || page_.is_wanted())
       statistics = statistics_of(inspection_.tensors(), console.run_options());
     console.notes(checkpoint.notes);
-    if (page_.is_wanted()) page_.write(inspection_page(inspection_, all_, console.run_options()), console);
+    if (page_.is_wanted())
+      page_.write(inspection_page(inspection_, all_, console.run_options()), checkpoint.origin, console);
     if (console.json()) {
       console.result(inspection_json(inspection_));
     } else if (!page_.is_wanted()) {

@@ -26,6 +26,7 @@ Json packed_json(const Packed& packed, bool dry_run) {
 class PackingCommand : public Command {
  public:
   Exit run(Console& console) final {
+    require_no_pipe(output_);
     options_.run = console.run_options();
     Packed packed;
     {

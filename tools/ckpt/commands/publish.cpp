@@ -35,6 +35,9 @@ class Publish final : public Command {
     arguments.flag("--ema", options_.averaged, "Take the averaged copy of the weights");
     declare_dtype(arguments, options_.dtype);
     arguments.flag("--allow-non-finite", options_.allow_non_finite, "Publish weights with NaN or infinity");
+    declare_inner_modules(arguments, options_);
+    arguments.flag("--keep-extra-state", options_.keep_extra_state,
+                   "Publish a module's _extra_state even if it holds text");
     arguments.flag("-f,--force", options_.overwrite,
                    "Replace the manifest of an earlier release of this name");
     arguments.flag("--sync", options_.sync, "Wait until the files are on the disk");
@@ -43,6 +46,7 @@ class Publish final : public Command {
   }
 
   Exit run(Console& console) override {
+    require_no_pipe(folder_);
     if (options_.name.empty()) usage_error("--name is required; see 'ckpt publish --help'");
     Checkpoint checkpoint = input_.open(path_, Need::weights, console);
     const Json origin = origin_json(checkpoint);

@@ -43,15 +43,20 @@ class Recover final : public Command {
     arguments.option(
         {"--fill-from", "OLDER", "Take what is lost from this checkpoint, and list it as filled"},
         older_path_);
+    arguments.flag("--accept-zeros", options_.accept_zeros,
+                   "Take long runs of zeros for true values, and not for an unfinished copy");
+    declare_parameter_order(arguments, options_.order);
     input_.declare(arguments);
   }
 
   Exit run(Console& console) override {
     output_.validate();
     const std::optional<Checkpoint> older =
-        older_path_ ? std::optional(Input().open(*older_path_, Need::what_is_settled, console))
+        older_path_ ? std::optional(input_.open_other(*older_path_, Need::what_is_settled, console))
                     : std::nullopt;
-    const Recovered recovered = recover(path_, {input_.options(console), older ? &*older : nullptr});
+    options_.open = input_.options(console);
+    options_.fill_from = older ? &*older : nullptr;
+    const Recovered recovered = recover(path_, options_);
     const Saved saved = output_.write(recovered.checkpoint, console);
     if (recovered.unverified > 0)
       console.note(
@@ -76,6 +81,7 @@ class Recover final : public Command {
  private:
   std::string path_;
   std::optional<std::string> older_path_;
+  RecoverOptions options_;
   Output output_;
   Input input_;
 };

@@ -39,7 +39,7 @@ class Rename final : public RenamingCommand {
       std::ranges::transform(maps_, std::back_inserter(options.maps), parse_map);
       return rename_keys(checkpoint, options);
     }
-    const Checkpoint other = Input().open(*like_, Need::weights, console);
+    const Checkpoint other = input().open_other(*like_, Need::weights, console);
     checkpoint.origin.other_inputs.push_back(other.origin);
     fit_ = rename_like(checkpoint, other, {.at = at});
     const auto warn_of = [&](const std::vector<std::string>& keys, std::string_view what) {

@@ -39,12 +39,14 @@ class Reshard final : public Command {
                      at_);
     arguments.repeated({"--exclude", "GLOB", "Drop the entries that match, such as a second model"},
                        filter_.exclude);
-    arguments.flag("--strip-prefix", strip_, "Remove 'module.' and the other wrappers");
-    arguments.choice<ParameterOrder>("--param-order", options_.order,
-                                     {{"saved", ParameterOrder::saved}, {"model", ParameterOrder::model}},
-                                     "The order of each optimizer group's parameters (default: saved)");
+    declare_allow_unmatched(arguments, filter_);
+    arguments.flag("--strip-prefix", options_.strip_prefix, "Remove 'module.' and the other wrappers");
+    declare_parameter_order(arguments, options_.order);
     arguments.option({"--max-shard-size", "SIZE", "The largest file of a DCP folder (default: 5GB)"},
-                     [this](const std::string& text) { options_.save.max_shard_size = parse_size(text); });
+                     [this](const std::string& text) {
+                       options_.save.max_shard_size = parse_size(text);
+                       has_shard_size_ = true;
+                     });
     declare_writing_flags(arguments, options_.save);
     distribution_.declare(arguments);
     input_.declare(arguments, "--from-world-size");
@@ -54,6 +56,8 @@ class Reshard final : public Command {
     if (!layout_) usage_error("name the layout with --to dcp, --to deepspeed or --to zero");
     if (!at_.empty() && !weights_only_)
       usage_error("--at needs --weights-only; to keep the optimizer, drop the other models with --exclude");
+    if (has_shard_size_ && layout_ != ShardLayout::dcp) usage_error("--max-shard-size needs --to dcp");
+    require_no_pipe(output_);
     options_.layout = *layout_;
     options_.parameters = input_.parameters();
     options_.save.team = distribution_.join(input_, console);
@@ -88,19 +92,10 @@ class Reshard final : public Command {
   void prepare(Checkpoint& checkpoint) {
     if (!filter_.empty()) select_entries(checkpoint, filter_);
     if (weights_only_) {
-      select_subtree(checkpoint, at_);
-      select_weights(checkpoint);
+      select_weights(checkpoint, /*averaged=*/false, at_);
       const Value weights = std::exchange(checkpoint.root, checkpoint.tree.dict());
       checkpoint.tree.set(checkpoint.root, "model", weights);
     }
-    if (!strip_) return;
-    // --params has the names as they were saved.
-    arrange_optimizers(
-        checkpoint,
-        {OptimizerKeys::name, options_.order == ParameterOrder::model ? options_.order : ParameterOrder::any,
-         std::exchange(options_.parameters, std::nullopt)});
-    if (options_.order == ParameterOrder::model) options_.order = ParameterOrder::any;  // it is in order now
-    strip_prefix(checkpoint);
   }
 
   void print_result(const Resharded& result, Console& console) const {
@@ -119,7 +114,7 @@ class Reshard final : public Command {
   std::string at_;
   Filter filter_;
   bool weights_only_ = false;
-  bool strip_ = false;
+  bool has_shard_size_ = false;
   ReshardOptions options_;
   Distribution distribution_;
   Input input_;

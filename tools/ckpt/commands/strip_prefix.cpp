@@ -16,8 +16,7 @@ class StripPrefix final : public RenamingCommand {
   void declare_rule(Arguments& arguments) override {
     arguments.option({"--prefix", "P", "Remove P once from the keys that have it, instead of the wrappers"},
                      options_.prefix);
-    arguments.flag("--anywhere", options_.anywhere,
-                   "Also remove 'module' inside a key, as in features.module.0");
+    declare_inner_modules(arguments, options_);
   }
 
   RenameReport rename(Checkpoint& checkpoint, const std::string& at, Console& /*console*/) override {

@@ -73,7 +73,7 @@ void PageOutput::validate(const Console& console) const {
   }
 }
 
-void PageOutput::write(Json data, Console& console) const {
+void PageOutput::write(Json data, const Origin& source, Console& console) const {
   for (const Note& note : console.notes_given())
     data["facts"].push_back(
         Json::array({note.level == Note::Level::warning ? "warning" : "note", note.text}));
@@ -84,7 +84,7 @@ void PageOutput::write(Json data, Console& console) const {
     return;
   }
   const DeferredSignals deferred;
-  save_text(page, *path_, overwrite_);
+  save_text(page, *path_, overwrite_, source);
   if (!console.json() && !console.quiet()) console.print("wrote {}: {}", *path_, size_text(page.size()));
 }
 

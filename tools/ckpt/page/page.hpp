@@ -26,7 +26,8 @@ class PageOutput {
   /// Throws if the page could not be written. Call it before any long work.
   void validate(const Console& console) const;
   /// Adds the console's notes to the facts of `data`.
-  void write(Json data, Console& console) const;
+  /// The page shows what is in `source`, and so is no more readable than that.
+  void write(Json data, const Origin& source, Console& console) const;
 
  private:
   [[nodiscard]] bool is_for_standard_output() const {

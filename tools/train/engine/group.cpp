@@ -20,8 +20,8 @@ Group::Group(const Rendezvous& rendezvous) : rank_(rendezvous.rank), size_(rende
 
   using Gloo = c10d::ProcessGroupGloo;
   // The default follows GLOO_SOCKET_IFNAME or the host's name, as a job over several machines needs.
-  const auto options = rendezvous.listener ? Gloo::Options::create() : Gloo::Options::create_default();
-  if (rendezvous.listener) options->devices.push_back(Gloo::createDeviceForHostname(rendezvous.host));
+  const auto options = rendezvous.is_local ? Gloo::Options::create() : Gloo::Options::create_default();
+  if (rendezvous.is_local) options->devices.push_back(Gloo::createDeviceForHostname(kLoopback));
   const c10::intrusive_ptr<c10d::Backend> backend =
       c10::make_intrusive<Gloo>(store, rendezvous.rank, rendezvous.size, options);
   process_group_ = c10::make_intrusive<c10d::ProcessGroup>(store, rendezvous.rank, rendezvous.size);

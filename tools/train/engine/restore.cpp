@@ -115,7 +115,12 @@ void restore_own_position(State& state, const Plan& plan, ckpt::Checkpoint& chec
                                                         static_cast<double>(plan.batches_per_phase)));
   state.batch = (count_at(data, "phase") * plan.batches_per_phase) + batch;
   state.step = count_at(checkpoint.root, "step");
-  state.seed = checkpoint.root.at("rng").at("seed").as_integer();
+  const std::int64_t configured_seed =
+      std::exchange(state.seed, checkpoint.root.at("rng").at("seed").as_integer());
+  if (state.seed != configured_seed)
+    checkpoint.note(fmt::format(
+        "the random numbers go on from its own seed, {}; the config's \"seed\" starts only a new run",
+        state.seed));
   if (global_batch != plan.global_batch) {
     checkpoint.warn(
         fmt::format("it was trained with a global batch of {0}, and this run has {1}; --global-batch {0} "
@@ -125,8 +130,8 @@ void restore_own_position(State& state, const Plan& plan, ckpt::Checkpoint& chec
   state.accumulated = count_at(data, "accumulated");
 }
 
-/// Other programs' checkpoints count phases or steps.
-void guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint) {
+/// Other programs' checkpoints count phases or steps. Returns whether this one does.
+bool guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint) {
   const Value root = checkpoint.root;
   if (const Value classy = root.get(kClassyRoot); classy.get("train_phase_idx").is(Kind::integer)) {
     // It is -1 before the first phase.
@@ -143,34 +148,76 @@ void guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint
   } else {
     checkpoint.note(
         "it does not say how far training had come, so data and schedule start from the beginning");
+    return false;
   }
   state.step = state.batch / plan.batches_per_step;
   if (state.batch % plan.batches_per_step != 0)
     checkpoint.warn(
         "it was saved between two optimizer steps, and lacks the gradients that had been accumulated");
+  return true;
 }
 
-void restore_training(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group,
-                      ShardReader& reader) {
+void restore_optimizer(State& state, const ckpt::Checkpoint& checkpoint, Hyperparameters choice,
+                       ShardReader& reader) {
+  torch::optim::Optimizer& optimizer = state.updater->optimizer();
+  ckpt::Tree tree;
+  const Value configured = ckpt::torch::state_dict(tree, optimizer).at("param_groups");
+  const std::vector<torch::optim::OptimizerParamGroup> groups = optimizer.param_groups();
+  ckpt::torch::load_optimizer(optimizer, *state.model, checkpoint, reader.for_moments());
+  if (choice == Hyperparameters::saved) return;
+
+  const Value saved = ckpt::torch::state_dict(tree, optimizer).at("param_groups");
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    for (const auto& [name, value] : configured.at(group).dict()) {
+      const std::string before = ckpt::repr(saved.at(group).at(name.text()));
+      if (choice == Hyperparameters::must_agree && before != ckpt::repr(value) &&
+          !state.updater->is_scheduled(group, name.text()))
+        usage_error(
+            "it was trained with \"{}\" at {}, but the config has {}; pass --hyperparameters config to "
+            "change to the "
+            "config's values, or --hyperparameters saved to keep its own",
+            name.text(), before, ckpt::repr(value));
+    }
+    if (choice == Hyperparameters::config)
+      optimizer.param_groups()[group].set_options(groups[group].options().clone());
+  }
+}
+
+std::string first_wrapped_key(const Model& model, const ckpt::Checkpoint& checkpoint) {
+  ckpt::Tree tree;
+  const Value own = ckpt::torch::state_dict(tree, model);
+  for (const auto& [key, value] : ckpt::state_dict_of(tree, ckpt::choose_weights(checkpoint.root)).dict()) {
+    if (key.text().find('.') != std::string::npos && !own.dict().contains(key.text())) return key.text();
+  }
+  return {};
+}
+
+/// Returns whether the checkpoint records its position.
+bool restore_training(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Request& request,
+                      const Group& group, ShardReader& reader) {
   if (has_part(checkpoint, ckpt::Role::optimizer)) {
-    ckpt::torch::load_optimizer(state.updater->optimizer(), *state.model, checkpoint, reader.for_moments());
+    restore_optimizer(state, checkpoint, request.hyperparameters, reader);
   } else {
     checkpoint.warn("it has no optimizer state, so the optimizer starts afresh");
   }
   const Value data = checkpoint.root.get("data");
-  data.get("global_batch").is_none() ? guess_position(state, plan, checkpoint)
-                                     : restore_own_position(state, plan, checkpoint);
+  if (data.get("global_batch").is_none()) return guess_position(state, plan, checkpoint);
+  restore_own_position(state, plan, checkpoint);
   if (state.accumulated > 0) restore_gradients(state, data.at("gradients"), group, reader);
+  return true;
 }
 
 }  // namespace
 
-void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group) {
+void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Request& request,
+             const Group& group, Outcome& outcome) {
   ckpt::in_file(checkpoint.origin.name, [&] {
     ShardReader reader(state);
     ckpt::torch::load_weights(*state.model, checkpoint, {.read_shard = reader.for_weights()});
     if (state.average) restore_average(state, checkpoint, reader);
-    if (state.updater) restore_training(state, plan, checkpoint, group, reader);
+    if (state.updater && restore_training(state, plan, checkpoint, request, group, reader))
+      outcome.recorded_batch = state.batch;
+    if (request.is_trial) outcome.wrapped_key = first_wrapped_key(*state.model, checkpoint);
     reader.verify(checkpoint.root, group);
   });
 }

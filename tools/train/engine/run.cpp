@@ -6,6 +6,8 @@
 
 #include <ATen/Parallel.h>
 #include <malloc.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "engine/autocast.hpp"
 #include "engine/average.hpp"
@@ -14,6 +16,7 @@
 #include "engine/saver.hpp"
 #include "engine/snapshot.hpp"
 #include "engine/tally.hpp"
+#include "workflows/target.hpp"
 
 namespace trainer {
 namespace {
@@ -48,9 +51,12 @@ class Run {
     if (request.resume) resume();
     if (config_.test_only && !request.resume) observer_.warn("without --resume, this tests random weights");
     if (request.strategy == Strategy::dp && config_.distributed.sync_batch_norm)
-      observer_.warn("\"batch_norm_sync_mode\" is for ddp; under dp each replica has its own statistics");
+      usage_error(
+          "\"batch_norm_sync_mode\" needs a process for each rank; take --strategy ddp, or leave it out of "
+          "the config");
     if (request.strategy == Strategy::fsdp && config_.distributed.fp16_grad_compress)
-      observer_.warn("\"fp16_grad_compress\" is for ddp and zero; fsdp reduces gradients as they are");
+      usage_error(
+          "\"fp16_grad_compress\" is for ddp and zero; leave it out of the config to train under fsdp");
     if (state_.updater) parallel_ = make_parallel();
   }
 
@@ -115,7 +121,9 @@ class Run {
 
   void resume() {
     ckpt::Checkpoint checkpoint = request_.resume();
-    restore(state_, plan_, checkpoint, group_);
+    restore(state_, plan_, checkpoint, request_, group_, outcome_);
+    // What is trained from private weights is private too.
+    ::umask(::umask(0) | (ACCESSPERMS & ~ckpt::access_of(checkpoint.origin).allowed(::getegid())));
     state_.batch = request_.first_batch.value_or(state_.batch);
     if (state_.updater)
       state_.updater->refresh(Interval::epoch,

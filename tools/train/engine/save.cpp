@@ -22,19 +22,21 @@ Value dict_of(ckpt::Tree& tree, std::initializer_list<std::pair<std::string_view
 }
 
 /// A signal waits until the temporary files are gone.
-void write_with_signals_deferred(const std::function<void(ckpt::SaveOptions)>& write) {
+void write_with_signals_deferred(bool may_replace, const std::function<void(ckpt::SaveOptions)>& write) {
   {
     const ckpt::cli::DeferredSignals deferred;
     write({.format = ckpt::OutputFormat::torch,
-           .overwrite = true,
+           .overwrite = may_replace,
+           .sync = true,
            .run = {.cancel = &ckpt::cli::interrupted()}});
   }
   ckpt::cli::raise_deferred_signal();
 }
 
-void write_file(const ckpt::Checkpoint& checkpoint, const std::filesystem::path& path) {
+void write_file(const ckpt::Checkpoint& checkpoint, const std::filesystem::path& path,
+                bool may_replace = true) {
   write_with_signals_deferred(
-      [&](const ckpt::SaveOptions& options) { ckpt::save(checkpoint, path, options); });
+      may_replace, [&](const ckpt::SaveOptions& options) { ckpt::save(checkpoint, path, options); });
 }
 
 /// Turns this rank's rows of a parameter, its gradient or its moment into the whole that they are a part of.
@@ -89,15 +91,16 @@ Value waiting_gradients(ckpt::Tree& tree, const State& state, const Group& group
 }
 
 void write_shards(ckpt::Checkpoint& checkpoint, const State& state, const Request& request,
-                  const Group& group, std::string_view prefix) {
+                  const Group& group, std::string_view prefix, bool may_replace) {
   ckpt::ParameterGroups names = state.updater->names();
   for (std::string& name : names | std::views::join) name.insert(0, prefix);
-  write_with_signals_deferred([&](ckpt::SaveOptions options) {
+  write_with_signals_deferred(may_replace, [&](ckpt::SaveOptions options) {
     options.team = group.team();
     ckpt::reshard(checkpoint, last_checkpoint(request),
                   {.layout = state.shards ? ckpt::ShardLayout::dcp : ckpt::ShardLayout::zero,
                    .world_size = group.size(),
                    .parameters = names,
+                   .order = ckpt::ParameterOrder::saved,
                    .deal = state.updater->deal_order(),
                    .ranks_hold_shards = true,
                    .save = options});
@@ -129,7 +132,8 @@ Value classy_ema_state(ckpt::Tree& tree, const Model& model, Value weights) {
 
 }  // namespace
 
-void save_last(const State& state, const Plan& plan, const Request& request, const Group& group) {
+void save_last(const State& state, const Plan& plan, const Request& request, const Group& group,
+               bool may_replace) {
   ckpt::Checkpoint checkpoint;
   ckpt::Tree& tree = checkpoint.tree;
   const Value data = dict_of(tree, {{"phase", Value::integer(state.batch / plan.batches_per_phase)},
@@ -153,19 +157,21 @@ void save_last(const State& state, const Plan& plan, const Request& request, con
   const bool is_wrapped = request.strategy != Strategy::single && !state.shards && !request.save_unwrapped;
   if (is_wrapped) ckpt::add_prefix(checkpoint);
   if (sharded) {
-    write_shards(checkpoint, state, request, group, is_wrapped ? "module." : "");
+    write_shards(checkpoint, state, request, group, is_wrapped ? "module." : "", may_replace);
   } else {
-    write_file(checkpoint, last_checkpoint(request));
+    write_file(checkpoint, last_checkpoint(request), may_replace);
   }
-  if (group.rank() == 0) remove_checkpoint(last_checkpoint(request.folder, !sharded));
+  if (group.rank() == 0 && request.replaces_checkpoint)
+    remove_checkpoint(last_checkpoint(request.folder, !sharded));
 }
 
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,
                  std::span<const double> losses) {
   // Reading it back gathers the shards in small memory.
   ckpt::Checkpoint checkpoint = ckpt::open(last_checkpoint(request));
-  ckpt::strip_prefix(checkpoint);
-  ckpt::arrange_optimizers(checkpoint, {.keys = ckpt::OptimizerKeys::index});
+  ckpt::strip_prefix(checkpoint, {.keep_inner_modules = true});
+  ckpt::arrange_optimizers(checkpoint,
+                           {.keys = ckpt::OptimizerKeys::index, .order = ckpt::ParameterOrder::saved});
   const Value last = checkpoint.root;
   ckpt::Tree& tree = checkpoint.tree;
   const Value meters = tree.list();

@@ -1,5 +1,6 @@
 #include "engine/saver.hpp"
 
+#include "ckpt/check.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/torch.hpp"
 
@@ -16,6 +17,23 @@ void require_finite(const Model& model, std::int64_t step) {
   }
 }
 
+/// A second moment that has overflowed leaves its weights finite, and stops them for good.
+void require_finite_state(const State& state) {
+  ckpt::Checkpoint held;
+  held.root = ckpt::torch::state_dict(held.tree, state.updater->optimizer());
+  for (const ckpt::Finding& finding : ckpt::check(held, {.run = {.threads = 1}}).findings) {
+    if (finding.kind == ckpt::Finding::Kind::non_finite)
+      usage_error("the optimizer's {} has NaN or infinity at step {}; the last checkpoint stands",
+                  finding.subject, state.step);
+  }
+  for (const Parameter& parameter : state.model->trainable()) {
+    if (const at::Tensor& gradient = parameter.tensor.grad();
+        gradient.defined() && !gradient.isfinite().all().item<bool>())
+      usage_error("the gradient of \"{}\" has NaN or infinity at step {}; the last checkpoint stands",
+                  parameter.name, state.step);
+  }
+}
+
 }  // namespace
 
 void Saver::start_run() const {
@@ -24,6 +42,7 @@ void Saver::start_run() const {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw ckpt::Error(ckpt::ErrorKind::io, folder, "cannot create: " + error.message());
+  if (request_->claim_folder) request_->claim_folder();
   if (request_->resume) return;
   // They may be the only copy of that run's phases, so they are not ours to remove.
   if (const std::vector<std::string> older = classy_files_in(folder); !older.empty())
@@ -52,10 +71,12 @@ void Saver::end_run() {
 }
 
 void Saver::save_if_new() {
-  if (request_->folder.empty() || std::exchange(saved_batch_, state_->batch) == state_->batch) return;
+  if (request_->folder.empty() || saved_batch_ == state_->batch) return;
+  const bool has_saved = std::exchange(saved_batch_, state_->batch) >= 0;
   require_finite(*state_->model, state_->step);
   if (state_->average) require_finite(*state_->average, state_->step);
-  save_last(*state_, *plan_, *request_, *group_);
+  require_finite_state(*state_);
+  save_last(*state_, *plan_, *request_, *group_, has_saved || request_->replaces_checkpoint);
 }
 
 }  // namespace trainer

@@ -6,18 +6,18 @@
 namespace trainer {
 
 /// Writes the last checkpoint. All ranks must call it.
-void save_last(const State& state, const Plan& plan, const Request& request, const Group& group);
+void save_last(const State& state, const Plan& plan, const Request& request, const Group& group,
+               bool may_replace);
 
 /// Writes ClassyVision's two files for the end of a phase, from the last checkpoint. For rank 0 alone.
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,
                  std::span<const double> losses);
 
-/// The names in a folder that save_classy() could have written, sorted.
-[[nodiscard]] std::vector<std::string> classy_files_in(const std::filesystem::path& folder);
-
 /// Loads the model strictly, and what else the checkpoint has. Adds notes to it on what it lacks.
 /// All ranks must call it, and each reads only what it will hold.
-void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Group& group);
+/// Fills in what `outcome` says of the checkpoint.
+void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Request& request,
+             const Group& group, Outcome& outcome);
 
 constexpr std::string_view kClassyRoot = "classy_state_dict";
 constexpr std::string_view kClassyEmaHook = "ExponentialMovingAverageModelHook";

@@ -144,6 +144,11 @@ double Updater::learning_rate() const {
   return optimizer_->param_groups().front().options().get_lr();
 }
 
+bool Updater::is_scheduled(std::size_t group, const std::string& option) const {
+  const auto found = schedules_[group].find(option);
+  return found != schedules_[group].end() && found->second.interval != Interval::never;
+}
+
 void Updater::refresh(Interval interval, double where) {
   for (std::size_t group = 0; group < schedules_.size(); ++group) {
     for (const auto& [name, schedule] : schedules_[group]) {

@@ -26,6 +26,7 @@ class Updater {
   /// Whether this rank keeps optimizer state for the parameter.
   [[nodiscard]] bool owns(const at::Tensor& parameter) const;
 
+  [[nodiscard]] bool is_scheduled(std::size_t group, const std::string& option) const;
   /// Gives the options of this interval their values at `where`.
   void refresh(Interval interval, double where);
 

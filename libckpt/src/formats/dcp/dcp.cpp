@@ -5,6 +5,7 @@
 
 #include "ckpt/text.hpp"
 
+#include "formats/dcp/agreement.hpp"
 #include "formats/dcp/items.hpp"
 #include "formats/dcp/nesting.hpp"
 #include "formats/step_counts.hpp"
@@ -46,9 +47,14 @@ std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& op
        require_all_ranks(own, ranks, [](std::int64_t rank) { return fmt::format("__{}.metadata", rank); })) {
     files.push_back(folder.directory->file(name));
   }
-  note_counted_ranks(out, options, files.size());
+  std::vector<dcp::Entry> entries = dcp::merge_metadata(files, *folder.classes);
+  // Where all ranks list the same entries, a missing one either leaves a gap in a tensor or held only copies.
+  if (ranks == 1 ||
+      std::ranges::any_of(entries, [&](const dcp::Entry& entry) { return entry.ranks < files.size(); }))
+    doubt_last_rank(out, options, ranks, "each rank may have saved entries of its own");
+  out.origin.world_size = ranks;
   out.origin.layout += ", rank-local metadata";
-  return dcp::merge_metadata(files, *folder.classes);
+  return entries;
 }
 
 /// Nothing in a data file says which save it is from, but the optimizer's step counts are spread over them
@@ -100,6 +106,7 @@ Value read_saved_dict(const Folder& folder, const OpenOptions& options, Checkpoi
       in_tensor(entry.name, [&] { dcp::insert_at(out.tree, root, entry.path, value); });
     }
     for (const auto& [optimizer, counts] : steps) counts.require_one_save(out);
+    if (!folder.is_salvaging) dcp::require_same_copies(entries, items, root, out);
     return root;
   });
 }
@@ -110,6 +117,15 @@ void merge_into(Checkpoint& out, Value addition, const std::string& suffix = {})
     if (out.root.dict().find(name) != nullptr) corrupt("two of its parts have an entry \"{}\"", name.text());
     out.root.dict().set(name, value);
   }
+}
+
+/// Megatron keeps what is not sharded in common.pt, or from Megatron-Core 0.19 on in an item of its own.
+bool lacks_megatron_common_state(const Folder& folder, Value root) {
+  if (!folder.has_file("metadata.json")) return false;
+  const SourcePtr description = folder.directory->file("metadata.json");
+  return description->read(0, description->size()).find("\"sharded_backend\"") != std::string::npos &&
+         std::ranges::none_of(keys_of(root),
+                              [](const std::string& key) { return key.starts_with("common_state"); });
 }
 
 void read_accelerate(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
@@ -148,6 +164,15 @@ void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoin
     out.root = read_saved_dict(folder, options, out);
   }
   dcp::restore_keys(out);
+  if (is_plain_dcp(folder) && folder.has_file("common.pt")) {
+    out.origin.layout += " (Megatron)";
+    merge_into(out, out.tree.copy(folder.read("common.pt").root));
+  } else if (is_plain_dcp(folder) && lacks_megatron_common_state(folder, out.root)) {
+    out.doubt(Doubt::Kind::partial,
+              "its common.pt, which holds the iteration, the arguments and the optimizer's "
+              "groups, is missing; copy the folder again");
+  }
+  dcp::doubt_if_optimizer_is_one_ranks(out, options);
 }
 
 }  // namespace ckpt

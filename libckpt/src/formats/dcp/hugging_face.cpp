@@ -2,7 +2,9 @@
 
 #include "codecs/json.hpp"
 #include "formats/dcp/dcp.hpp"
+#include "formats/lone_file.hpp"
 #include "formats/torch/rebuild.hpp"
+#include "io/bytes.hpp"
 #include "io/fail.hpp"
 #include "model/names.hpp"
 #include "model/pieces.hpp"
@@ -31,14 +33,29 @@ Shape reach_of(const std::vector<Piece>& pieces) {
   return shape;
 }
 
+/// Tensors are cut into equal pieces but for the last ones. So a short last piece shows a tensor's end, and
+/// its pieces would have been smaller if there had been one more rank.
+bool rules_out_another_rank(const Sharded& tensor, std::int64_t ranks) {
+  if (std::ssize(tensor.pieces) != ranks) return false;
+  const Shape whole = reach_of(tensor.pieces);
+  const Shape& first = tensor.pieces.front().source.shape();
+  for (std::size_t dim = 0; dim < whole.size(); ++dim) {
+    const bool is_cut_into_ranks = divide_up(whole[dim], ranks) == first[dim] && whole[dim] % ranks != 0;
+    if (is_cut_into_ranks && divide_up(whole[dim], ranks + 1) < first[dim] &&
+        tensor.pieces.back().source.shape()[dim] < first[dim])
+      return true;
+  }
+  return false;
+}
+
 std::vector<Sharded> collect_pieces(const Folder& folder, const Names& files) {
   std::vector<Sharded> tensors;
   std::map<std::string, std::size_t> positions;
   for (const std::string& file : files) {
     Checkpoint shard = folder.read(file);
     in_file(shard.origin.name, [&] {
-      if (!shard.metadata.contains("DCP_SHARDING_INFO")) corrupt("it does not say where its pieces belong");
-      const Value placement = parse_json(shard.metadata["DCP_SHARDING_INFO"], shard.tree);
+      if (!shard.metadata.contains(kShardingInfo)) corrupt("it does not say where its pieces belong");
+      const Value placement = parse_json(shard.metadata[kShardingInfo], shard.tree);
       for (const auto& [key, piece] : shard.root.dict()) {
         const std::size_t position = positions.try_emplace(key.text(), tensors.size()).first->second;
         if (position == tensors.size()) tensors.push_back({key.text()});
@@ -79,13 +96,16 @@ void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& optio
     if (!folder.has_file(name)) corrupt("shard {} is missing", name);
   }
   out.root = out.tree.dict();
-  for (const Sharded& tensor : collect_pieces(folder, files)) {
+  const std::vector<Sharded> tensors = collect_pieces(folder, files);
+  for (const Sharded& tensor : tensors) {
     out.tree.set(out.root, tensor.name, out.tree.tensor(in_tensor(tensor.name, [&] {
       return assemble(tensor.pieces.front().source.dtype(), reach_of(tensor.pieces), tensor.pieces,
                       [&](std::size_t index) { return tensor.files[index]; });
     })));
   }
-  note_counted_ranks(out, options, static_cast<std::size_t>(ranks));
+  if (std::ranges::none_of(tensors, [&](const Sharded& one) { return rules_out_another_rank(one, ranks); }))
+    doubt_last_rank(out, options, ranks, "they do not record the tensors' whole shapes either");
+  out.origin.world_size = ranks;
   out.origin.format = Format::dcp;
   out.origin.layout = "DCP (Hugging Face shards)";
   out.origin.keeps_model_order = false;

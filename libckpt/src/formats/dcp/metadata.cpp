@@ -105,7 +105,11 @@ std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files, ClassLog&
     for (Entry& entry : read_metadata(file, classes)) {
       std::vector<Chunk> chunks = std::exchange(entry.chunks, {});
       const std::size_t position = positions.try_emplace(entry.name, merged.size()).first->second;
-      if (position == merged.size()) merged.push_back(entry);
+      if (position == merged.size()) {
+        merged.push_back(entry);
+      } else {
+        ++merged[position].ranks;
+      }
       if (merged[position].dtype != entry.dtype || merged[position].shape != entry.shape) {
         fail_mixed(file->name(),
                    fmt::format("tensor \"{}\" has another dtype or shape than on a lower rank", entry.name));
@@ -113,7 +117,7 @@ std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files, ClassLog&
       for (Chunk& chunk : chunks) {
         if (taken.emplace(position, chunk.origin, chunk.shape).second) {
           merged[position].chunks.push_back(std::move(chunk));
-        } else if (entry.shape.empty()) {
+        } else {
           merged[position].replicas.push_back(std::move(chunk));
         }
       }

@@ -37,7 +37,8 @@ struct Entry {
   std::optional<DType> dtype;
   Shape shape;
   std::vector<Chunk> chunks;    ///< Without the empty ones.
-  std::vector<Chunk> replicas;  ///< Of a scalar: the copies that higher ranks wrote.
+  std::vector<Chunk> replicas;  ///< The copies of those chunks that higher ranks wrote.
+  std::size_t ranks = 1;        ///< How many ranks' own metadata list it.
 };
 
 /// The entries of a `.metadata` file, in the order of the saved dict.

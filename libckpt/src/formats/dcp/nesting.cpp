@@ -89,7 +89,9 @@ void restore_keys(Checkpoint& checkpoint) {
       if (!is_keyed_by_name(at.value)) restore_integer_keys(at.value.at("state").dict());
       return false;
     }
-    if (has_only_numeric_strings(dict)) {
+    if (at.label == "milestones") {  // MultiStepLR would never find its epochs among strings
+      restore_integer_keys(dict);
+    } else if (has_only_numeric_strings(dict)) {
       checkpoint.warn(fmt::format(
           "the keys of {} are strings, as DCP stores all keys; they may have been ints", path_text(at.path)));
     }

@@ -60,10 +60,10 @@ void Agreement::require_one_save(std::optional<std::int64_t> optimizer_step) con
     fail_mixed(odd->first,
                fmt::format("{}, and it is at step {}, not {}", difference, *optimizer_step, *expected_step));
   }
-  stage_.out.warn(fmt::format(
-      "the weights in {} (such as \"{}\") are not the master weights, which were taken; either they were "
-      "changed before saving, or the file is from another run",
-      model_file, odd->second.example));
+  stage_.out.doubt(Doubt::Kind::mixed, fmt::format("the weights in {} (such as \"{}\") differ from the "
+                                                   "optimizer's master weights, so either they were "
+                                                   "changed before saving or the file is from another run",
+                                                   model_file, odd->second.example));
 }
 
 std::optional<std::int64_t> steps_taken(const Stage& stage) {

@@ -122,6 +122,27 @@ void fall_back_on_model_files(Value weights, const std::string& damage, Checkpoi
       "the weights are those of the model's files, in the precision of training, and not the master weights");
 }
 
+/// From stage 2 on, DeepSpeed lists the frozen parameters unless it was told to leave them out.
+void doubt_if_frozen_were_excluded(const Stage& first) {
+  const Value stage = first.zero_setting("stage");
+  const Value* listed = first.model_file.root.dict().find("frozen_param_shapes");
+  const bool lists_them =
+      first.files.has_model_per_rank || (stage.is(Kind::integer) && stage.as_integer() >= 2);
+  bool lacks_some = lists_them && listed != nullptr && listed->is_none();
+  if (const Dict* aliases = first.saved("shared_params").mapping();
+      aliases != nullptr && !first.saved("module").is_none()) {
+    for (const auto& [alias, name] : *aliases)
+      lacks_some = lacks_some || !first.weights.dict().contains(name.text());
+  }
+  if (!lacks_some) return;
+  std::erase_if(first.out.origin.doubts,
+                [](const Doubt& doubt) { return doubt.kind == Doubt::Kind::frozen_weights_missing; });
+  first.out.doubt(
+      Doubt::Kind::frozen_weights_missing,
+      "it was saved with exclude_frozen_parameters, so it lacks all frozen weights, such as the base "
+      "model of a LoRA adapter");
+}
+
 void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   const Files files(tag);
   const std::vector<Stage> stages = open_stages(tag, files, options, out);
@@ -144,6 +165,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
     read();
   }
   if (!damage.empty()) trained.groups.clear();
+  doubt_if_frozen_were_excluded(first);
 
   out.root = out.tree.dict();
   out.tree.set(out.root, "model", first.weights);
@@ -153,6 +175,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   if (!damage.empty()) fall_back_on_model_files(first.weights, damage, out);
   add_other_entries(first, out);
   out.origin.format = Format::deepspeed;
+  out.origin.group_order = GroupOrder::user;
   out.origin.layout = fmt::format("DeepSpeed {}{}{}", trained.layout, has_experts ? ", MoE" : "",
                                   is_pipeline ? ", pipeline" : "");
   out.origin.world_size = first.ranks() * std::ssize(stages);
@@ -160,6 +183,23 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
 
 }  // namespace
 }  // namespace ckpt::deepspeed
+
+bool ckpt::is_deepspeed_shard(const Checkpoint& file, const Folder* beside) {
+  const Value root = file.root;
+  const Value optimizer = root.get("optimizer_state_dict");
+  if (!optimizer.get("zero_stage").is_none() || !optimizer.get("partition_count").is_none()) return true;
+  if (!root.get("ds_version").is_none() && root.mapping() != nullptr && root.mapping()->contains("module")) {
+    const Value model_ranks = root.get("mp_world_size");
+    const Value stage = root.get("ds_config").get("zero_optimization").get("stage");
+    return root.get("module").is_none() || !root.get("num_experts").is_none() ||
+           (model_ranks.is(Kind::integer) && model_ranks.as_integer() > 1) ||
+           (stage.is(Kind::integer) && stage.as_integer() == 3);
+  }
+  // The files of a pipeline's layers and of experts are bare state dicts.
+  const std::string name = file_name_of(file);
+  return (name.starts_with("layer_") || name.starts_with("expp_rank_")) && name.ends_with("_states.pt") &&
+         beside != nullptr && is_deepspeed_folder(*beside);
+}
 
 void ckpt::read_deepspeed_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
   const Folder tag = deepspeed::choose_tag(folder, options, out);

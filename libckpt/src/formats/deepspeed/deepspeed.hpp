@@ -8,6 +8,8 @@ namespace ckpt {
 /// The folder given to `save_checkpoint`, or one of the tags inside it.
 [[nodiscard]] bool is_deepspeed_folder(const Folder& folder);
 void read_deepspeed_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+/// Whether a file is one of DeepSpeed's that does not hold the whole model. `beside` may be null.
+[[nodiscard]] bool is_deepspeed_shard(const Checkpoint& file, const Folder* beside);
 
 constexpr std::string_view kWrittenTag = "universal";
 

@@ -143,10 +143,12 @@ class PartitionReader {
     // Before 0.13.2 the optimizer took one step at start-up.
     if (const auto expected = steps_taken(stage_);
         step_ && expected && (*step_ < *expected || *step_ - 1 > *expected)) {
-      stage_.out.warn(
-          fmt::format("the optimizer is at step {}, but {} at step {}; unless the run changed its optimizer, "
-                      "they are from different saves",
-                      *step_, stage_.model_file.origin.name, *expected));
+      stage_.out.doubt(
+          Doubt::Kind::mixed,
+          fmt::format(
+              "the optimizer is at step {}, but {} is at step {}, so unless the run changed its optimizer, "
+              "they are from different saves",
+              *step_, stage_.model_file.origin.name, *expected));
     }
   }
 

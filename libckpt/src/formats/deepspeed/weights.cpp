@@ -73,7 +73,8 @@ void name_tied_layers(const Stage& stage, const std::vector<NamedTensor>& master
 void require_layer_files(const Stage& stage, const std::vector<NamedTensor>& masters) {
   Names needed = stage.out.origin.buffer_names;
   if (stage.files.layers.empty()) {
-    stage.out.warn("it has no layer files, so frozen parameters, if there were any, are missing");
+    stage.out.doubt(Doubt::Kind::frozen_weights_missing,
+                    "it has no layer files, so it lacks any frozen weights");
   } else {
     for (const NamedTensor& master : masters) needed.push_back(master.name);
   }
@@ -97,9 +98,9 @@ void drop_placeholders(const Stage& stage, const std::map<std::string, Value>& r
   }
   if (dropped.empty()) return;
   stage.weights.dict().assign(kept);
-  stage.out.warn(fmt::format(
-      "left out {} that DeepSpeed did not save (frozen and excluded, or in no optimizer group): {}",
-      counted(dropped.size(), "parameter"), list_some(dropped)));
+  stage.out.doubt(
+      Doubt::Kind::frozen_weights_missing,
+      "it lacks weights that were frozen or in no optimizer group, among them " + list_some(dropped));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ckpt/roles.hpp"
+#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
 #include "formats/folder.hpp"
@@ -16,10 +17,20 @@ namespace {
 constexpr auto kCounters = std::to_array<std::string_view>(
     {"epoch", "step", "global_step", "global_steps", "iter", "iteration", "num_updates"});
 
-bool is_surely_a_parameter(std::string_view key, const Tensor& tensor) {
-  const std::string_view last = key.substr(key.rfind('.') + 1);
-  return tensor.shape().size() > 1 || last.find("weight") != std::string_view::npos ||
-         last.find("bias") != std::string_view::npos;
+/// A training script that shards a tensor by hand tends to say so in its name.
+bool is_named_like_a_slice(std::string_view path) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"param", "params", "shard", "shards", "flat", "partition", "master", "ema"});
+  return mentions(path, kWords);
+}
+
+}  // namespace
+
+bool is_surely_a_parameter(std::string_view path, DType dtype, const Shape& shape) {
+  const std::string_view last = path.substr(path.find_last_of("./") + 1);
+  if (last.find("weight") != std::string_view::npos || last.find("bias") != std::string_view::npos)
+    return true;
+  return is_floating_point(dtype) && (shape.size() > 1 || (!shape.empty() && is_named_like_a_slice(path)));
 }
 
 bool is_batch_statistic(std::string_view key) {
@@ -27,10 +38,14 @@ bool is_batch_statistic(std::string_view key) {
          key.ends_with("num_batches_tracked");
 }
 
-}  // namespace
+void warn_of_values_by_rank(const Names& paths, Checkpoint& out) {
+  if (!paths.empty())
+    out.warn(fmt::format("each rank has its own {}; the result has rank 0's, as DDP would save it",
+                         list_some(paths)));
+}
 
 std::string sample_of(const Tensor& tensor) {
-  if (!tensor.has_data() || !is_floating_point(tensor.dtype()) || tensor.numel() == 0) return {};
+  if (!tensor.has_data() || tensor.numel() == 0) return {};
   const std::int64_t count = std::min<std::int64_t>(tensor.numel(), 8);
   std::string sample;
   for (const std::int64_t first : {std::int64_t{0}, (tensor.numel() - count) / 2, tensor.numel() - count}) {
@@ -58,7 +73,7 @@ Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origi
       if (!value.is(Kind::tensor)) continue;
       const Tensor& tensor = value.tensor();
       entry.layout = fmt::format("{} {}", dtype_name(tensor.dtype()), shape_text(tensor.shape()));
-      entry.is_parameter = is_surely_a_parameter(key.text(), tensor);
+      entry.is_parameter = is_surely_a_parameter(key.text(), tensor.dtype(), tensor.shape());
       if (!sliced && !is_batch_statistic(key.text())) entry.sample = sample_of(tensor);
     }
   }
@@ -76,7 +91,13 @@ Names Fingerprint::require_like(const Fingerprint& first) const {
   Names differing;
   for (const auto& [path, sample] : loose_samples_) {
     const auto other = first.loose_samples_.find(path);
-    if (other == first.loose_samples_.end() || other->second != sample) differing.push_back(path);
+    if (other != first.loose_samples_.end() && other->second == sample) continue;
+    if (is_named_like_a_slice(path))
+      fail(ErrorKind::unsupported, file_,
+           "tensor \"{}\" differs from that in {}, and the files do not record how the ranks' parts of it "
+           "fit together",
+           path, first.file_);
+    differing.push_back(path);
   }
   for (const std::string& path : optimizers_) {
     if (!first.optimizers_.contains(path))

@@ -11,8 +11,14 @@
 
 namespace ckpt {
 
-/// A few elements from the start, the middle and the end; nothing if they are not real numbers.
+/// A few elements from the start, the middle and the end; nothing if it has none.
 [[nodiscard]] std::string sample_of(const Tensor& tensor);
+
+/// Whether a tensor cannot be a buffer or a metric, which each rank may keep for itself.
+[[nodiscard]] bool is_surely_a_parameter(std::string_view path, DType dtype, const Shape& shape);
+[[nodiscard]] bool is_batch_statistic(std::string_view key);
+/// For values that each rank keeps for itself.
+void warn_of_values_by_rank(const Names& paths, Checkpoint& out);
 
 /// The little about one rank's file that shows whether it belongs with another.
 class Fingerprint {

@@ -17,8 +17,6 @@
 namespace ckpt {
 namespace {
 
-enum class Rule : std::uint8_t { largest_first, as_given, as_given_frozen_as_one };
-
 bool has_state(const Slot& slot) {
   return !slot.state.is_none();
 }
@@ -75,7 +73,7 @@ std::optional<ParameterGroups> saved_names(const Hands& hands, Value weights) {
 
 /// Deals the named parameters by a rule; nullopt unless that gives every rank what it holds.
 std::optional<Reading> deal_named(const Hands& hands, const ParameterGroups& given, Value weights,
-                                  Rule rule) {
+                                  ShardedBy rule) {
   Dealer dealer(hands);
   Reading reading;
   for (std::size_t group = 0; group < given.size(); ++group) {
@@ -84,7 +82,7 @@ std::optional<Reading> deal_named(const Hands& hands, const ParameterGroups& giv
     };
     std::vector<std::size_t> order(given[group].size());
     std::iota(order.begin(), order.end(), 0);
-    if (rule == Rule::largest_first) {
+    if (rule == ShardedBy::zero) {
       std::ranges::stable_sort(order, std::greater(),
                                [&](std::size_t index) { return element_count(shape_at(index)); });
     }
@@ -93,9 +91,7 @@ std::optional<Reading> deal_named(const Hands& hands, const ParameterGroups& giv
       const Slot* slot = dealer.next(group);
       if (slot == nullptr || (slot->shape && *slot->shape != shape_at(index))) return std::nullopt;
       slots[index] = {given[group][index], slot->state, slot->shape};
-      dealer.deal(group, rule == Rule::as_given_frozen_as_one && !has_state(*slot)
-                             ? 1
-                             : element_count(shape_at(index)));
+      dealer.deal(group, rule == ShardedBy::oss && !has_state(*slot) ? 1 : element_count(shape_at(index)));
     }
   }
   return reading;
@@ -141,8 +137,9 @@ bool proves_oss(const Hands& hands, const Reading& replay) {
 /// Collects the possible readings, and gives up as soon as two of them put some state in different places.
 class Verdict {
  public:
-  Verdict(const Hands& hands, Value weights)
+  Verdict(const Hands& hands, Value weights, std::optional<ShardedBy> sharded_by)
       : hands_(hands),
+        sharded_by_(sharded_by),
         weights_(weights),
         candidates_(parameter_candidates(weights)),
         sizes_(group_sizes(hands)) {}
@@ -157,15 +154,18 @@ class Verdict {
       }
       return;
     }
-    for (const Rule rule : {Rule::largest_first, Rule::as_given_frozen_as_one, Rule::as_given}) {
+    for (const ShardedBy rule : {ShardedBy::zero, ShardedBy::oss, ShardedBy::oss_unfrozen}) {
+      if (sharded_by_.value_or(rule) != rule) continue;
       const std::optional<Reading> reading = deal_named(hands_, given, weights_, rule);
       if (reading && !agreed_) agreed_ = reading;
       const auto state = [](const Slot& slot) { return slot.state.identity(); };
       if (reading &&
           !std::ranges::equal(*reading | std::views::join, *agreed_ | std::views::join, {}, state, state)) {
-        doubt_ =
-            "the files fit more than one way of dealing --params; took ZeroRedundancyOptimizer's if it fits, "
-            "and else OSS's with the parameters that have no state as frozen";
+        ambiguous(
+            "the files fit more than one way of dividing these parameters among the ranks; pass --sharded-by "
+            "zero for "
+            "ZeroRedundancyOptimizer, oss for FairScale's OSS, or oss-unfrozen for OSS with unused "
+            "parameters");
       }
     }
     if (!agreed_) {
@@ -187,18 +187,17 @@ class Verdict {
       ask_for_parameters("the state does not show its parameters' shapes", sizes_, candidates_);
     }
     const std::optional<Reading> replay = replay_oss(hands_);
-    if (replay && proves_oss(hands_, *replay)) {
-      if (weights_.is_none() || has_room_for(chains_of(groups_of(hands_, *replay)), candidates_))
+    const bool is_oss = sharded_by_ ? sharded_by_ != ShardedBy::zero : replay && proves_oss(hands_, *replay);
+    if (is_oss && any_slot(hands_, std::not_fn(has_state)) && sharded_by_ != ShardedBy::oss) {
+      consider_frozen_or_unused(replay);
+    } else if (is_oss) {
+      if (replay && (weights_.is_none() || has_room_for(chains_of(groups_of(hands_, *replay)), candidates_)))
         admit(*replay);
-      if (any_slot(hands_, std::not_fn(has_state)))
-        doubt_ =
-            "assumed that the parameters without optimizer state were frozen; if they were only unused, pass "
-            "--params";
     } else {
       if (weights_.is_none())
         ask_for_parameters("no model was saved beside it to give the order", sizes_, candidates_);
       assumes_model_order_ = true;
-      if (replay) admit_if_in_model_order(*replay);
+      if (replay && !sharded_by_) admit_if_in_model_order(*replay);
       for_each_sorted_deal(hands_, candidates_, [this](Reading reading) { admit(std::move(reading)); });
     }
     if (!agreed_) {
@@ -213,14 +212,32 @@ class Verdict {
     const Groups groups = groups_of(hands_, *agreed_);
     write_groups(out.tree, place, groups, KeyedBy::position);
     if (assumes_model_order_) out.note(std::string(kModelOrderAssumed));
-    if (!doubt_.empty()) out.warn(std::string(doubt_));
+
     if (all_named(groups)) {
       for (const Slot& slot : *agreed_ | std::views::join) out.origin.parameter_names.push_back(slot.name);
     }
-    note_entries_without_slot(out);
   }
 
  private:
+  /// OSS counts a frozen parameter as one element and an unused one in full, and neither has state. With the
+  /// parameters' names, both readings can be tried.
+  void consider_frozen_or_unused(const std::optional<Reading>& as_frozen) {
+    if (as_frozen) admit_if_in_model_order(*as_frozen);
+    ParameterGroups names;
+    if (agreed_ && all_named(groups_of(hands_, *agreed_))) {
+      for (const std::vector<Slot>& slots : *agreed_)
+        std::ranges::transform(slots, std::back_inserter(names.emplace_back()), &Slot::name);
+    } else if (sizes_ == std::vector{candidates_.size()}) {
+      std::ranges::transform(candidates_, std::back_inserter(names.emplace_back()), &Candidate::name);
+    } else {
+      ask_for_parameters("some parameters have no state, and the files do not say whether they were frozen",
+                         sizes_, candidates_);
+    }
+    agreed_.reset();
+    assumes_model_order_ = true;
+    consider_named(names);
+  }
+
   void admit_if_in_model_order(Reading reading) {
     const auto reaches = fit_chains(chains_of(groups_of(hands_, reading)), candidates_);
     if (!reaches) return;
@@ -257,34 +274,13 @@ class Verdict {
         sizes_, candidates_);
   }
 
-  /// A missing last rank looks like this, so the user should see it.
-  void note_entries_without_slot(Checkpoint& out) const {
-    const std::size_t slots = std::reduce(sizes_.begin(), sizes_.end());
-    if (slots >= candidates_.size()) return;
-    std::set<std::string_view> named;
-    std::map<Shape, std::int64_t> spare;
-    for (const Candidate& candidate : candidates_) ++spare[candidate.shape];
-    for (const Slot& slot : *agreed_ | std::views::join) {
-      named.insert(slot.name);
-      if (slot.shape) --spare[*slot.shape];
-    }
-    Names rest;
-    for (const Candidate& candidate : candidates_) {
-      if (!named.contains(candidate.name) && spare[candidate.shape] > 0) rest.push_back(candidate.name);
-    }
-    const std::size_t count = candidates_.size() - slots;
-    out.warn(fmt::format("{} no optimizer slot (frozen, a buffer, or on a missing rank){} {}",
-                         counted(count, "entry of the model has", "entries of the model have"),
-                         rest.size() == count ? ":" : ", among", list_some(rest, 12)));
-  }
-
   const Hands& hands_;
+  std::optional<ShardedBy> sharded_by_;
   Value weights_;
   Candidates candidates_;
   std::vector<std::size_t> sizes_;
   std::optional<Reading> agreed_;
   bool assumes_model_order_ = false;
-  std::string_view doubt_;
 };
 
 /// An optimizer's keys and shapes, and samples of its tensors.
@@ -319,7 +315,7 @@ bool is_replicated(const PerRank& optimizers, Value weights) {
 void join_dealt_optimizer(const PerRank& optimizers, Value weights, Value place, const OpenOptions& options,
                           Checkpoint& out) {
   const Hands hands = read_hands(optimizers, out);
-  Verdict verdict(hands, weights);
+  Verdict verdict(hands, weights, options.sharded_by);
   if (const auto given = options.parameters ? options.parameters : saved_names(hands, weights)) {
     verdict.consider_named(*given);
   } else {
@@ -339,7 +335,7 @@ void join_recorded_deal(const PerRank& optimizers, Value weights, Value place, c
   const std::optional<Reading> reading =
       std::ranges::equal(deal.groups, group_sizes(hands), {}, size_of)
           ? deal_named(hands, deal.groups, weights,
-                       deal.order == DealOrder::largest_first ? Rule::largest_first : Rule::as_given)
+                       deal.order == DealOrder::largest_first ? ShardedBy::zero : ShardedBy::oss_unfrozen)
           : std::nullopt;
   if (!reading)
     corrupt("the ranks do not hold what {} deals them; the files are not from one checkpoint", kDealFile);

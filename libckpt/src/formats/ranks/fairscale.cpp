@@ -70,6 +70,29 @@ bool loses_model_order(const std::vector<Flat>& flats) {
   });
 }
 
+/// `_metadata` lists the modules in the model's order, each wrapper before the module inside it.
+/// Returns false, and changes nothing, if it does not list them all.
+bool sort_by_module(std::vector<Dict::Entry>& entries, Value metadata) {
+  if (metadata.mapping() == nullptr) return false;
+  std::map<std::string, std::size_t, std::less<>> positions;
+  for (const std::string& path : keys_of(metadata)) {
+    std::string prefix;
+    for_each_module_segment(path + '.', [&](std::string_view segment) {
+      if (!segment.empty() && segment != "_fpw_module" && !is_wrapper_segment(segment))
+        prefix.append(segment).push_back('.');
+    });
+    positions.emplace(prefix, positions.size());
+  }
+  const auto module = [&](const Dict::Entry& entry) {
+    return positions.find(entry.key.text().substr(0, entry.key.text().rfind('.') + 1));
+  };
+  if (std::ranges::any_of(entries,
+                          [&](const Dict::Entry& entry) { return module(entry) == positions.end(); }))
+    return false;
+  std::ranges::stable_sort(entries, {}, [&](const Dict::Entry& entry) { return module(entry)->second; });
+  return true;
+}
+
 /// Each stored parameter, in the group that the user gave its first member.
 ParameterGroups stored_groups(const ParameterGroups& given, const std::vector<Flat>& flats) {
   ParameterGroups groups;
@@ -164,9 +187,12 @@ void join_fairscale_weights(Value root, const PerRank& weights, Checkpoint& out)
       out.tree.set(whole, name_in(unit, pair.at(1).text()), out.tree.tensor(source));
     }
   }
-  place.assign({whole.dict().begin(), whole.dict().end()});
+  std::vector<Dict::Entry> entries(whole.dict().begin(), whole.dict().end());
+  out.origin.keeps_model_order =
+      sort_by_module(entries, place.attributes.get("_metadata")) || !loses_model_order(flats);
+  out.origin.group_order = GroupOrder::wrapper;
+  place.assign(entries);
   place.attributes = {};  // `_metadata` names the wrappers
-  out.origin.keeps_model_order = !loses_model_order(flats);
 }
 
 void join_fairscale_optimizer(Value metadata, Value slices, const PerRank& optimizers, Value place,

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "formats/lone_file.hpp"
 #include "formats/ranks/agreement.hpp"
 #include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
@@ -106,20 +106,19 @@ class Merger {
     }
   }
 
-  Merged finish(const Family& family) {
+  Merged finish(const Folder& folder, const Family& family) {
     merged_.name = family.pattern();
-    merged_.world_size_recorded = family.named_count.has_value();
+    // The padding of FairScale's slices fits one number of ranks only.
+    merged_.world_size_recorded = family.named_count.has_value() || sliced_;
     require_same_tensors();
     require_enough_ranks(family);
+    if (const std::string why = why_model_is_split(first_, &folder); !why.empty())
+      out_.doubt(Doubt::Kind::partial, why + "; save the whole model from the framework that wrote it");
     merged_.root = out_.tree.copy(substitute(first_.root, whole_tensors()));
     for (std::size_t index = 0; index < optimizer_paths_.size(); ++index) {
       merged_.optimizers[index].place = value_at(merged_.root, optimizer_paths_[index]);
     }
-    if (!differing_.empty()) {
-      out_.warn(
-          fmt::format("the ranks differ in {}; took rank 0's, which is wrong if they are parts of one tensor",
-                      list_some(Names(differing_.begin(), differing_.end()))));
-    }
+    warn_of_values_by_rank(Names(differing_.begin(), differing_.end()), out_);
     return std::move(merged_);
   }
 
@@ -212,7 +211,7 @@ Merged merge_family(const Folder& folder, const Family& family, std::int64_t ran
   const std::vector<std::string> names = family.require_all(ranks);
   Merger merger(folder.read(names.front()), names.size(), options, out);
   read_each(folder, names, options.run, [&](std::size_t rank, Checkpoint& file) { merger.add(rank, file); });
-  return merger.finish(family);
+  return merger.finish(folder, family);
 }
 
 }  // namespace ckpt

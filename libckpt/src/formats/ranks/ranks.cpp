@@ -14,6 +14,7 @@
 #include "io/fail.hpp"
 #include "model/globals.hpp"
 #include "model/optimizer_state.hpp"
+#include "model/slot_matching.hpp"
 
 namespace ckpt {
 namespace {
@@ -166,9 +167,30 @@ void add_unnumbered_files(const Folder& folder, const std::vector<Family>& famil
   }
 }
 
+/// A missing last rank of ZeroRedundancyOptimizer looks just like frozen layers: some parameters have no
+/// slot.
+void doubt_unless_all_parameters_are_listed(Value optimizer, Value weights, std::int64_t ranks,
+                                            const OpenOptions& options, Checkpoint& out) {
+  if (options.parameters) return;  // their number has been compared with the files
+  std::size_t slots = 0;
+  bool is_named = true;
+  for (const Value group : optimizer.at("param_groups").items()) {
+    slots += group.at("params").items().size();
+    const Value names = group.get("param_names");
+    is_named = is_named && names.is_sequence() && names.items().size() == group.at("params").items().size();
+  }
+  const std::size_t candidates = parameter_candidates(weights).size();
+  if (is_named || (!weights.is_none() && slots >= candidates)) return;
+  doubt_last_rank(out, options, ranks,
+                  weights.is_none() ? "no model was saved to compare the optimizer's parameters with"
+                                    : fmt::format("the optimizer lists only {} of the model's {} tensors",
+                                                  slots, candidates));
+}
+
 /// Returns what sharded the files, if anything did.
 std::string join_optimizers(const std::vector<Merged>& merged, const std::optional<Deal>& deal,
                             const OpenOptions& options, Checkpoint& out) {
+  const bool is_count_recorded = std::ranges::any_of(merged, &Merged::world_size_recorded);
   const auto sliced =
       std::ranges::find_if(merged, [](const Merged& one) { return !one.fairscale_weights.empty(); });
   const auto distributed =
@@ -189,6 +211,8 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
         join_recorded_deal(by_rank, weights, optimizer.place, *deal, out);
         layout = deal->order == DealOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
       } else if (is_replicated(by_rank, weights)) {
+        if (by_rank.values.size() == 1 && !is_count_recorded)
+          doubt_unless_all_parameters_are_listed(optimizer.place, weights, 1, options, out);
         continue;
       } else if (distributed != merged.end()) {
         ambiguous(
@@ -198,6 +222,9 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
             family.name);
       } else {
         join_dealt_optimizer(by_rank, weights, optimizer.place, options, out);
+        if (!is_count_recorded)
+          doubt_unless_all_parameters_are_listed(optimizer.place, weights, std::ssize(by_rank.values),
+                                                 options, out);
         layout = "ZeroRedundancyOptimizer or OSS";
       }
       ++joined;
@@ -210,10 +237,13 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
 }  // namespace
 
 bool holds_one_ranks_parts(Value root) {
-  return !fairscale_metadata(root).is_none() || std::ranges::any_of(find_parts(root), [](const Part& part) {
-    return part.is_state_dict() &&
-           std::ranges::any_of(part.value.dict(), is_distributed, &Dict::Entry::value);
+  bool found = !fairscale_metadata(root).is_none();
+  walk(root, [&](const Visit& at) {
+    found = found || is_distributed(at.value) ||
+            (at.value.is(Kind::tensor) && at.label.find("flat_param") != std::string_view::npos);
+    return !found && !at.value.is(Kind::tensor);
   });
+  return found;
 }
 
 bool has_rank_files(const Folder& folder) {
@@ -254,8 +284,7 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
     if (is_optimizer_state(part.value)) separate_step_counts(out.tree, part.value);
   }
   out.origin.world_size = ranks;
-  if (!deal && std::ranges::none_of(merged, &Merged::world_size_recorded))
-    note_counted_ranks(out, options, static_cast<std::size_t>(ranks));
+  out.origin.is_world_size_counted = !deal && std::ranges::none_of(merged, &Merged::world_size_recorded);
 }
 
 }  // namespace ckpt

@@ -19,6 +19,9 @@ namespace ckpt {
 
 /// Whether a file by itself holds parts of tensors.
 [[nodiscard]] bool holds_one_ranks_parts(Value root);
+/// Why a file is not whole without the other ranks' files; empty if it is, as under plain DDP.
+[[nodiscard]] std::string why_one_of_rank_files(const Checkpoint& file, const Folder* beside,
+                                                const OpenOptions& options);
 void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 
 /// `model.pt`, each rank's own optimizer state, and `deal.json`. The state must be keyed by name.

@@ -36,6 +36,23 @@ std::string TorchArchive::read(std::string_view record) const {
   return zip_.read(entry(record));
 }
 
+std::uint64_t TorchArchive::largest_in(std::string_view folder) const {
+  const std::string start = top_folder_ + std::string(folder);
+  std::uint64_t largest = 0;
+  for (const ZipReader::Entry& record : zip_.entries()) {
+    if (record.name.starts_with(start)) largest = std::max(largest, record.size);
+  }
+  return largest;
+}
+
+void TorchArchive::verify_other_records() const {
+  const std::string storages = top_folder_ + "data/";
+  for (const ZipReader::Entry& record : zip_.entries()) {
+    if (!record.name.starts_with(storages) && record.name != top_folder_ + "data.pkl")
+      zip_.open(record)->verify();
+  }
+}
+
 bool TorchArchive::is_big_endian() const {
   const std::string order = has("byteorder") ? read("byteorder") : "little";
   if (order != "little" && order != "big") corrupt("its byte order is \"{:.20}\"", order);

@@ -17,6 +17,10 @@ class TorchArchive {
 
   [[nodiscard]] bool has(std::string_view record) const;
   [[nodiscard]] std::string read(std::string_view record) const;
+  /// The size of the largest record in a folder of the archive, such as "constants/".
+  [[nodiscard]] std::uint64_t largest_in(std::string_view folder) const;
+  /// Verifies the CRC of every record that is not one of the pickle's storages.
+  void verify_other_records() const;
   /// The saved object.
   [[nodiscard]] Value load(Checkpoint& out) const;
 

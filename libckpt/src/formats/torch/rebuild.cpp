@@ -7,6 +7,8 @@
 
 #include "io/bytes.hpp"
 #include "io/fail.hpp"
+#include "model/numbers.hpp"
+#include "model/numpy.hpp"
 
 namespace ckpt {
 namespace {
@@ -97,7 +99,25 @@ std::optional<TensorObject> quantized(const Arguments& arguments) {
   return tensor;
 }
 
-std::optional<TensorObject> rebuild_plain(Value callable, const Arguments& arguments) {
+/// From (CPU tensor or NumPy array, dtype, device, requires_grad).
+std::optional<TensorObject> on_other_device(Tree& tree, const Arguments& arguments) {
+  const Value copy = from_numpy(tree, arguments[0]).value_or(arguments[0]);
+  const std::optional<DType> dtype = known_dtype(arguments[1]);
+  if (!copy.is(Kind::tensor) || !dtype || !arguments[2].is(Kind::string)) return std::nullopt;
+  Tensor tensor = copy.tensor();
+  if (tensor.dtype() == DType::float32 && dtype == DType::bfloat16) {  // which NumPy lacks
+    std::string narrow(tensor.byte_size() / 2, '\0');
+    convert(DType::float32, bytes_of(tensor.read_all()), *dtype, writable_bytes_of(narrow));
+    tensor = Tensor::from_bytes(*dtype, tensor.shape(), std::move(narrow));
+  }
+  if (tensor.dtype() != dtype) return std::nullopt;
+  return TensorObject{.tensor = tensor,
+                      .device = arguments[2].text(),
+                      .requires_grad = arguments[3].as_bool(),
+                      .saved_through_cpu = true};
+}
+
+std::optional<TensorObject> rebuild_plain(Tree& tree, Value callable, const Arguments& arguments) {
   if (!callable.is(Kind::global) || callable.global().module != "torch._utils") return std::nullopt;
   const auto is = [&](std::string_view name, std::size_t fewest, std::size_t most) {
     return callable.global().name == name && arguments.size() >= fewest && arguments.size() <= most;
@@ -115,6 +135,8 @@ std::optional<TensorObject> rebuild_plain(Value callable, const Arguments& argum
   if (is("_rebuild_tensor", 4, 4)) return view_of(arguments, {}, {});
   if (is("_rebuild_parameter", 3, 3) || is("_rebuild_parameter_with_state", 4, 4))
     return parameter(arguments);
+  if (is("_rebuild_device_tensor_from_cpu_tensor", 4, 4) || is("_rebuild_device_tensor_from_numpy", 4, 4))
+    return on_other_device(tree, arguments);
   if (is("_rebuild_qtensor", 7, 7)) return quantized(arguments);
   if (is("_rebuild_meta_tensor_no_storage", 4, 4) && known_dtype(arguments[0])) {
     return TensorObject{
@@ -125,10 +147,11 @@ std::optional<TensorObject> rebuild_plain(Value callable, const Arguments& argum
   return std::nullopt;
 }
 
-std::optional<TensorObject> rebuild(Value callable, const Arguments& arguments) {
-  if (!callable.is_global("torch._tensor._rebuild_from_type_v2")) return rebuild_plain(callable, arguments);
+std::optional<TensorObject> rebuild(Tree& tree, Value callable, const Arguments& arguments) {
+  if (!callable.is_global("torch._tensor._rebuild_from_type_v2"))
+    return rebuild_plain(tree, callable, arguments);
   if (arguments.size() != 4 || !arguments[2].is(Kind::tuple)) return std::nullopt;
-  std::optional<TensorObject> tensor = rebuild_plain(arguments[0], arguments[2].items());
+  std::optional<TensorObject> tensor = rebuild_plain(tree, arguments[0], arguments[2].items());
   if (!tensor || tensor->parameter) return std::nullopt;
   tensor->python_class = arguments[1];
   tensor->attributes = arguments[3];
@@ -146,7 +169,8 @@ Call plain_call(Tree& tree, const TensorObject& object, Value storage, const Vie
                           ? Value()
                           : tree.global("torch", dtype_name(tensor.dtype()));
   const Value shape = shape_value(tree, tensor.shape());
-  const Value requires_grad = Value::boolean(object.requires_grad && !object.parameter);
+  const Value requires_grad = Value::boolean(object.requires_grad && !object.parameter &&
+                                             !(object.saved_through_cpu && object.device != "cpu"));
   if (!tensor.has_data()) {
     return {"_rebuild_meta_tensor_no_storage",
             {dtype, shape, shape_value(tree, tensor.strides()), requires_grad}};
@@ -214,7 +238,7 @@ Value storage_value(Tree& tree, Value storage_class, View elements, std::int64_t
 PickleHooks tensor_hooks(Tree& tree, std::function<Value(Value)> persistent_load) {
   return {.persistent_load = std::move(persistent_load),
           .interpret = [&tree](Value callable, Value arguments) {
-            std::optional<TensorObject> tensor = rebuild(callable, arguments.items());
+            std::optional<TensorObject> tensor = rebuild(tree, callable, arguments.items());
             return tensor ? std::optional(tree.tensor(std::move(*tensor))) : std::nullopt;
           }};
 }
@@ -235,6 +259,12 @@ Value storage_id(Tree& tree, std::optional<DType> dtype, std::string_view key, s
 
 Value rebuild_call(Tree& tree, const TensorObject& tensor, Value storage, const View& view) {
   auto [name, arguments] = plain_call(tree, tensor, storage, view);
+  if (tensor.saved_through_cpu && tensor.device != "cpu") {
+    arguments = {tree.call(tree.global("torch._utils", name), std::move(arguments)),
+                 tree.global("torch", dtype_name(tensor.tensor.dtype())), tree.string(tensor.device),
+                 Value::boolean(tensor.requires_grad && !tensor.parameter)};
+    name = "_rebuild_device_tensor_from_cpu_tensor";
+  }
   const Value function = tree.global("torch._utils", name);
   if (!tensor.python_class.is_none()) {
     return tree.call(tree.global("torch._tensor", "_rebuild_from_type_v2"),

@@ -49,7 +49,7 @@ class WeightCollector {
       if (saved_names(value)) {
         collect(value, prefix + key.text() + '.', depth + 1);
       } else if (std::ranges::count(names, key.text()) == 0 && !list_tensors(value).empty()) {
-        left_out_.push_back(prefix + key.text());
+        (value.is(Kind::object) ? packed_ : left_out_).push_back(prefix + key.text());
       }
     }
   }
@@ -64,6 +64,8 @@ class WeightCollector {
   }
 
   const std::vector<std::string>& left_out() const { return left_out_; }
+  /// Objects of C++ classes that hold tensors, as quantized layers keep their weights in.
+  const std::vector<std::string>& packed() const { return packed_; }
 
  private:
   std::optional<std::vector<std::string>> parse_class(const Global& type) const {
@@ -86,6 +88,7 @@ class WeightCollector {
   Checkpoint& out_;
   std::map<const void*, std::optional<std::vector<std::string>>> classes_;
   std::vector<std::string> left_out_;
+  std::vector<std::string> packed_;
   std::size_t modules_ = 0;
 };
 
@@ -105,8 +108,16 @@ void read_script_weights(const TorchArchive& archive, Checkpoint& out) {
     out.warn(fmt::format("left out tensors that are neither parameters nor buffers: {}",
                          list_some(collector.left_out())));
   }
-  if (archive.has("constants/0"))
-    out.warn("left out the tensors that are constants of its code, as in a frozen module");
+  if (!collector.packed().empty())
+    out.doubt(Doubt::Kind::partial,
+              fmt::format("the weights of {} are inside script objects, which only PyTorch can read; "
+                          "save the model's state_dict() from PyTorch",
+                          list_some(collector.packed())));
+  // Tracing turns each Python number into a constant of one element.
+  if (archive.largest_in("constants/") > sizeof(double))
+    out.doubt(Doubt::Kind::partial,
+              "some of its tensors are constants of its code, as in a frozen module, and have no "
+              "names; save the model's state_dict() from PyTorch");
 }
 
 }  // namespace ckpt

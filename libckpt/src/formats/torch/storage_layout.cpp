@@ -142,7 +142,9 @@ void StorageLayout::place_copies(const Users& users) {
 
 void StorageLayout::add_record(const User& user, Tensor content) {
   const TensorObject& object = user.value.tensor_object();
-  records_.push_back({{user.path, std::move(content)}, storage_dtype_of(object), object.device});
+  records_.push_back({{user.path, std::move(content)},
+                      storage_dtype_of(object),
+                      object.saved_through_cpu ? "cpu" : object.device});
 }
 
 }  // namespace ckpt

@@ -1,4 +1,4 @@
-#include "ops/numpy.hpp"
+#include "model/numpy.hpp"
 
 #include <algorithm>
 #include <array>

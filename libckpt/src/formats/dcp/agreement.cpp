@@ -1,0 +1,123 @@
+#include "formats/dcp/agreement.hpp"
+
+#include <algorithm>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+
+#include "formats/ranks/agreement.hpp"
+#include "io/fail.hpp"
+#include "model/slot_matching.hpp"
+
+namespace ckpt::dcp {
+namespace {
+
+Value load_chunk(const Entry& entry, Chunk chunk, Items& items, Tree& tree) {
+  std::ranges::fill(chunk.origin, 0);
+  return items.load({.name = entry.name, .dtype = entry.dtype, .shape = chunk.shape, .chunks = {chunk}},
+                    tree);
+}
+
+std::string sample_of_item(Value value) {
+  constexpr std::size_t kLongestText = 4096;
+  return value.is(Kind::tensor) ? sample_of(value.tensor()) : repr(value, kLongestText);
+}
+
+/// Also keeps the copies in `origin`.
+bool differs_by_rank(const Entry& entry, Items& items, Origin& origin) {
+  std::map<Shape, std::string> samples;  // by the chunk's origin
+  bool differs = false;
+  for (const Chunk& chunk : entry.replicas) {
+    Tree scratch;
+    const auto [known, is_new] = samples.try_emplace(chunk.origin);
+    if (is_new) {
+      const Chunk& first = *std::ranges::find(entry.chunks, chunk.origin, &Chunk::origin);
+      known->second = sample_of_item(load_chunk(entry, first, items, scratch));
+    }
+    const Value copy = load_chunk(entry, chunk, items, scratch);
+    if (copy.is(Kind::tensor))
+      origin.copies.push_back({join_path(chunk.location.file, entry.name), copy.tensor()});
+    differs = differs || known->second != sample_of_item(copy);
+  }
+  return differs;
+}
+
+std::string path_of(const Entry& entry) {
+  std::string path;
+  for (const PathStep& step : entry.path)
+    path = join_path(path, std::visit([](const auto& label) { return fmt::format("{}", label); }, step));
+  return path;
+}
+
+/// FSDP's own optimizer has its state in flat slices.
+bool has_flat_slices(std::vector<Chain> chains, const Candidates& candidates) {
+  for (Chain& chain : chains)
+    std::erase_if(chain, [](const Wanted& wanted) { return !wanted.shape || wanted.shape->size() != 1; });
+  return !has_room_for(chains, candidates);
+}
+
+bool is_sorted_by_size(const Chain& chain) {
+  std::vector<std::int64_t> sizes;
+  for (const Wanted& wanted : chain) {
+    if (wanted.shape) sizes.push_back(element_count(*wanted.shape));
+  }
+  return std::ranges::is_sorted(sizes, std::greater());
+}
+
+}  // namespace
+
+void require_same_copies(std::span<const Entry> entries, Items& items, Value root, Checkpoint& out) {
+  Names differing;
+  const std::vector<Part> optimizers = find_parts(root, Role::optimizer);
+  for (const Entry& entry : entries) {
+    if (!differs_by_rank(entry, items, out.origin)) continue;
+    const std::string path = path_of(entry);
+    const std::string_view key = std::string_view(path).substr(path.rfind('/') + 1);
+    if (is_batch_statistic(key) || key == "step") continue;  // step counts are compared as such
+    const bool is_moment =
+        std::ranges::any_of(optimizers, [&](const Part& optimizer) { return optimizer.holds(path); });
+    if (entry.dtype && (is_moment || is_surely_a_parameter(path, *entry.dtype, entry.shape))) {
+      out.doubt(Doubt::Kind::partial,
+                fmt::format(
+                    "tensor \"{}\" differs from rank to rank, and only rank 0's would be kept; save it as a "
+                    "DTensor or under a key for each rank",
+                    path));
+    } else {
+      differing.push_back(path);
+    }
+  }
+  warn_of_values_by_rank(differing, out);
+}
+
+void doubt_if_optimizer_is_one_ranks(Checkpoint& out, const OpenOptions& options) {
+  if (out.origin.world_size.value_or(1) == 1 || options.parameters) return;
+  const std::vector<Part> models = find_parts(out.root, Role::weights);
+  if (models.size() != 1) return;
+  const Candidates candidates = parameter_candidates(models.front().value);
+  std::vector<Chain> chains;
+  std::size_t slots = 0;
+  for (const Part& optimizer : find_parts(out.root, Role::optimizer)) {
+    if (is_keyed_by_name(optimizer.value)) continue;
+    for (Chain& chain : chains_of(read_groups(optimizer.value)))
+      slots += chains.emplace_back(std::move(chain)).size();
+  }
+  if (has_flat_slices(chains, candidates)) {
+    out.doubt(Doubt::Kind::partial,
+              "its optimizer state does not have the shapes of the model's tensors, so it is one rank's own "
+              "slices, and "
+              "DCP has not kept the others; save it with get_state_dict, or take --weights-only");
+    return;
+  }
+  if (slots == 0 || slots >= candidates.size()) return;
+  // Frozen layers and buffers shorten the list too, but leave it in the model's order. ZeRO sorts it by size.
+  if (fit_chains(chains, candidates) && !std::ranges::all_of(chains, is_sorted_by_size)) return;
+  out.doubt(Doubt::Kind::partial,
+            fmt::format(
+                "its optimizer lists only {} of the model's {} tensors, so each rank may have saved its own "
+                "state, of which DCP keeps just one; if the others are frozen, list the trained ones with "
+                "--params, or take --weights-only",
+                slots, candidates.size()));
+}
+
+}  // namespace ckpt::dcp

@@ -1,0 +1,100 @@
+#include "model/zero_runs.hpp"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include "io/bytes.hpp"
+#include "io/executor.hpp"
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+// A bias may well be zero, and so may the last few bytes of any number.
+constexpr std::uint64_t kShortestInsideTensor = 64;
+constexpr std::uint64_t kShortestAtEnd = 4 * kKiB;
+constexpr std::uint64_t kShortestHole = 64 * kKiB;
+
+/// Follows the zeros through the storages of one file, in their order there.
+class ZeroRuns {
+ public:
+  explicit ZeroRuns(std::set<const Storage*>& unwritten) : unwritten_(unwritten) {}
+
+  void add(const Storage& storage, const Executor& executor) {
+    std::uint64_t own = 0;  // of the current run's zeros, those in this storage
+    for (std::uint64_t offset = 0; offset < storage.size(); offset += kBlockSize) {
+      executor.throw_if_cancelled();
+      const std::span<std::byte> block =
+          buffer_.take(std::min<std::uint64_t>(kBlockSize, storage.size() - offset));
+      storage.read(offset, block);
+      for (const std::byte byte : block) {
+        if (byte == std::byte{0}) {
+          ++own;
+        } else if (own > 0 || length_ > 0) {
+          if (length_ + own >= kShortestHole) take(storage, own);
+          end_run(kShortestHole, false);
+          own = 0;
+        }
+      }
+    }
+    take(storage, own);
+  }
+
+  void finish() { end_run(cuts_a_tensor_ ? kShortestInsideTensor : kShortestAtEnd, true); }
+
+ private:
+  void take(const Storage& storage, std::uint64_t zeros) {
+    if (zeros == 0) return;
+    length_ += zeros;
+    touched_.push_back(&storage);
+    cuts_a_tensor_ = cuts_a_tensor_ || (zeros < storage.size() && zeros >= kShortestInsideTensor);
+  }
+
+  void end_run(std::uint64_t shortest, bool is_at_end) {
+    if (length_ >= shortest && (cuts_a_tensor_ || is_at_end))
+      unwritten_.insert(touched_.begin(), touched_.end());
+    length_ = 0;
+    cuts_a_tensor_ = false;
+    touched_.clear();
+  }
+
+  std::set<const Storage*>& unwritten_;
+  Buffer buffer_;
+  std::uint64_t length_ = 0;
+  bool cuts_a_tensor_ = false;
+  std::vector<const Storage*> touched_;
+};
+
+}  // namespace
+
+std::vector<bool> find_unwritten(std::span<const NamedTensor> tensors, const RunOptions& run) {
+  std::vector<std::vector<const Storage*>> storages(tensors.size());
+  std::map<const ByteSource*, std::map<std::uint64_t, const Storage*>> by_file;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    tensors[index].tensor.source().list_storages(storages[index]);
+    for (const Storage* storage : storages[index]) {
+      // What is held in memory, such as a copied step count, was not read from a file here.
+      if (storage->has_checksum() || storage->size() == 0 || storage->place().offset == 0) continue;
+      by_file[storage->place().file].emplace(storage->place().offset, storage);
+    }
+  }
+  const Executor executor(run);
+  std::set<const Storage*> unwritten;
+  for (const auto& [file, in_order] : by_file) {
+    ZeroRuns runs(unwritten);
+    for (const Storage* storage : in_order | std::views::values) {
+      std::ignore =
+          damage_in([&] { runs.add(*storage, executor); });  // a whole tensor may lie in a cut storage
+    }
+    runs.finish();
+  }
+  std::vector<bool> found;
+  for (const std::vector<const Storage*>& own : storages)
+    found.push_back(
+        std::ranges::any_of(own, [&](const Storage* storage) { return unwritten.contains(storage); }));
+  return found;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,161 @@
+#include "ops/dropped_state.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+#include "model/slot_matching.hpp"
+
+namespace ckpt {
+namespace {
+
+/// A model's parameters, and which of them the filter drops. All names are without wrappers.
+struct FilteredModel {
+  Candidates candidates;
+  std::set<std::string> names;
+  std::set<std::string> dropped;
+};
+
+FilteredModel filtered(const Part& model, const Filter& filter, const Origin& origin) {
+  const Unwrapping bare = Unwrapping::of(keys_of(model.value));
+  FilteredModel result{.candidates = parameter_candidates(model.value, origin.buffer_names)};
+  for (Candidate& candidate : result.candidates) candidate.name = bare(candidate.name);
+  std::vector<NamedTensor> tensors;
+  for (const auto& [key, value] : model.value.dict()) {
+    if (value.is(Kind::tensor)) tensors.push_back({key.text(), value.tensor()});
+  }
+  // A tied weight lives on as long as one of its names does.
+  const std::vector<std::size_t> firsts = first_of_ties(tensors);
+  std::set<std::size_t> kept;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (filter.keeps(join_path(model.path, tensors[index].name))) kept.insert(firsts[index]);
+  }
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const std::string& name = *result.names.insert(bare(tensors[index].name)).first;
+    if (!kept.empty() && !kept.contains(firsts[index])) result.dropped.insert(name);
+  }
+  return result;
+}
+
+/// For each slot, whether its parameter is dropped; nullopt where that is open.
+using Fates = std::vector<std::optional<bool>>;
+
+std::optional<Fates> fates_by_name(const Names& names, const FilteredModel& model) {
+  const Unwrapping bare = Unwrapping::of(names);
+  if (std::ranges::none_of(names, [&](const std::string& name) { return model.names.contains(bare(name)); }))
+    return std::nullopt;
+  Fates fates;
+  for (const std::string& name : names) fates.emplace_back(model.dropped.contains(bare(name)));
+  return fates;
+}
+
+std::optional<Fates> fates_by_order(const Groups& groups, const FilteredModel& model) {
+  const auto reaches = fit_chains(chains_of(groups), model.candidates);
+  if (!reaches) return std::nullopt;
+  Fates fates;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    for (std::size_t index = 0; index < groups[group].slots.size(); ++index) {
+      const auto [earliest, latest] = (*reaches)[group][index];
+      const std::optional<Shape>& shape = groups[group].slots[index].shape;
+      std::set<bool> possible;
+      for (const Candidate& candidate :
+           std::span(model.candidates).subspan(earliest, latest - earliest + 1)) {
+        if (shape.value_or(candidate.shape) == candidate.shape)
+          possible.insert(model.dropped.contains(candidate.name));
+      }
+      fates.push_back(possible.size() == 1 ? std::optional(*possible.begin()) : std::nullopt);
+    }
+  }
+  return fates;
+}
+
+/// What all models agree on that the optimizer could belong to; nullopt if it fits none.
+std::optional<Fates> agreed_fates(std::span<const FilteredModel> models, const auto& fates_in) {
+  std::optional<Fates> agreed;
+  for (const FilteredModel& model : models) {
+    const std::optional<Fates> fates = fates_in(model);
+    if (!agreed) agreed = fates;
+    for (std::size_t index = 0; fates && index < fates->size(); ++index) {
+      if ((*agreed)[index] != (*fates)[index]) (*agreed)[index].reset();
+    }
+  }
+  return agreed;
+}
+
+bool has_dropped_of_shape(std::span<const FilteredModel> models, const std::optional<Shape>& shape) {
+  return std::ranges::any_of(models, [&](const FilteredModel& model) {
+    return std::ranges::any_of(model.candidates, [&](const Candidate& candidate) {
+      return shape.value_or(candidate.shape) == candidate.shape && model.dropped.contains(candidate.name);
+    });
+  });
+}
+
+[[noreturn]] void refuse_open_fate(const Part& optimizer, const std::string& key) {
+  ambiguous(
+      "cannot tell whether the state {0} of {1} belongs to a weight that is dropped; pass --params with each "
+      "group's "
+      "keys in optimizer order, or drop the optimizer too with --exclude /{1}",
+      key, optimizer.path);
+}
+
+void add_flat_state(const Part& optimizer, std::span<const FilteredModel> models, Names& paths) {
+  Names keys = keys_of(optimizer.value);
+  std::erase_if(keys, [](const std::string& key) { return !key.starts_with("state."); });
+  Names names;
+  for (const std::string& key : keys) names.emplace_back(name_in_flat_key(key));
+  const auto fates =
+      agreed_fates(models, [&](const FilteredModel& model) { return fates_by_name(names, model); });
+  for (std::size_t index = 0; fates && index < keys.size(); ++index) {
+    if (!(*fates)[index]) refuse_open_fate(optimizer, keys[index]);
+    if (*(*fates)[index]) paths.push_back(join_path(optimizer.path, keys[index]));
+  }
+}
+
+void add_state(const Part& optimizer, std::span<const FilteredModel> models, const Origin& origin,
+               Names& paths) {
+  Groups groups = read_groups(optimizer.value);
+  if (!all_named(groups)) name_in_order(groups, origin.parameter_names);
+  const auto fates = agreed_fates(models, [&](const FilteredModel& model) {
+    return all_named(groups) ? fates_by_name(slot_names(groups), model) : fates_by_order(groups, model);
+  });
+  for (std::size_t group = 0, index = 0; group < groups.size(); ++group) {
+    for (std::size_t position = 0; position < groups[group].slots.size(); ++position, ++index) {
+      const Slot& slot = groups[group].slots[position];
+      if (slot.state.is_none()) continue;
+      const std::string key =
+          key_text(optimizer.value.at("param_groups").at(group).at("params").at(position));
+      const std::optional<bool> is_dropped = fates ? (*fates)[index] : std::nullopt;
+      if (!is_dropped && has_dropped_of_shape(models, slot.shape)) refuse_open_fate(optimizer, key);
+      if (is_dropped.value_or(false)) paths.push_back(join_path(join_path(optimizer.path, "state"), key));
+    }
+  }
+}
+
+}  // namespace
+
+Names state_of_dropped_weights(const Checkpoint& checkpoint, std::span<const Part> parts,
+                               const Filter& filter) {
+  std::vector<Part> optimizers(parts.begin(), parts.end());
+  std::erase_if(optimizers,
+                [&](const Part& part) { return part.role != Role::optimizer || !filter.keeps(part.path); });
+  std::vector<FilteredModel> models;
+  for (const Part& part : parts) {
+    if (part.role == Role::weights && !optimizers.empty())
+      models.push_back(filtered(part, filter, checkpoint.origin));
+  }
+  Names paths;
+  if (std::ranges::all_of(models, [](const FilteredModel& model) { return model.dropped.empty(); }))
+    return paths;
+  for (const Part& optimizer : optimizers) {
+    if (is_optimizer_state(optimizer.value)) {
+      add_state(optimizer, models, checkpoint.origin, paths);
+    } else {
+      add_flat_state(optimizer, models, paths);
+    }
+  }
+  return paths;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,59 @@
+#include "ops/globs.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <fnmatch.h>
+
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+
+namespace ckpt {
+namespace {
+
+bool matches(const std::string& glob, std::string_view path) {
+  const std::string levels = fmt::format("/{}/", path);
+  const std::string pattern =
+      fmt::format("{}{}{}*", glob.starts_with('/') ? "" : "*/", glob, glob.ends_with('/') ? "" : "/");
+  return ::fnmatch(pattern.c_str(), levels.c_str(), 0) == 0;
+}
+
+bool matches_any(const std::vector<std::string>& globs, std::string_view path) {
+  return std::ranges::any_of(globs, [path](const std::string& glob) { return matches(glob, path); });
+}
+
+}  // namespace
+
+bool Filter::includes(std::string_view path) const {
+  return include.empty() || matches_any(include, path);
+}
+
+bool Filter::excludes(std::string_view path) const {
+  return matches_any(exclude, path);
+}
+
+void require_globs_match(const Filter& filter, std::span<const Value> roots, bool enters_objects,
+                         std::span<const std::string> aliases) {
+  if (filter.allow_unmatched) return;
+  std::set<std::string> idle(filter.include.begin(), filter.include.end());
+  idle.insert(filter.exclude.begin(), filter.exclude.end());
+  const auto offer = [&](std::string_view path) {
+    std::erase_if(idle, [&](const std::string& glob) { return matches(glob, path); });
+  };
+  for (const Value root : roots) {
+    walk(root, [&](const Visit& at) {
+      if (idle.empty() || at.internal) return false;
+      offer(at.path);
+      return enters_objects || at.value.mapping() != nullptr || at.value.is_sequence();
+    });
+  }
+  std::ranges::for_each(aliases, offer);
+  if (!idle.empty())
+    bad_request(
+        "the glob \"{}\" matches no entry; `ckpt inspect` shows the paths, and --allow-unmatched lets it "
+        "pass",
+        *idle.begin());
+}
+
+}  // namespace ckpt

@@ -1,0 +1,144 @@
+#include "ops/plain_copy.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "ckpt/text.hpp"
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+#include "model/copy_names.hpp"
+#include "model/numbers.hpp"
+#include "ops/renaming.hpp"
+
+namespace ckpt {
+namespace {
+
+bool is_one_number(Value value) {
+  return !is_tensor_like(value) || (value.is(Kind::tensor) && value.tensor().numel() == 1);
+}
+
+/// DCP stores a tied weight under each of its names, with nothing but the values to show it.
+bool is_same_weight(Value one, Value other) {
+  constexpr std::int64_t kSample = 64;
+  if (!one.is(Kind::tensor) || !other.is(Kind::tensor)) return false;
+  const Tensor& tensor = one.tensor();
+  if (tensor.is_tied_to(other.tensor())) return true;
+  return tensor.shape().size() > 1 && tensor.shape() == other.tensor().shape() && has_numbers(tensor) &&
+         peek(tensor, 0, kSample) == peek(other.tensor(), 0, kSample) &&
+         std::ranges::any_of(peek(tensor, 0, kSample), std::identity());
+}
+
+class CopyUnwrapper {
+ public:
+  CopyUnwrapper(Checkpoint& checkpoint, const Part& copy, std::span<const Part> parts)
+      : checkpoint_(checkpoint),
+        copy_(copy),
+        names_(copy, parts),
+        saved_(state_dict_of(checkpoint.tree, copy)) {
+    if (names_.model() == nullptr) return;
+    model_ = state_dict_of(checkpoint.tree, *names_.model());
+    bare_ = Unwrapping::of(keys_of(model_));
+  }
+
+  [[nodiscard]] bool has_model() const { return names_.model() != nullptr; }
+
+  Value run(bool must_fit) {
+    const Value plain = saved_.dict().ordered ? checkpoint_.tree.ordered_dict() : checkpoint_.tree.dict();
+    plain.dict().attributes = saved_.dict().attributes;
+    Names bookkeeping;
+    for (const auto& [key, value] : saved_.dict()) {
+      if (names_.is_online(key.text())) continue;
+      if (is_weight(key.text(), value, must_fit)) {
+        plain.dict().set(key, value);
+      } else {
+        bookkeeping.push_back(key.text());
+      }
+    }
+    if (!bookkeeping.empty())
+      checkpoint_.note("left out the average's own entries: " + list_some(bookkeeping));
+    carry_out(checkpoint_,
+              {{{.path = copy_.path, .value = plain}, keys_of(plain), [this](std::string_view key) {
+                  return plain_name(key);
+                }}});
+    if (has_model()) fill_from_model(plain.dict());
+    return plain;
+  }
+
+ private:
+  bool is_weight(const std::string& key, Value value, bool must_fit) {
+    if (const std::string* original = names_.key_in_model(key)) {
+      if (const auto [first, is_new] = averaged_.try_emplace(*original, key); !is_new)
+        ambiguous(
+            "{} holds several averages, such as \"{}\" and \"{}\"; write it with --at {} and --include, and "
+            "rename one set",
+            path_text(copy_.path), first->second, key, path_text(copy_.path));
+      return true;
+    }
+    const bool is_unknown = has_model() || !names_.split(key);
+    if (is_unknown && is_one_number(value)) return false;
+    if (is_unknown && must_fit)
+      ambiguous(
+          "the averaged copy at {0} has \"{1}\", which the model lacks; to take it as it is, pass --at {0} "
+          "instead of --ema",
+          path_text(copy_.path), key);
+    return true;
+  }
+
+  /// A key of the model as the result has it; nullopt if it is no part of what was averaged.
+  [[nodiscard]] std::optional<std::string> own_name(const std::string& model_key) const {
+    const std::string name = bare_(model_key);
+    return name.starts_with(names_.model_prefix()) ? std::optional(name.substr(names_.model_prefix().size()))
+                                                   : std::nullopt;
+  }
+
+  [[nodiscard]] std::string plain_name(std::string_view key) const {
+    if (const std::string* original = names_.key_in_model(key)) return *own_name(*original);
+    const std::optional<CopyNames::Split> parts = names_.split(key);
+    return parts && !names_.is_online(key) ? Unwrapping()(parts->name) : std::string(key);
+  }
+
+  /// Trainers that average only parameters leave out buffers, frozen weights and the second name of a tie.
+  void fill_from_model(Dict& plain) {
+    Dict whole;
+    Names taken;
+    for (const auto& [key, value] : model_.dict()) {
+      const std::optional<std::string> name = own_name(key.text());
+      if (!name) continue;
+      const Value* averaged = plain.find(*name);
+      if (averaged == nullptr) {
+        const auto twin = std::ranges::find_if(
+            averaged_, [&](const auto& entry) { return is_same_weight(value, model_.at(entry.first)); });
+        averaged = twin == averaged_.end() ? nullptr : saved_.dict().find(twin->second);
+      }
+      if (averaged == nullptr) taken.push_back(*name);
+      whole.set(checkpoint_.tree.string(*name), averaged != nullptr ? *averaged : value);
+    }
+    for (const auto& [key, value] : plain) whole.set(key, value);
+    if (whole.size() > plain.size()) plain.assign({whole.begin(), whole.end()});
+    if (!taken.empty())
+      checkpoint_.note("the trainer does not average these, so they are the model's: " + list_some(taken));
+  }
+
+  Checkpoint& checkpoint_;
+  const Part& copy_;
+  CopyNames names_;
+  Value saved_;
+  Value model_;
+  Unwrapping bare_;
+  std::map<std::string, std::string> averaged_;  // the copy's key for each of the model's
+};
+
+}  // namespace
+
+Value plain_copy(Checkpoint& checkpoint, const Part& copy, std::span<const Part> parts, bool must_fit) {
+  CopyUnwrapper unwrapper(checkpoint, copy, parts);
+  if (must_fit && !unwrapper.has_model() && std::ranges::count(parts, Role::weights, &Part::role) > 0)
+    ambiguous(
+        "the keys of {0} are not those of the model beside it; to take it as it is, pass --at {0} instead of "
+        "--ema",
+        path_text(copy.path));
+  return unwrapper.run(must_fit);
+}
+
+}  // namespace ckpt

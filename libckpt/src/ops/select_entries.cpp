@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "ckpt/roles.hpp"
+#include "ckpt/select.hpp"
+#include "ckpt/walk.hpp"
+
+#include "io/fail.hpp"
+#include "model/copy_names.hpp"
+#include "ops/dropped_state.hpp"
+#include "ops/globs.hpp"
+#include "ops/metadata_names.hpp"
+
+namespace ckpt {
+namespace {
+
+constexpr std::size_t kDeepest = 500;
+
+/// Entries that share the fate of one of the model's weights, whatever the globs make of their own paths.
+struct Followers {
+  std::set<std::string> dropped;
+  std::set<std::string> included;
+  /// The paths that entries of an averaged copy would have under the model's names.
+  Names aliases;
+};
+
+void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filter, Followers& followers) {
+  const CopyNames names(copy, parts);
+  if (names.model() == nullptr) return;
+  const bool is_model_dropped = !names.model()->path.empty() && filter.excludes(names.model()->path);
+  Names bookkeeping;
+  bool is_any_included = false;
+  for (const std::string& key : keys_of(copy.value)) {
+    std::string path = join_path(copy.path, key);
+    const std::string* original = names.key_in_model(key);
+    if (original == nullptr) {
+      if (key.find('.') == std::string::npos) bookkeeping.push_back(std::move(path));
+      continue;
+    }
+    const std::string& alias = followers.aliases.emplace_back(join_path(copy.path, *original));
+    if (filter.excludes(alias) ||
+        (!is_model_dropped && filter.excludes(join_path(names.model()->path, *original)))) {
+      followers.dropped.insert(std::move(path));
+    } else if (filter.includes(alias)) {
+      followers.included.insert(std::move(path));
+      is_any_included = true;
+    }
+  }
+  if (is_any_included) followers.included.insert(bookkeeping.begin(), bookkeeping.end());
+}
+
+Followers find_followers(const Checkpoint& checkpoint, const Filter& filter) {
+  const std::vector<Part> parts = find_parts(checkpoint.root);
+  Followers followers;
+  for (const Part& part : parts) {
+    if (part.is_copy()) add_copy(part, parts, filter, followers);
+  }
+  std::ranges::move(state_of_dropped_weights(checkpoint, parts, filter),
+                    std::inserter(followers.dropped, followers.dropped.end()));
+  return followers;
+}
+
+/// Builds the filtered tree beside the old one: a dict that is shared may be kept under one path only.
+class Pruner {
+ public:
+  Pruner(Tree& tree, const Filter& filter, const Followers& followers)
+      : tree_(tree), filter_(filter), followers_(followers) {}
+
+  /// Nullopt if nothing of the value is kept.
+  std::optional<Value> prune(Value value, const std::string& path) {
+    if (!path.empty() && (filter_.excludes(path) || followers_.dropped.contains(path))) return std::nullopt;
+    if (followers_.included.contains(path)) return value;
+    const bool included = filter_.include.empty() || (!path.empty() && filter_.includes(path));
+    const bool opens = value.mapping() != nullptr || value.is_sequence();
+    if (!opens || (included && filter_.exclude.empty() && followers_.dropped.empty()) ||
+        !ancestors_.insert(value.identity()).second) {
+      return included ? std::optional(value) : std::nullopt;
+    }
+    if (ancestors_.size() > kDeepest) unsupported("it nests too deeply to be filtered");
+    const std::optional<Value> kept =
+        value.is_sequence() ? prune_sequence(value, path, included) : prune_mapping(value, path, included);
+    ancestors_.erase(value.identity());
+    return kept;
+  }
+
+ private:
+  std::optional<Value> prune_mapping(Value value, const std::string& path, bool included) {
+    const Dict& old = *value.mapping();
+    const Value kept = old.ordered ? tree_.ordered_dict() : tree_.dict();
+    kept.dict().attributes = old.attributes;
+    bool changed = false;
+    for (const auto& [key, child] : old) {
+      const std::optional<Value> rest = prune(child, join_path(path, key_text(key)));
+      if (rest) kept.dict().set(key, *rest);
+      changed = changed || !rest || rest->identity() != child.identity();
+    }
+    if (kept.dict().empty() && !included) return std::nullopt;
+    return changed ? kept : value;
+  }
+
+  std::optional<Value> prune_sequence(Value value, const std::string& path, bool included) {
+    std::vector<Value> items;
+    bool any_kept = false;
+    bool changed = false;
+    for (const Value child : value.items()) {
+      const std::optional<Value> rest = prune(child, join_path(path, std::to_string(items.size())));
+      items.push_back(rest.value_or(Value()));
+      any_kept = any_kept || rest;
+      changed = changed || !rest || rest->identity() != child.identity();
+    }
+    if (!any_kept && !included) return std::nullopt;
+    return changed ? tree_.collection(value.kind(), std::move(items)) : value;
+  }
+
+  Tree& tree_;
+  const Filter& filter_;
+  const Followers& followers_;
+  std::unordered_set<const void*> ancestors_;
+};
+
+}  // namespace
+
+void select_entries(Checkpoint& checkpoint, const Filter& filter) {
+  if (filter.empty()) return;
+  in_file(checkpoint.origin.name, [&] {
+    const Followers followers = find_followers(checkpoint, filter);
+    const std::optional<Value> kept = Pruner(checkpoint.tree, filter, followers).prune(checkpoint.root, "");
+    if (!kept || children(*kept).empty() || (kept->mapping() != nullptr && kept->mapping()->empty())) {
+      bad_request("--include and --exclude leave nothing; `ckpt inspect` shows the paths");
+    }
+    require_globs_match(filter, std::span(&checkpoint.root, 1), /*enters_objects=*/false, followers.aliases);
+    checkpoint.root = *kept;
+    if (kept->mapping() != nullptr)
+      checkpoint.metadata = metadata_for_remaining(checkpoint.metadata, keys_of(*kept));
+  });
+}
+
+}  // namespace ckpt

@@ -1,0 +1,135 @@
+#include "workflows/release_weights.hpp"
+
+#include <algorithm>
+
+#include "ckpt/ckpt.hpp"
+
+#include "io/fail.hpp"
+#include "model/numpy.hpp"
+#include "model/pieces.hpp"
+#include "model/quantization.hpp"
+#include "model/weight_kinds.hpp"
+
+namespace ckpt {
+namespace {
+
+bool holds_text(Value value) {
+  bool found = false;
+  walk(value, [&](const Visit& at) {
+    found = found || at.value.is(Kind::string) || at.value.is(Kind::bytes) || at.value.is(Kind::bytearray);
+    return !found && !is_tensor_like(at.value);
+  });
+  return found;
+}
+
+/// A module may need its extra state to load, while other values under dotted keys are the script's notes.
+void drop_entries_without_weights(Checkpoint& checkpoint, const PublishOptions& options) {
+  std::vector<Dict::Entry> kept;
+  Names dropped;
+  for (const Dict::Entry& entry : checkpoint.root.dict()) {
+    const std::string& key = entry.key.text();
+    const bool is_modules = key.ends_with("_extra_state") || key.find("_packed_params") != std::string::npos;
+    if (!is_modules && list_tensors(entry.value).empty() && !from_numpy(checkpoint.tree, entry.value)) {
+      dropped.push_back(key);
+      continue;
+    }
+    if (!options.keep_extra_state &&
+        (is_modules || entry.value.mapping() != nullptr || entry.value.is_sequence()) &&
+        holds_text(entry.value))
+      bad_request(
+          "\"{}\" holds text, which may be private, but the model may need it to load; pass "
+          "--keep-extra-state to "
+          "publish it, or drop it first with `ckpt convert --exclude`",
+          key);
+    kept.push_back(entry);
+  }
+  if (dropped.empty()) return;
+  checkpoint.root.dict().assign(kept);
+  checkpoint.note("left out entries that are no tensors: " + list_some(dropped, 8));
+}
+
+/// `version`, and the like of spectral norm's {"spectral_norm": {"weight.version": 1}}.
+Value versions_in(Tree& tree, Value metadata, int levels) {
+  const Value kept = metadata.dict().ordered ? tree.ordered_dict() : tree.dict();
+  for (const auto& [key, value] : metadata.dict()) {
+    if (!key.is(Kind::string)) continue;
+    if (value.is(Kind::integer) && key.text().ends_with("version")) kept.dict().set(key, value);
+    if (!value.is(Kind::dict) || levels == 0) continue;
+    if (const Value inner = versions_in(tree, value, levels - 1); !inner.dict().empty())
+      kept.dict().set(key, inner);
+  }
+  return kept;
+}
+
+bool fills_its_storage(const Tensor& tensor) {
+  const View* view = tensor.view();
+  return view == nullptr ||
+         (view->strides == contiguous_strides(tensor.shape()) && tensor.byte_size() == view->storage->size());
+}
+
+/// Takes Python attributes off tensors and dicts, and cuts each tensor out of its storage. Ties stay.
+void detach_all(Checkpoint& checkpoint) {
+  const Value metadata = checkpoint.root.dict().attributes.get("_metadata");
+  std::vector<Value> nodes;
+  std::vector<NamedTensor> tensors;
+  walk(checkpoint.root, [&](const Visit& at) {
+    if (at.value.is(Kind::dict)) at.value.dict().attributes = {};
+    if (!at.value.is(Kind::tensor)) return true;
+    TensorObject& object = at.value.tensor_object();
+    object = {.tensor = object.tensor, .quantizer = object.quantizer};
+    nodes.push_back(at.value);
+    tensors.push_back({{}, object.tensor});
+    return true;
+  });
+  const std::vector<std::size_t> firsts = first_of_ties(tensors);
+  for (std::size_t index = 0; index < nodes.size(); ++index) {
+    const Tensor& saved = tensors[index].tensor;
+    if (fills_its_storage(saved)) continue;
+    nodes[index].tensor_object().tensor =
+        firsts[index] == index ? reshaped(saved, saved.shape()) : nodes[firsts[index]].tensor();
+  }
+  if (!metadata.is(Kind::dict)) return;
+  const Value attributes = checkpoint.root.dict().attributes = checkpoint.tree.dict();
+  checkpoint.tree.set(attributes, "_metadata", versions_in(checkpoint.tree, metadata, 2));
+}
+
+void require_finite(Checkpoint& checkpoint, const PublishOptions& options) {
+  const Quantization quantization(checkpoint.root);
+  std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
+  std::erase_if(tensors, [&](const NamedTensor& named) { return quantization.is_packed(named.tensor); });
+  const std::vector<std::optional<Statistics>> statistics = statistics_of(tensors, options.run);
+  Names faulty;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const std::optional<Statistics>& numbers = statistics[index];
+    if (numbers && numbers->nans + numbers->infinities > 0) faulty.push_back(tensors[index].name);
+  }
+  if (faulty.empty()) return;
+  if (!options.allow_non_finite)
+    bad_request("NaN or infinity in {}; if that is meant, pass --allow-non-finite", list_some(faulty));
+  checkpoint.warn(fmt::format("NaN or infinity in {}", list_some(faulty)));
+}
+
+}  // namespace
+
+void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
+  select_weights(checkpoint, options.averaged, options.at);
+  drop_entries_without_weights(checkpoint, options);
+  for (const Simplified& value : make_safe(checkpoint)) {
+    if (value.became.empty() && value.path.find("<attributes>") == std::string::npos)
+      unsupported(
+          "{} is a {}, which weights_only=True refuses, and the model may not load without it; drop it first "
+          "with "
+          "`ckpt convert --exclude`",
+          path_text(value.path), value.was);
+  }
+  require_readable_weights(checkpoint.root, "it cannot be published");
+  strip_prefix(checkpoint, {.anywhere = options.anywhere, .keep_inner_modules = options.keep_inner_modules});
+  checkpoint.metadata.insert_or_assign("format", "pt");
+  if (std::ranges::count(options.formats, OutputFormat::torch) > 0)
+    require_no_needed_metadata(checkpoint.metadata);
+  if (options.dtype) cast(checkpoint, *options.dtype, {.allow_overflow = options.allow_non_finite});
+  require_finite(checkpoint, options);
+  detach_all(checkpoint);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,33 @@
+// The folder into which a run saves, and who may use it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "io/descriptor.hpp"
+
+namespace trainer {
+
+class RunFolder {
+ public:
+  RunFolder(std::filesystem::path path, std::optional<std::string> resumed, bool is_forced)
+      : path_(std::move(path)), resumed_(std::move(resumed)), is_forced_(is_forced) {}
+
+  /// Throws if the folder holds another run's checkpoints. Returns whether those in it are this run's to
+  /// replace.
+  [[nodiscard]] bool require_usable() const;
+
+  /// Keeps other runs out until this process ends, and looks at the folder once more.
+  void claim();
+
+ private:
+  [[nodiscard]] bool is_resumed(const std::filesystem::path& checkpoint) const;
+
+  std::filesystem::path path_;
+  std::optional<std::string> resumed_;
+  bool is_forced_;
+  std::optional<ckpt::Descriptor> lock_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,114 @@
+// `ckpt verify CHECKPOINT`: a user's own checkpoint, and the one that it was converted from.
+#include <cmath>
+
+#include "ckpt/ckpt.hpp"
+
+#include "commands.hpp"
+#include "experiment.hpp"
+
+namespace trainer {
+namespace {
+
+void add_failure(Trial& trial, const Request& request, std::string check, double difference) {
+  trial.proofs.push_back({.strategy = std::string(strategy_name(request.strategy)),
+                          .check = std::move(check),
+                          .difference = difference,
+                          .control = "none"});
+}
+
+std::vector<std::string> paths_of_copies(const ckpt::Checkpoint& checkpoint) {
+  std::vector<std::string> paths;
+  for (const ckpt::Part& part : ckpt::find_parts(checkpoint.root)) {
+    if (part.is_copy() && !part.path.empty()) paths.push_back(part.path);
+  }
+  return paths;
+}
+
+ckpt::Checkpoint plain_weights_at(const OpenCheckpoint& open, const std::string& path) {
+  ckpt::Checkpoint checkpoint = open();
+  ckpt::select_weights(checkpoint, /*averaged=*/false, path);
+  return checkpoint;
+}
+
+/// The steps show the model and the optimizer. What the config has no use for has to be compared as it is.
+void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, Trial& trial) {
+  const ckpt::Checkpoint one = request.resume();
+  const ckpt::Checkpoint other = open_other();
+  std::vector<std::string> equal;
+  std::vector<std::string> unpaired;
+  const auto compare = [&](const std::string& name, ckpt::Value left, ckpt::Value right) {
+    const double difference = largest_difference(left, right);
+    difference > 0 ? add_failure(trial, request, "same " + name, difference) : equal.push_back(name);
+  };
+
+  const std::vector<std::string> own = paths_of_copies(one);
+  std::vector<std::string> theirs = paths_of_copies(other);
+  for (const std::string& path : own) {
+    const auto partner =
+        own.size() == 1 && theirs.size() == 1 ? theirs.begin() : std::ranges::find(theirs, path);
+    if (partner == theirs.end()) {
+      unpaired.push_back(path);
+      continue;
+    }
+    compare(path, plain_weights_at(request.resume, path).root, plain_weights_at(open_other, *partner).root);
+    theirs.erase(partner);
+  }
+  unpaired.insert(unpaired.end(), theirs.begin(), theirs.end());
+
+  const std::vector<ckpt::Part> parts = ckpt::find_parts(one.root);
+  const bool is_state_dict = parts.front().path.empty();
+  for (const ckpt::Child& entry : ckpt::children(one.root)) {
+    const ckpt::Part holder{.path = entry.label};
+    const bool holds_a_part = std::ranges::any_of(
+        parts, [&](const ckpt::Part& part) { return part.path == holder.path || holder.holds(part.path); });
+    const ckpt::Value partner = other.root.get(entry.label);
+    if (!entry.internal && !holds_a_part && !partner.is_none() &&
+        !(is_state_dict && ckpt::is_tensor_like(entry.value)))
+      compare(entry.label, entry.value, partner);
+  }
+  if (!equal.empty())
+    trial.notes.push_back(
+        {ckpt::Note::Level::info, "both checkpoints have the same " + ckpt::list_some(equal, 8)});
+  if (!unpaired.empty())
+    trial.notes.push_back(
+        {ckpt::Note::Level::warning,
+         "only one of the checkpoints has " + ckpt::list_some(unpaired) + ", which was not compared"});
+}
+
+}  // namespace
+
+Trial try_checkpoint(Request request, const OpenCheckpoint& other) {
+  ScratchFolder scratch;
+  const Ending first = train(request, scratch);
+  Trial trial{.outcome = first.outcome, .notes = first.notes, .wrapped_key = first.wrapped_key};
+  if (!first.wrapped_key.empty())
+    trial.notes.push_back(
+        {ckpt::Note::Level::warning,
+         fmt::format(
+             "the plain model would refuse keys such as \"{}\"; `ckpt convert --weights-only --strip-prefix` "
+             "or `ckpt strip-prefix` removes their wrappers",
+             first.wrapped_key)});
+  // Finite weights can give such a loss while the steps go well, as a negative running variance does. In JSON
+  // it is a string.
+  if (!first.outcome.at("phases").front().at("loss").is_number())
+    add_failure(trial, request, "finite evaluation loss", HUGE_VAL);
+  if (!other) return trial;
+
+  Request against = request;
+  against.resume = other;
+  against.first_batch = first.outcome.at("first_batch").get<std::int64_t>();
+  Ending second;
+  for (const Control& control : {kMomentsZeroed, kTensorsSwapped, kTensorZeroed}) {
+    if (ckpt::Checkpoint probe = other(); !control.spoil(probe)) continue;
+    trial.proofs.push_back(prove_resuming(against, first, control, scratch, &second));
+    trial.proofs.back().check = "same trajectory";
+    break;
+  }
+  if (first.recorded_batch && second.recorded_batch && first.recorded_batch != second.recorded_batch)
+    add_failure(trial, request, "same position in the data",
+                std::abs(static_cast<double>(*first.recorded_batch - *second.recorded_batch)));
+  compare_the_rest(request, other, trial);
+  return trial;
+}
+
+}  // namespace trainer
