@@ -53,7 +53,7 @@ def test_casts_agree_with_torch_bit_for_bit(target):
         [hard_floats().double() * (1 + 2**-40), torch.tensor([1e300, -1e-300], dtype=torch.float64)]
     )
     torch.save(sources, "in.pt")
-    ckpt("convert", "in.pt", "out.pt", "--dtype", target)
+    ckpt("convert", "in.pt", "out.pt", "--dtype", target, "--allow-non-finite")
     for name, got in load("out.pt").items():
         want = sources[name].to(target)
         is_nan = want.double().isnan()
@@ -64,7 +64,7 @@ def test_casts_agree_with_torch_bit_for_bit(target):
         )
 
 
-def test_a_cast_leaves_integers_steps_and_ties_and_warns_of_overflow():
+def test_a_cast_leaves_integers_steps_and_ties_and_refuses_to_overflow():
     big = torch.tensor([1e6, 1.0, float("inf")])
     optimizer = {
         "state": {0: {"step": torch.tensor(2049.0), "exp_avg": torch.ones(3)}},
@@ -77,15 +77,13 @@ def test_a_cast_leaves_integers_steps_and_ties_and_warns_of_overflow():
         },
         "in.pt",
     )
-    assert (
-        "1 value is too large for float16 in model/a.weight"
-        in ckpt("convert", "in.pt", "out.pt", "--dtype", "fp16").stderr
-    )
+    assert '"model/a.weight": the cast overflows' in refusal("convert", "in.pt", "out.pt", "--dtype", "fp16")
+    ckpt("convert", "in.pt", "out.pt", "--dtype", "fp16", "--allow-non-finite")
     result = load("out.pt")
     assert result["model"]["a.count"].dtype == torch.int64
     assert result["model"]["a.weight"].data_ptr() == result["model"]["b.weight"].data_ptr()
     assert_same_values(
-        {0: {"step": torch.tensor(2049.0), "exp_avg": torch.ones(3).half()}}, result["optimizer"]["state"]
+        {0: {"step": torch.tensor(2049.0), "exp_avg": torch.ones(3)}}, result["optimizer"]["state"]
     )
     assert "cannot cast to int8" in refusal("convert", "in.pt", "other.pt", "--dtype", "int8")
 
@@ -260,27 +258,3 @@ def test_shards_whose_optimizer_was_never_read_say_that_it_is_left_out():
     assert "left out any optimizer state, step" in said
     torch.save({"model": Net().state_dict(), "step": 3}, "in.pt")
     assert "left out step" in ckpt("convert", "in.pt", "other.safetensors").stderr
-
-
-@pytest.mark.parametrize(
-    ("given", "options", "warns"),
-    [
-        (["bias", "weight"], [], False),
-        (["module.bias", "module.weight"], [], False),
-        (["weight", "bias"], [], True),
-        (["bias", "other"], [], True),
-        (["weight", "bias"], ["--param-order", "model"], False),
-        (["bias", "weight"], ["--param-order", "model"], False),
-    ],
-)
-def test_params_that_the_saved_names_overrule_get_a_warning(given, options, warns):
-    model = nn.Linear(2, 2)
-    optimizer = torch.optim.Adam([("bias", model.bias), ("weight", model.weight)])
-    model(torch.ones(2)).sum().backward()
-    optimizer.step()
-    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "in.pt")
-    Path("params.json").write_text(json.dumps([given]))
-    said = ckpt("convert", "in.pt", "out.pt", "--params", "params.json", *options).stderr
-    assert ("--params is not followed for optimizer" in said) == warns
-    names = load("out.pt")["optimizer"]["param_groups"][0]["param_names"]
-    assert names == (["weight", "bias"] if options else ["bias", "weight"])

@@ -165,9 +165,33 @@ def test_of_two_writers_one_wins_whole(flag):
     ckpt("diff", "second.pt", "out")
     slow = stopped_at("convert first.pt out --force", "write 1", flag)
     ckpt("convert", "second.pt", "out", "--force")
-    assert (finish(slow), slow.returncode) == ("", 0)
-    ckpt("diff", "first.pt", "out")
+    assert "another program wrote it" in finish(slow)
+    ckpt("diff", "second.pt", "out")
     assert sorted(os.listdir()) == ["first.pt", "out", "second.pt"]
+
+
+@pytest.mark.parametrize("moment", ["read 1", "write 1", "rename 1"])
+def test_in_place_leaves_a_save_that_arrived_meanwhile(moment, flag):
+    save_run("last.pt", 1)
+    save_run("newer.pt", 2)
+    newer = Path("newer.pt").read_bytes()
+    slow = stopped_at("strip-prefix last.pt --in-place", moment, flag)
+    os.replace("newer.pt", "last.pt")
+    assert "another program wrote it" in finish(slow)
+    assert files_in(".") == {Path("last.pt"): newer}
+
+
+@pytest.mark.parametrize("moment", ["write 1", "rename 2"])
+@pytest.mark.parametrize(("name", "code"), [("notes.txt", 0), ("model.safetensors", 2)])
+def test_a_file_that_arrives_in_the_output_folder_survives(name, code, moment, flag):
+    save_run("in.pt", 1)
+    ckpt("convert", "in.pt", "out", "--format", "hub")
+    slow = stopped_at("convert in.pt out --format hub --force", moment, flag)
+    Path("arriving").write_text("newer")
+    os.replace("arriving", f"out/{name}")
+    finish(slow)
+    assert (slow.returncode, Path("out", name).read_text()) == (code, "newer")
+    assert sorted(os.listdir()) == ["in.pt", "out"]
 
 
 @pytest.mark.parametrize(

@@ -64,12 +64,34 @@ def test_an_averaged_models_module_is_a_real_name():
     assert_same({"model": Net().state_dict(), "swa": average.state_dict()}, load("out.pt"))
 
 
-def test_an_inner_module_needs_anywhere():
-    keys, said = keys_after("strip-prefix", ["features.module.0.weight", "fc.weight"])
-    assert keys == ["features.module.0.weight", "fc.weight"]
-    assert "nothing to strip" in said
-    assert "--anywhere" in said
+def test_an_inner_module_that_may_be_a_dataparallel_s_needs_a_choice():
+    keys = ["features.module.0.weight", "fc.weight"]
+    assert keys_after("strip-prefix", keys, "--keep-inner-modules")[0] == keys
+    assert "--anywhere" in refusal("strip-prefix", "in.pt", "other.pt")
+    assert "--anywhere" in refusal("publish", "in.pt", "release", "--name", "net")
+    ckpt("publish", "in.pt", "release", "--name", "net", "--anywhere")
+    assert list(load(next(Path("release").glob("*.pth")))) == ["features.0.weight", "fc.weight"]
     assert keys_after("strip-prefix", keys, "--anywhere", "--force")[0] == ["features.0.weight", "fc.weight"]
+
+
+@pytest.mark.parametrize(
+    "keys", [["head.module.weight", "head.norm.weight"], ["module.head.module.weight", "module.fc.weight"]]
+)
+def test_an_inner_module_with_siblings_or_inside_ddp_is_a_real_name(keys):
+    assert keys_after("strip-prefix", keys)[0] == [key.removeprefix("module.") for key in keys]
+
+
+@pytest.mark.parametrize(
+    ("make", "command"),
+    [
+        (lambda: {"module.fc.weight": torch.ones(1).numpy()}, "strip-prefix"),
+        (lambda: torch.nn.DataParallel(torch.nn.Linear(2, 2)), "strip-prefix"),
+        (lambda: torch.nn.Linear(2, 2), "add-prefix"),
+    ],
+)
+def test_names_that_cannot_be_changed_in_place_are_refused(make, command):
+    torch.save(make(), "in.pt")
+    assert "ckpt convert" in refusal(command, "in.pt", "out.pt")
 
 
 def test_a_given_prefix_goes_once_and_the_other_keys_are_listed():
@@ -184,8 +206,3 @@ def test_weights_may_share_their_dict_with_other_entries():
     assert_same(load("in.pt"), load("again.pt"))
     assert "epoch, optimizer" in ckpt("convert", "out.pt", "bare.pt", "--weights-only").stderr
     assert_same(dict(Net().state_dict()), load("bare.pt"))
-
-
-def test_wrapped_keys_outside_a_state_dict_get_a_warning():
-    torch.save({"module.fc.weight": torch.ones(1).numpy()}, "in.pt")
-    assert "these keys stay" in ckpt("strip-prefix", "in.pt", "out.pt").stderr

@@ -171,7 +171,7 @@ def test_zero_is_right_or_asks_for_params(seed):
         assert_same_optimizer(want, load("out.pt")["optimizer"])
     else:
         assert not is_one_group_of_all or len(want["state"]) < len(want["param_groups"][0]["params"])
-        assert "--params params.json" in done.stderr
+        assert "--params params.json" in done.stderr or "--world-size N" in done.stderr
     ckpt("consolidate", "run", "named.pt", "--params", "params.json")
     assert_same_optimizer(want, load("named.pt")["optimizer"])
 
@@ -195,10 +195,8 @@ def test_ambiguous_zero_names_candidates_and_weights_need_no_params():
     save_zero(model, [["b", "c"]], 2)
     assert "a, c" in refusal("consolidate", "run", "out.pt")
     ckpt("consolidate", "run", "out.safetensors")
-    assert (
-        "no optimizer slot (frozen, a buffer, or on a missing rank): a"
-        in ckpt("consolidate", "run", "out.pt", "--params", "params.json").stderr
-    )
+    ckpt("consolidate", "run", "out.pt", "--params", "params.json")
+    assert load("out.pt")["optimizer"]["state"][1]["exp_avg"].shape == (4,)
     Path("params.json").write_text('[["a", "b", "c"]]')
     assert "groups of [3] names" in refusal("consolidate", "run", "other.pt", "--params", "params.json")
 
@@ -208,7 +206,10 @@ def test_what_only_a_later_rank_has_is_not_dropped_in_silence():
     shared = {"model": {"fc.weight": torch.ones(2)}}
     for rank in range(2):
         torch.save(shared | {"class_centers": torch.randn(3, 2)}, f"run/model_{rank}_step100.pt")
-    assert "the ranks differ in class_centers" in ckpt("consolidate", "run", "out.pt", "-q").stderr
+    assert '"class_centers" differs from rank to rank' in refusal("consolidate", "run", "out.pt")
+    ckpt("consolidate", "run", "weights.pt", "--weights-only")
+    ckpt("consolidate", "run", "out.pt", "--allow-partial")
+    assert_same_values(load("run/model_0_step100.pt"), load("out.pt"))
     torch.save(shared | {"optimizer": {"state": {}, "param_groups": []}}, "run/model_1_step100.pt")
     assert "has an optimizer" in refusal("consolidate", "run", "other.pt")
 

@@ -11,7 +11,7 @@ from random_values import random_bits
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
 COMMANDS = [
-    *(f"convert ../a.pt {dtype}.pt --dtype {dtype}" for dtype in FLOATS),
+    *(f"convert ../a.pt {dtype}.pt --dtype {dtype} --allow-non-finite" for dtype in FLOATS),
     "diff ../a.pt ../b.pt",
     "inspect ../a.pt --stats",
     "check ../a.pt",

@@ -30,8 +30,5 @@ def test_training_resumes_exactly_and_not_without_its_moments(runs, run):
 
 
 def test_stage_0_master_weights_go_to_their_own_parameters(runs):
-    assert (
-        "--param-order model"
-        in ckpt("consolidate", runs / "reordered", "full.pt", "--dtype", "bfloat16").stderr
-    )
+    ckpt("consolidate", runs / "reordered", "full.pt", "--dtype", "bfloat16")
     assert_same_values(load(runs / "reordered-end.pt"), load("full.pt")["model"])

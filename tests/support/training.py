@@ -57,10 +57,10 @@ def train(model, optimizer, first_step, steps):
         optimizer.step()
 
 
-def distance_after_resuming(checkpoint, uninterrupted, zero_moments=False):
+def distance_after_resuming(checkpoint, uninterrupted, zero_moments=False, make_optimizer=None):
     """Resumes in this process with a plain optimizer; the largest distance from the uninterrupted run."""
     model = Net()
-    optimizer = adamw(model.parameters())
+    optimizer = make_optimizer(model) if make_optimizer else adamw(model.parameters())
     model.load_state_dict(checkpoint["model"], strict=True)
     optimizer.load_state_dict(checkpoint["optimizer"])
     for state in optimizer.state.values() if zero_moments else ():

@@ -11,6 +11,18 @@
 
 namespace ckpt {
 
+namespace {
+
+std::optional<Folder> try_to_list(DirectoryPtr directory) {
+  try {
+    return Folder(std::move(directory));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
 void ClassLog::add(const Tree& tree) {
   const std::vector<std::string> names = tree.global_names();
   const std::scoped_lock lock(mutex_);
@@ -31,6 +43,17 @@ Checkpoint Folder::read(const std::string& name) const {
   Checkpoint file = (is_salvaging ? salvage_file : read_file)(directory->file(name));
   classes->add(file.tree);
   return file;
+}
+
+Surroundings::Surroundings(const std::filesystem::path& file) {
+  const std::filesystem::path own = std::filesystem::absolute(file).lexically_normal().parent_path();
+  folder = try_to_list(disk_directory(file.parent_path()));
+  folder_name = own.filename();
+  parent = disk_directory(own.parent_path());
+}
+
+std::optional<Folder> Surroundings::folder_beside(const std::string& name) const {
+  return try_to_list(parent->folder(name));
 }
 
 std::optional<std::vector<std::int64_t>> match_numbers(std::string_view name, std::string_view pattern) {

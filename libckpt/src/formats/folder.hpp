@@ -51,6 +51,20 @@ struct Folder {
   bool is_salvaging = false;
 };
 
+/// What lies around a file that was opened by itself. One may read a file in a folder that one may not list.
+struct Surroundings {
+  /// For a file of which nothing else is known.
+  Surroundings() = default;
+  explicit Surroundings(const std::filesystem::path& file);
+
+  /// A folder beside the file's own; nullopt if there is none to list.
+  [[nodiscard]] std::optional<Folder> folder_beside(const std::string& name) const;
+
+  std::optional<Folder> folder;
+  std::string folder_name;
+  DirectoryPtr parent;  ///< Of the folder.
+};
+
 /// If a name fits a pattern in which each `#` stands for digits: those numbers.
 [[nodiscard]] std::optional<std::vector<std::int64_t>> match_numbers(std::string_view name,
                                                                      std::string_view pattern);

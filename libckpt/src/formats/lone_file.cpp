@@ -102,21 +102,14 @@ bool holds_dcp_pieces(Checkpoint& file) {
   return false;
 }
 
-std::optional<Folder> try_to_list(const DirectoryPtr& directory) {
-  try {
-    return directory ? std::optional(Folder(directory)) : std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;  // one may read a file in a folder that one may not list
-  }
-}
-
-std::string why_one_shard(Checkpoint& file, const Folder* beside, const OpenOptions& options) {
+std::string why_one_shard(Checkpoint& file, const Surroundings& around, const OpenOptions& options) {
+  const Folder* beside = around.folder ? &*around.folder : nullptr;
   if (holds_dcp_pieces(file) || holds_one_ranks_parts(file.root) || is_deepspeed_shard(file, beside))
     return "it is one rank's shard; name its folder";
   if (const std::string why = why_model_is_split(file, beside); !why.empty())
     return why + "; save the whole model from the framework that wrote it";
   if (const std::string why = why_hub_shard(file, beside); !why.empty()) return why + "; name its folder";
-  if (const std::string why = why_one_of_rank_files(file, beside, options); !why.empty())
+  if (const std::string why = why_one_of_rank_files(file, around, options); !why.empty())
     return why + "; name its folder";
   return {};
 }
@@ -130,10 +123,8 @@ std::string why_model_is_split(const Checkpoint& file, const Folder* beside) {
   return why_placeholders(file.root);
 }
 
-void doubt_if_one_shard(Checkpoint& file, const DirectoryPtr& beside, const OpenOptions& options) {
-  const std::optional<Folder> folder = try_to_list(beside);
-  std::string why =
-      in_file(file.origin.name, [&] { return why_one_shard(file, folder ? &*folder : nullptr, options); });
+void doubt_if_one_shard(Checkpoint& file, const Surroundings& around, const OpenOptions& options) {
+  std::string why = in_file(file.origin.name, [&] { return why_one_shard(file, around, options); });
   if (!why.empty()) file.doubt(Doubt::Kind::partial, std::move(why));
 }
 

@@ -67,12 +67,12 @@ bool lacks_rename_flags() {
   return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP;
 }
 
-/// The old folder has the name `fresh` afterwards.
-void exchange_folders(const fs::path& fresh, const fs::path& target) {
-  if (rename_so(Renaming::exchange, fresh, target)) return;
+/// Returns where the old folder is afterwards.
+fs::path exchange_folders(const fs::path& fresh, const fs::path& target) {
+  if (rename_so(Renaming::exchange, fresh, target)) return fresh;
   if (!lacks_rename_flags()) fail_errno(target, "replace");
   // In plain sight, and so never cleared, should the process be killed between the two steps.
-  const fs::path aside = target.native() + fresh.stem().native() + ".old";
+  fs::path aside = target.native() + fresh.stem().native() + ".old";
   if (::rename(target.c_str(), aside.c_str()) != 0) fail_errno(target, "replace");
   if (::rename(fresh.c_str(), target.c_str()) != 0) {
     const int cause = errno;
@@ -81,7 +81,7 @@ void exchange_folders(const fs::path& fresh, const fs::path& target) {
     fail_errno(target,
                is_back ? "replace" : fmt::format("replace (the old folder is now {})", aside.string()));
   }
-  ::rename(aside.c_str(), fresh.c_str());
+  return aside;
 }
 
 /// Fails if another writer has taken the name since we looked.
@@ -248,20 +248,21 @@ void StagedFolder::replace(const std::vector<fs::path>& superseded, const FileVe
   if (const FileVersions now = versions_below(target_); newly_dropped(now) != now.end())
     fail_changed(target_ / newly_dropped(now)->first);
   sync_all_folders(temporary_path());
-  exchange_folders(temporary_path(), target_);
+  const fs::path old = exchange_folders(temporary_path(), target_);
 
   // Others may have written into the old folder up to the last moment.
-  const FileVersions old = versions_below(temporary_path());
-  if (const auto changed = newly_dropped(old); changed != old.end()) {
-    exchange_folders(temporary_path(), target_);
+  const FileVersions last = versions_below(old);
+  if (const auto changed = newly_dropped(last); changed != last.end()) {
+    const Temporary unused(exchange_folders(old, target_));
     fail_changed(target_ / changed->first);
   }
-  for (const auto& [name, version] : old) {
+  for (const auto& [name, version] : last) {
     if (dropped.contains(name) || version_of(target_ / name) == version) continue;
     create_folders((target_ / name).parent_path());
-    if (::rename((temporary_path() / name).c_str(), (target_ / name).c_str()) != 0)
+    if (::rename((old / name).c_str(), (target_ / name).c_str()) != 0)
       fail_errno(target_ / name, "keep it in the new folder");
   }
+  const Temporary replaced(old);
   sync_folder_of(target_);
 }
 

@@ -22,8 +22,9 @@ class CopyNames {
     std::string_view tail;
   };
 
-  /// Takes the one among `parts` whose names fit the copy's best, if any does.
-  CopyNames(const Part& copy, std::span<const Part> parts);
+  /// Pairs the copy with the model among `parts` that fits it best: by names and shapes, and then by what the
+  /// two are called. There are several results if that leaves a tie, and one without a model if none fits.
+  [[nodiscard]] static std::vector<CopyNames> best_fits(const Part& copy, std::span<const Part> parts);
 
   /// Null if no model fits.
   [[nodiscard]] const Part* model() const { return model_; }
@@ -40,8 +41,8 @@ class CopyNames {
   [[nodiscard]] const std::string* key_in_model(std::string_view key) const;
 
  private:
-  void try_model(const Names& keys, const Part& model, const std::string& own_lead);
-  [[nodiscard]] std::size_t count_paired(const Names& keys) const;
+  explicit CopyNames(const Names& keys);
+  [[nodiscard]] std::vector<CopyNames> fits_to(Value copy, const Part& model) const;
 
   std::string lead_;
   std::string online_lead_;
@@ -49,7 +50,7 @@ class CopyNames {
   const Part* model_ = nullptr;
   std::string model_prefix_;
   std::shared_ptr<const std::unordered_map<std::string, std::string>> model_keys_;  // by their bare names
-  std::size_t paired_ = 0;
+  std::size_t paired_ = 0;  // entries that the model has in the same shape
 };
 
 }  // namespace ckpt

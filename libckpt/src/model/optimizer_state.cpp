@@ -41,6 +41,11 @@ std::optional<Shape> parameter_shape(Value state) {
 
 }  // namespace
 
+bool is_moment_name(std::string_view name) {
+  return name.find("exp_avg") != std::string_view::npos || name == "square_avg" || name == "acc_delta" ||
+         name == "momentum_buffer" || name == "grad_avg" || name == "exp_inf";
+}
+
 bool is_optimizer_state(Value value) {
   const Value groups = value.get("param_groups");
   return value.mapping() != nullptr && value.get("state").mapping() != nullptr && groups.is_sequence() &&

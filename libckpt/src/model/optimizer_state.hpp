@@ -29,6 +29,9 @@ namespace ckpt {
 /// The state of the parameter at `position` of a group; None if it has none.
 [[nodiscard]] Value state_at(Value optimizer, std::size_t group, std::size_t position);
 
+/// Whether it is what an optimizer calls a part of its state, such as "exp_avg_sq".
+[[nodiscard]] bool is_moment_name(std::string_view name);
+
 /// The `step` of one parameter's state.
 [[nodiscard]] std::optional<std::int64_t> step_of(Value state);
 

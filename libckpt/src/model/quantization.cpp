@@ -17,9 +17,8 @@ namespace {
 // A layer that has an entry whose name starts like one of these is quantized, whatever its dtypes.
 constexpr auto kPackedCodeNames =
     std::to_array<std::string_view>({"qweight", "weight_packed", "packed_weight"});
-constexpr auto kTellingNames =
-    std::to_array<std::string_view>({"weight_scale", "scale_weight", "weight_global_scale", "_weight_qdata",
-                                     "_weight_scale", "qzeros", "SCB", "qmap1", "absmax1", "_packed_params"});
+constexpr auto kTellingNames = std::to_array<std::string_view>(
+    {"_weight_qdata", "_weight_scale", "qzeros", "SCB", "qmap1", "absmax1", "_packed_params"});
 // bitsandbytes keeps these below the name of a 4-bit weight.
 constexpr auto kTablesOfWeight = std::to_array<std::string_view>(
     {".absmax", ".quant_map", ".quant_state", ".nested_absmax", ".nested_quant_map"});
@@ -52,23 +51,38 @@ std::string_view owner_of_table(std::string_view key) {
   return {};
 }
 
-bool could_be_codes(Value value, std::string_view name) {
-  if (!value.is(Kind::tensor) || value.tensor().shape().empty() || name.ends_with("bias")) return false;
-  const DType dtype = value.tensor().dtype();
-  return dtype != DType::boolean && !is_complex(dtype) &&
-         element_size(dtype) <= (is_floating_point(dtype) ? 1 : 4);
+bool is_float8(DType dtype) {
+  return is_floating_point(dtype) && element_size(dtype) == 1;
 }
 
-/// As "scales" does to any codes, and "up_proj_scales" to "up_proj_blocks"; "logit_scale" belongs to none.
-bool belongs_to_codes(std::string_view scale, std::string_view codes) {
+/// Not a mask, a table of indices or a flag, which plain models have in such dtypes too.
+bool could_be_codes(Value value, std::string_view name) {
+  constexpr std::int64_t kFewestFlatCodes = 16;
+  if (!value.is(Kind::tensor) || name.ends_with("bias") || name.find("mask") != std::string_view::npos)
+    return false;
+  const Tensor& tensor = value.tensor();
+  if (tensor.dtype() == DType::boolean || is_complex(tensor.dtype())) return false;
+  if (element_size(tensor.dtype()) == 1)
+    return tensor.shape().size() > 1 || tensor.numel() >= kFewestFlatCodes ||
+           (name == "weight" && tensor.numel() > 0);
+  return name == "weight" && tensor.shape().size() > 1 &&
+         element_size(tensor.dtype()) <= (is_floating_point(tensor.dtype()) ? 2 : 4);
+}
+
+/// Any scale in or below its layer is an FP8 tensor's. Integers need one that is called just that, or after
+/// them, as "up_proj_scales" is after "up_proj_blocks". A 16-bit weight needs one that is called after it.
+bool is_scale_of(std::string_view scale, std::string_view codes, DType dtype) {
+  if (scale == codes) return false;
+  if (is_float8(dtype)) return true;
   const std::string_view stem = codes.substr(0, codes.rfind('_'));
+  if (is_floating_point(dtype)) return scale.starts_with("weight_scale") || scale == "scale_weight";
   return scale.starts_with("scale") || scale.starts_with("_scale") || scale.starts_with("absmax") ||
          (!stem.empty() && scale.starts_with(stem));
 }
 
 std::set<std::string_view> quantized_layers(const Dict& entries) {
   std::set<std::string_view> layers;
-  std::vector<LayerEntry> codes;
+  std::vector<std::pair<LayerEntry, DType>> codes;
   for (const auto& [key, value] : entries) {
     if (!key.is(Kind::string)) continue;
     const LayerEntry entry(key.text());
@@ -81,24 +95,26 @@ std::set<std::string_view> quantized_layers(const Dict& entries) {
     if (const std::string_view owner = owner_of_table(key.text()); !owner.empty() && entries.contains(owner))
       layers.insert(LayerEntry(owner).layer);
     if (!could_be_codes(value, entry.name)) continue;
-    codes.push_back(entry);
+    codes.emplace_back(entry, value.tensor().dtype());
     if (entry.name.ends_with("weight") && !is_floating_point(value.tensor().dtype()))
       layers.insert(entry.layer);
   }
   if (codes.empty()) return layers;
 
-  std::multimap<std::string_view, std::string_view> scales;  // by layer
+  std::set<std::string_view> scales;
   for (const auto& [key, value] : entries) {
-    if (!key.is(Kind::string) || !value.is(Kind::tensor)) continue;
-    if (const LayerEntry entry(key.text()); mentions(entry.name, kScaleWords))
-      scales.emplace(entry.layer, entry.name);
+    if (key.is(Kind::string) && value.is(Kind::tensor) && mentions(LayerEntry(key.text()).name, kScaleWords))
+      scales.insert(key.text());
   }
-  for (const LayerEntry& entry : codes) {
-    const auto [begin, end] = scales.equal_range(entry.layer);
-    if (std::any_of(begin, end, [&](const auto& scale) {
-          return scale.second != entry.name && belongs_to_codes(scale.second, entry.name);
-        }))
-      layers.insert(entry.layer);
+  for (const auto& [entry, dtype] : codes) {
+    for (auto scale = scales.lower_bound(entry.layer);
+         scale != scales.end() && scale->starts_with(entry.layer); ++scale) {
+      const std::string_view below = scale->substr(entry.layer.size());
+      // The layers below the root are the whole model.
+      if ((!entry.layer.empty() || below.find('.') == std::string_view::npos) &&
+          is_scale_of(below, entry.name, dtype))
+        layers.insert({entry.layer, LayerEntry(*scale).layer});
+    }
   }
   return layers;
 }

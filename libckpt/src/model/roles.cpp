@@ -82,7 +82,7 @@ std::optional<Role> role_of(const Visit& at) {
   // A loss function is a module too.
   if (is_module(at.value)) return holds_tensors(at.value) ? std::optional(Role::module) : std::nullopt;
   if (is_optimizer_state(at.value) || is_flat_optimizer_state(at.value)) return Role::optimizer;
-  if (!is_state_dict(at)) return std::nullopt;
+  if (is_moment_name(at.label) || !is_state_dict(at)) return std::nullopt;
   if (is_unaveraged_copy(at)) return Role::unaveraged_weights;
   const bool averaged = has_average_counter(at.value) || mentions(at.path, kAverageWords);
   return averaged ? Role::averaged_weights : Role::weights;

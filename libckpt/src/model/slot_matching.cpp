@@ -122,6 +122,14 @@ std::optional<std::vector<std::vector<Reach>>> fit_chains(const std::vector<Chai
   return reaches;
 }
 
+bool is_sorted_by_size(const Chain& chain) {
+  std::vector<std::int64_t> sizes;
+  for (const Wanted& wanted : chain) {
+    if (wanted.shape) sizes.push_back(element_count(*wanted.shape));
+  }
+  return std::ranges::is_sorted(sizes, std::greater());
+}
+
 std::vector<Chain> chains_of(const Groups& groups) {
   std::vector<Chain> chains;
   for (const Group& group : groups) {

@@ -52,6 +52,9 @@ struct Reach {
 /// Whether the candidates have enough of each shape, in whatever order.
 [[nodiscard]] bool has_room_for(const std::vector<Chain>& chains, const Candidates& candidates);
 
+/// Whether the largest come first, as in a rank of ZeroRedundancyOptimizer.
+[[nodiscard]] bool is_sorted_by_size(const Chain& chain);
+
 [[nodiscard]] std::vector<Chain> chains_of(const Groups& groups);
 
 /// The shape of a parameter that the user named. Throws if the model has none of that name.

@@ -12,6 +12,7 @@
 #include "io/fail.hpp"
 #include "model/names.hpp"
 #include "model/numbers.hpp"
+#include "model/optimizer_state.hpp"
 #include "model/quantization.hpp"
 #include "model/roles.hpp"
 #include "model/tiles.hpp"
@@ -37,7 +38,7 @@ class CastSource final : public Tensor::Source {
           !options_.allow_overflow)
         bad_request(
             "the cast overflows, since it has a value that is too large for {}; choose a dtype with a wider "
-            "range, such as bfloat16, or pass --allow-non-finite",
+            "range, or pass --allow-non-finite",
             dtype_name(dtype()));
       first += static_cast<std::int64_t>(count);
       out = out.subspan(count * to);
@@ -57,9 +58,23 @@ class CastSource final : public Tensor::Source {
 bool is_optimizer_path(const Visit& at, std::span<const Part> optimizers) {
   constexpr auto kWords =
       std::to_array<std::string_view>({"optimizer", "optimizers", "optim", "scaler", "scheduler"});
-  return is_training_state_key(at.label) ||
+  return is_training_state_key(at.label) || is_moment_name(at.label.substr(at.label.rfind('.') + 1)) ||
+         at.path.find("exp_avg") != std::string::npos ||
          mentions(std::string_view(at.path).substr(0, at.path.size() - at.label.size()), kWords) ||
          std::ranges::any_of(optimizers, [&](const Part& optimizer) { return optimizer.holds(at.path); });
+}
+
+/// A step of 1001 would be 1000 in bfloat16, and an EMA's decay of 0.9999 would be 1.
+bool is_counter_or_rate(std::string_view key, const Tensor& tensor) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"step", "steps", "iter", "iteration", "epoch", "updates", "lr", "decay"});
+  return tensor.shape().empty() && mentions(key.substr(key.rfind('.') + 1), kWords);
+}
+
+/// An optimizer keeps them for their precision alone.
+bool is_master_weight(std::string_view path) {
+  return path.find("master") != std::string_view::npos || path.find("fp32") != std::string_view::npos ||
+         path.find("optimizer.state.param.") != std::string_view::npos;
 }
 
 /// Adam's second moments are squares of small gradients, which float16 and float8 flush to zero.
@@ -101,7 +116,9 @@ Castable find_castable(Value root, DType dtype) {
       return false;
     const Tensor& tensor = inside.front().tensor;
     const bool is_optimizers = is_optimizer_path(at, optimizers);
-    if (is_optimizers && (tensor.shape().empty() || at.label == "step" || at.label.ends_with(".step")))
+    if (is_counter_or_rate(at.label, tensor) ||
+        (is_optimizers && (tensor.shape().empty() || at.label == "step" || at.label.ends_with(".step") ||
+                           is_master_weight(at.path))))
       return false;
     if (quantization.covers(tensor)) {
       found.quantized.push_back(path_text(at.path));

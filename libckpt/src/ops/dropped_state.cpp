@@ -16,6 +16,7 @@ struct FilteredModel {
   Candidates candidates;
   std::set<std::string> names;
   std::set<std::string> dropped;
+  bool is_dropped_whole = false;
 };
 
 FilteredModel filtered(const Part& model, const Filter& filter, const Origin& origin) {
@@ -34,9 +35,18 @@ FilteredModel filtered(const Part& model, const Filter& filter, const Origin& or
   }
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const std::string& name = *result.names.insert(bare(tensors[index].name)).first;
-    if (!kept.empty() && !kept.contains(firsts[index])) result.dropped.insert(name);
+    if (!kept.contains(firsts[index])) result.dropped.insert(name);
   }
+  result.is_dropped_whole = kept.empty();
   return result;
+}
+
+/// For an optimizer over several models, whose names then start with their model's.
+void append_to(FilteredModel& joint, const FilteredModel& model, const std::string& prefix) {
+  for (const Candidate& candidate : model.candidates)
+    joint.candidates.push_back({prefix + candidate.name, candidate.shape, candidate.numel});
+  for (const std::string& name : model.names) joint.names.insert(prefix + name);
+  for (const std::string& name : model.dropped) joint.dropped.insert(prefix + name);
 }
 
 /// For each slot, whether its parameter is dropped; nullopt where that is open.
@@ -71,17 +81,18 @@ std::optional<Fates> fates_by_order(const Groups& groups, const FilteredModel& m
   return fates;
 }
 
-/// What all models agree on that the optimizer could belong to; nullopt if it fits none.
+/// What all models agree on that the optimizer could belong to; nullopt if it fits none. The last of `models`
+/// is all others together, and counts only if no single one fits.
 std::optional<Fates> agreed_fates(std::span<const FilteredModel> models, const auto& fates_in) {
   std::optional<Fates> agreed;
-  for (const FilteredModel& model : models) {
+  for (const FilteredModel& model : models.first(models.size() - 1)) {
     const std::optional<Fates> fates = fates_in(model);
     if (!agreed) agreed = fates;
     for (std::size_t index = 0; fates && index < fates->size(); ++index) {
       if ((*agreed)[index] != (*fates)[index]) (*agreed)[index].reset();
     }
   }
-  return agreed;
+  return agreed ? agreed : fates_in(models.back());
 }
 
 bool has_dropped_of_shape(std::span<const FilteredModel> models, const std::optional<Shape>& shape) {
@@ -113,10 +124,11 @@ void add_flat_state(const Part& optimizer, std::span<const FilteredModel> models
   }
 }
 
-void add_state(const Part& optimizer, std::span<const FilteredModel> models, const Origin& origin,
+void add_state(const Part& optimizer, std::span<const FilteredModel> models, Checkpoint& checkpoint,
                Names& paths) {
   Groups groups = read_groups(optimizer.value);
-  if (!all_named(groups)) name_in_order(groups, origin.parameter_names);
+  if (!all_named(groups)) name_in_order(groups, checkpoint.origin.parameter_names);
+  if (!all_named(groups)) checkpoint.note(std::string(kModelOrderAssumed));
   const auto fates = agreed_fates(models, [&](const FilteredModel& model) {
     return all_named(groups) ? fates_by_name(slot_names(groups), model) : fates_by_order(groups, model);
   });
@@ -127,7 +139,8 @@ void add_state(const Part& optimizer, std::span<const FilteredModel> models, con
       const std::string key =
           key_text(optimizer.value.at("param_groups").at(group).at("params").at(position));
       const std::optional<bool> is_dropped = fates ? (*fates)[index] : std::nullopt;
-      if (!is_dropped && has_dropped_of_shape(models, slot.shape)) refuse_open_fate(optimizer, key);
+      if (!is_dropped && has_dropped_of_shape(fates ? models : models.first(models.size() - 1), slot.shape))
+        refuse_open_fate(optimizer, key);
       if (is_dropped.value_or(false)) paths.push_back(join_path(join_path(optimizer.path, "state"), key));
     }
   }
@@ -135,22 +148,24 @@ void add_state(const Part& optimizer, std::span<const FilteredModel> models, con
 
 }  // namespace
 
-Names state_of_dropped_weights(const Checkpoint& checkpoint, std::span<const Part> parts,
-                               const Filter& filter) {
+Names state_of_dropped_weights(Checkpoint& checkpoint, std::span<const Part> parts, const Filter& filter) {
   std::vector<Part> optimizers(parts.begin(), parts.end());
   std::erase_if(optimizers,
                 [&](const Part& part) { return part.role != Role::optimizer || !filter.keeps(part.path); });
   std::vector<FilteredModel> models;
+  FilteredModel joint;
   for (const Part& part : parts) {
-    if (part.role == Role::weights && !optimizers.empty())
-      models.push_back(filtered(part, filter, checkpoint.origin));
+    if (part.role != Role::weights || optimizers.empty()) continue;
+    FilteredModel& model = models.emplace_back(filtered(part, filter, checkpoint.origin));
+    append_to(joint, model, part.path + '.');
+    if (model.is_dropped_whole) model.dropped.clear();  // its own optimizer is then wanted by itself
   }
   Names paths;
-  if (std::ranges::all_of(models, [](const FilteredModel& model) { return model.dropped.empty(); }))
-    return paths;
+  if (joint.dropped.empty() || std::ranges::all_of(models, &FilteredModel::is_dropped_whole)) return paths;
+  models.push_back(std::move(joint));
   for (const Part& optimizer : optimizers) {
     if (is_optimizer_state(optimizer.value)) {
-      add_state(optimizer, models, checkpoint.origin, paths);
+      add_state(optimizer, models, checkpoint, paths);
     } else {
       add_flat_state(optimizer, models, paths);
     }

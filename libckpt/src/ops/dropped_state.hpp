@@ -13,7 +13,7 @@ namespace ckpt {
 /// Their places in the groups are not among them, so that a new layer in their stead starts afresh.
 ///
 /// Throws ErrorKind::ambiguous if the checkpoint does not settle which state that is.
-[[nodiscard]] Names state_of_dropped_weights(const Checkpoint& checkpoint, std::span<const Part> parts,
+[[nodiscard]] Names state_of_dropped_weights(Checkpoint& checkpoint, std::span<const Part> parts,
                                              const Filter& filter);
 
 }  // namespace ckpt

@@ -76,15 +76,13 @@ GroupOrder who_ordered(Value optimizer, const Groups& groups, const Positions* p
   if (origin.group_order != GroupOrder::unknown) return origin.group_order;
   if (std::ranges::all_of(states, has_step_first)) return GroupOrder::user;
   const bool is_fsdps = std::ranges::all_of(states, has_keys_as_fsdp_sorts_them);
-  const bool is_sharded = origin.world_size.has_value();
-  if (positions == nullptr) return is_fsdps && is_sharded ? GroupOrder::unknown : GroupOrder::user;
-  const bool fits_wrapping = std::ranges::all_of(
-      groups, [&](const Group& group) { return could_be_by_wrapped_module(group.slots, *positions); });
   // Another tool may have reordered the keys of a single file, but only FSDP shares one `step` among
   // parameters.
-  if (is_fsdps)
-    return fits_wrapping && (is_sharded || shares_step_counts(optimizer)) ? GroupOrder::wrapper
-                                                                          : GroupOrder::unknown;
+  const bool is_surely_fsdps = is_fsdps && (origin.world_size || shares_step_counts(optimizer));
+  if (positions == nullptr) return is_surely_fsdps ? GroupOrder::unknown : GroupOrder::user;
+  const bool fits_wrapping = std::ranges::all_of(
+      groups, [&](const Group& group) { return could_be_by_wrapped_module(group.slots, *positions); });
+  if (is_fsdps) return fits_wrapping && is_surely_fsdps ? GroupOrder::wrapper : GroupOrder::unknown;
   return fits_wrapping && !has_state_sorted_apart_from_groups(optimizer, groups) ? GroupOrder::unknown
                                                                                  : GroupOrder::user;
 }

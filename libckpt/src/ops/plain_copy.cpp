@@ -18,15 +18,17 @@ bool is_one_number(Value value) {
   return !is_tensor_like(value) || (value.is(Kind::tensor) && value.tensor().numel() == 1);
 }
 
-/// DCP stores a tied weight under each of its names, with nothing but the values to show it.
-bool is_same_weight(Value one, Value other) {
-  constexpr std::int64_t kSample = 64;
-  if (!one.is(Kind::tensor) || !other.is(Kind::tensor)) return false;
-  const Tensor& tensor = one.tensor();
-  if (tensor.is_tied_to(other.tensor())) return true;
-  return tensor.shape().size() > 1 && tensor.shape() == other.tensor().shape() && has_numbers(tensor) &&
-         peek(tensor, 0, kSample) == peek(other.tensor(), 0, kSample) &&
-         std::ranges::any_of(peek(tensor, 0, kSample), std::identity());
+/// DCP stores a tied weight under each of its names, with nothing but the values to show it. Empty for a
+/// tensor that starts as many do, with one value throughout.
+std::string sample_for_ties(const Tensor& tensor) {
+  constexpr std::int64_t kSample = 32;
+  if (!has_numbers(tensor) || is_complex(tensor.dtype())) return {};
+  std::vector<double> numbers;
+  const std::int64_t last = std::max<std::int64_t>(0, tensor.numel() - kSample);
+  for (const std::int64_t first : {std::int64_t{0}, last / 2, last})
+    std::ranges::copy(peek(tensor, first, kSample), std::back_inserter(numbers));
+  if (std::ranges::adjacent_find(numbers, std::not_equal_to()) == numbers.end()) return {};
+  return fmt::format("{} {}", tensor.shape(), numbers);
 }
 
 class CopyUnwrapper {
@@ -34,7 +36,8 @@ class CopyUnwrapper {
   CopyUnwrapper(Checkpoint& checkpoint, const Part& copy, std::span<const Part> parts)
       : checkpoint_(checkpoint),
         copy_(copy),
-        names_(copy, parts),
+        fits_(CopyNames::best_fits(copy, parts)),
+        names_(fits_.front()),
         saved_(state_dict_of(checkpoint.tree, copy)) {
     if (names_.model() == nullptr) return;
     model_ = state_dict_of(checkpoint.tree, *names_.model());
@@ -98,6 +101,22 @@ class CopyUnwrapper {
     return parts && !names_.is_online(key) ? Unwrapping()(parts->name) : std::string(key);
   }
 
+  /// The average of the weight that `entry` of the model is tied to; null if there is none.
+  const Value* average_of_twin(Value entry) {
+    if (!entry.is(Kind::tensor)) return nullptr;
+    const Tensor& tensor = entry.tensor();
+    const std::string sample = sample_for_ties(tensor);
+    for (const auto& [original, key] : averaged_) {
+      const Value other = model_.at(original);
+      if (!other.is(Kind::tensor) || other.tensor().shape() != tensor.shape()) continue;
+      const auto [known, is_new] = samples_.try_emplace(original);
+      if (is_new) known->second = sample_for_ties(other.tensor());
+      if (tensor.is_tied_to(other.tensor()) || (!sample.empty() && sample == known->second))
+        return saved_.dict().find(key);
+    }
+    return nullptr;
+  }
+
   /// Trainers that average only parameters leave out buffers, frozen weights and the second name of a tie.
   void fill_from_model(Dict& plain) {
     Dict whole;
@@ -106,11 +125,12 @@ class CopyUnwrapper {
       const std::optional<std::string> name = own_name(key.text());
       if (!name) continue;
       const Value* averaged = plain.find(*name);
-      if (averaged == nullptr) {
-        const auto twin = std::ranges::find_if(
-            averaged_, [&](const auto& entry) { return is_same_weight(value, model_.at(entry.first)); });
-        averaged = twin == averaged_.end() ? nullptr : saved_.dict().find(twin->second);
-      }
+      if (averaged == nullptr && fits_.size() > 1)
+        ambiguous(
+            "{} lacks \"{}\", and it is not clear which of the models it is the average of; drop the others "
+            "first with --exclude",
+            path_text(copy_.path), *name);
+      if (averaged == nullptr) averaged = average_of_twin(value);
       if (averaged == nullptr) taken.push_back(*name);
       whole.set(checkpoint_.tree.string(*name), averaged != nullptr ? *averaged : value);
     }
@@ -122,18 +142,23 @@ class CopyUnwrapper {
 
   Checkpoint& checkpoint_;
   const Part& copy_;
-  CopyNames names_;
+  std::vector<CopyNames> fits_;
+  const CopyNames& names_;
   Value saved_;
   Value model_;
   Unwrapping bare_;
   std::map<std::string, std::string> averaged_;  // the copy's key for each of the model's
+  std::map<std::string, std::string> samples_;   // by the model's key
 };
 
 }  // namespace
 
 Value plain_copy(Checkpoint& checkpoint, const Part& copy, std::span<const Part> parts, bool must_fit) {
   CopyUnwrapper unwrapper(checkpoint, copy, parts);
-  if (must_fit && !unwrapper.has_model() && std::ranges::count(parts, Role::weights, &Part::role) > 0)
+  // An AveragedModel's counter shows what it is, whichever model it is the average of.
+  const bool is_self_evident = copy.role == Role::module || has_average_counter(copy.value);
+  if (must_fit && !is_self_evident && !unwrapper.has_model() &&
+      std::ranges::count(parts, Role::weights, &Part::role) > 0)
     ambiguous(
         "the keys of {0} are not those of the model beside it; to take it as it is, pass --at {0} instead of "
         "--ema",

@@ -9,6 +9,7 @@
 #include "model/copy_names.hpp"
 #include "model/optimizer_state.hpp"
 #include "model/roles.hpp"
+#include "ops/fixed_averages.hpp"
 #include "ops/metadata_names.hpp"
 
 namespace ckpt {
@@ -198,7 +199,7 @@ void let_copies_follow(std::vector<Renaming>& renamings) {
   for (const Renaming& renaming : renamings) parts.push_back(renaming.part);
   for (Renaming& copy : renamings) {
     if (!copy.part.is_copy()) continue;
-    const CopyNames names(copy.part, parts);
+    const CopyNames names = CopyNames::best_fits(copy.part, parts).front();
     if (names.model() == nullptr) continue;
     const Renaming& model = renamings[static_cast<std::size_t>(names.model() - parts.data())];
     Names renamed;
@@ -215,6 +216,9 @@ RenameReport carry_out(Checkpoint& checkpoint, const std::vector<Renaming>& rena
   RenameReport report;
   for (const Renaming& renaming : renamings) {
     require_no_collision(renaming);
+    if (renaming.part.role == Role::weights)
+      require_averages_in_step(
+          checkpoint.root, renaming.part, [](std::string_view /*path*/) { return true; }, renaming.rule);
     report.push_back(describe(renaming));
   }
   const auto model =

@@ -9,6 +9,7 @@
 #include "io/fail.hpp"
 #include "model/copy_names.hpp"
 #include "ops/dropped_state.hpp"
+#include "ops/fixed_averages.hpp"
 #include "ops/globs.hpp"
 #include "ops/metadata_names.hpp"
 
@@ -25,10 +26,34 @@ struct Followers {
   Names aliases;
 };
 
+/// None if the model goes altogether, since its average is then what the user wants to keep.
+std::set<std::string> keys_lost_by_model(const Part& copy, const CopyNames& names, const Filter& filter) {
+  std::set<std::string> lost;
+  bool is_any_left = false;
+  for (const std::string& key : keys_of(copy.value)) {
+    const std::string* original = names.key_in_model(key);
+    if (original == nullptr) continue;
+    if (filter.excludes(join_path(names.model()->path, *original))) {
+      lost.insert(key);
+    } else {
+      is_any_left = true;
+    }
+  }
+  return is_any_left ? lost : std::set<std::string>();
+}
+
 void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filter, Followers& followers) {
-  const CopyNames names(copy, parts);
-  if (names.model() == nullptr) return;
-  const bool is_model_dropped = !names.model()->path.empty() && filter.excludes(names.model()->path);
+  const std::vector<CopyNames> fits = CopyNames::best_fits(copy, parts);
+  const CopyNames& names = fits.front();
+  if (names.model() == nullptr || filter.excludes(copy.path)) return;
+  std::vector<std::set<std::string>> losses;
+  for (const CopyNames& fit : fits) losses.push_back(keys_lost_by_model(copy, fit, filter));
+  if (!std::ranges::equal(losses, std::vector(losses.size(), losses.front())))
+    ambiguous(
+        "cannot tell which model {0} is the average of, and so whether it loses weights too; drop it with "
+        "--exclude /{0}, "
+        "or write each model by itself with --at",
+        copy.path);
   Names bookkeeping;
   bool is_any_included = false;
   for (const std::string& key : keys_of(copy.value)) {
@@ -39,8 +64,7 @@ void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filte
       continue;
     }
     const std::string& alias = followers.aliases.emplace_back(join_path(copy.path, *original));
-    if (filter.excludes(alias) ||
-        (!is_model_dropped && filter.excludes(join_path(names.model()->path, *original)))) {
+    if (filter.excludes(alias) || losses.front().contains(key)) {
       followers.dropped.insert(std::move(path));
     } else if (filter.includes(alias)) {
       followers.included.insert(std::move(path));
@@ -50,11 +74,15 @@ void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filte
   if (is_any_included) followers.included.insert(bookkeeping.begin(), bookkeeping.end());
 }
 
-Followers find_followers(const Checkpoint& checkpoint, const Filter& filter) {
+Followers find_followers(Checkpoint& checkpoint, const Filter& filter) {
   const std::vector<Part> parts = find_parts(checkpoint.root);
   Followers followers;
   for (const Part& part : parts) {
     if (part.is_copy()) add_copy(part, parts, filter, followers);
+    if (part.role != Role::weights) continue;
+    require_averages_in_step(
+        checkpoint.root, part, [&](std::string_view path) { return filter.keeps(path); },
+        [](std::string_view key) { return std::string(key); });
   }
   std::ranges::move(state_of_dropped_weights(checkpoint, parts, filter),
                     std::inserter(followers.dropped, followers.dropped.end()));

@@ -11,7 +11,6 @@
 #include "formats/lone_file.hpp"
 #include "io/fail.hpp"
 #include "io/file_version.hpp"
-#include "io/temporary.hpp"
 #include "model/doubts.hpp"
 #include "workflows/open_folder.hpp"
 #include "workflows/packed_input.hpp"
@@ -19,13 +18,12 @@
 namespace ckpt {
 namespace {
 
-/// `beside` is the folder that the file lies in, or null.
-Checkpoint open_plain_file(const SourcePtr& file, const DirectoryPtr& beside, const OpenOptions& options) {
+Checkpoint open_plain_file(const SourcePtr& file, const Surroundings& around, const OpenOptions& options) {
   const std::string name = std::filesystem::path(file->name()).filename();
   if (name.ends_with(".distcp") || name == ".metadata")
     fail(ErrorKind::bad_request, file->name(), "it is a part of a DCP checkpoint; name its folder");
   Checkpoint out = read_file(file);
-  doubt_if_one_shard(out, beside, options);
+  doubt_if_one_shard(out, around, options);
   return out;
 }
 
@@ -36,17 +34,17 @@ Checkpoint marked_compressed(Checkpoint checkpoint, std::string compression, std
   return checkpoint;
 }
 
-Checkpoint open_any_file(const SourcePtr& file, const DirectoryPtr& beside, const OpenOptions& options) {
+Checkpoint open_any_file(const SourcePtr& file, const Surroundings& around, const OpenOptions& options) {
   const std::string head = head_of(*file);
   if (starts_like_zstd(head) && !starts_like_checkpoint(head))
-    return marked_compressed(open_plain_file(unzstd_to_spill(file), beside, options), "zstd",
+    return marked_compressed(open_plain_file(unzstd_to_spill(file), around, options), "zstd",
                              {{file->name(), file->size()}});
-  if (!packed::starts_like_packed(head)) return open_plain_file(file, beside, options);
+  if (!packed::starts_like_packed(head)) return open_plain_file(file, around, options);
 
   const PackedInput input = open_packed(file, options.base, options.run);
   const FileSet set = input.archive->files();
   return marked_compressed(set.is_folder ? open_folder(directory_of(set), options, /*is_salvaging=*/false)
-                                         : open_plain_file(set.files.at(""), beside, options),
+                                         : open_plain_file(set.files.at(""), around, options),
                            "ckz", input.inputs);
 }
 
@@ -55,8 +53,8 @@ Checkpoint open_path(const std::filesystem::path& path, const OpenOptions& optio
     return open_folder(disk_directory(path), options, /*is_salvaging=*/false);
   std::string version = version_of(path);
   const SourcePtr file = file_source(path);
-  Checkpoint out = is_hub_index(*file) ? open_hub_index(path, options)
-                                       : open_any_file(file, disk_directory(folder_of(path)), options);
+  Checkpoint out =
+      is_hub_index(*file) ? open_hub_index(path, options) : open_any_file(file, Surroundings(path), options);
   out.origin.file_version = std::move(version);
   return out;
 }
@@ -105,7 +103,7 @@ Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
 }
 
 Checkpoint open(const SourcePtr& file, const OpenOptions& options) {
-  return accepted(open_any_file(file, nullptr, options), options);
+  return accepted(open_any_file(file, {}, options), options);
 }
 
 Checkpoint open(const DirectoryPtr& folder, const OpenOptions& options) {

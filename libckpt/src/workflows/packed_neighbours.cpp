@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include <unistd.h>
+
 #include "formats/file.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
@@ -23,19 +25,22 @@ fs::path without_final_slash(const fs::path& path) {
   return whole.has_filename() ? whole : whole.parent_path();
 }
 
-std::vector<Neighbour> packed_files_in(const std::set<fs::path>& folders) {
+/// Those that end in .ckz, as a base must to be found, and the file that `output` replaces.
+std::vector<Neighbour> packed_files_in(const std::set<fs::path>& folders, const fs::path& output) {
   std::vector<Neighbour> found;
   for (const fs::path& folder : folders) {
     std::error_code error;
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-      if (entry->path().filename().native().starts_with(".ckpt-")) continue;
-      try {
+      if (std::error_code ignored;
+          !entry->is_regular_file(ignored) || ::access(entry->path().c_str(), R_OK) != 0)
+        continue;
+      if (entry->path().extension() != ".ckz" && !same_file(entry->path(), output)) continue;
+      std::ignore = damage_in([&] {  // a damaged file is nobody's base
         const SourcePtr file = file_source(entry->path());
-        if (!packed::starts_like_packed(head_of(*file))) continue;
+        if (!packed::starts_like_packed(head_of(*file))) return;
         found.push_back({entry->path(), packed::read_index(file)});
         for (packed::FileRecord& record : found.back().index.files) record.blocks = {};
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what cannot be read is nobody's base
-      }
+      });
     }
   }
   std::ranges::sort(found, {}, &Neighbour::path);
@@ -92,7 +97,8 @@ void require_restorable(const packed::Index& index, const fs::path& input, const
   if (!base && !path_exists(output)) return;
   const std::vector<Neighbour> neighbours =
       packed_files_in({without_final_slash(input).parent_path(), without_final_slash(output).parent_path(),
-                       without_final_slash(base.value_or(output)).parent_path()});
+                       without_final_slash(base.value_or(output)).parent_path()},
+                      output);
   const auto replaced =
       std::ranges::find_if(neighbours, [&](const Neighbour& one) { return same_file(one.path, output); });
   std::vector<const packed::Index*> all = {&index};

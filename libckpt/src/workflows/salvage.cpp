@@ -12,7 +12,6 @@
 #include "formats/lone_file.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
-#include "io/temporary.hpp"
 #include "model/lost.hpp"
 #include "model/names.hpp"
 #include "workflows/open.hpp"
@@ -112,7 +111,7 @@ Checkpoint salvage_path(const std::filesystem::path& path, const OpenOptions& op
     return salvage_folder(disk_directory(path), options);
   const auto salvage_lone = [&](const SourcePtr& plain) {
     Checkpoint out = salvage_file(plain);
-    std::ignore = damage_in([&] { doubt_if_one_shard(out, disk_directory(folder_of(path)), options); });
+    std::ignore = damage_in([&] { doubt_if_one_shard(out, Surroundings(path), options); });
     return out;
   };
   const SourcePtr file = file_source(path);

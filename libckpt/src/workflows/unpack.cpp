@@ -21,6 +21,7 @@ bool may_hold_optimizer_state(const FileSet& folder) {
   try {
     return holds_optimizer_state(open_folder(directory_of(folder), {}, /*is_salvaging=*/false).root);
   } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
     return error.kind() == ErrorKind::ambiguous;  // it has some, of which the order is not settled
   }
 }

@@ -57,14 +57,6 @@ bool has_flat_slices(std::vector<Chain> chains, const Candidates& candidates) {
   return !has_room_for(chains, candidates);
 }
 
-bool is_sorted_by_size(const Chain& chain) {
-  std::vector<std::int64_t> sizes;
-  for (const Wanted& wanted : chain) {
-    if (wanted.shape) sizes.push_back(element_count(*wanted.shape));
-  }
-  return std::ranges::is_sorted(sizes, std::greater());
-}
-
 }  // namespace
 
 void require_same_copies(std::span<const Entry> entries, Items& items, Value root, Checkpoint& out) {
@@ -78,11 +70,7 @@ void require_same_copies(std::span<const Entry> entries, Items& items, Value roo
     const bool is_moment =
         std::ranges::any_of(optimizers, [&](const Part& optimizer) { return optimizer.holds(path); });
     if (entry.dtype && (is_moment || is_surely_a_parameter(path, *entry.dtype, entry.shape))) {
-      out.doubt(Doubt::Kind::partial,
-                fmt::format(
-                    "tensor \"{}\" differs from rank to rank, and only rank 0's would be kept; save it as a "
-                    "DTensor or under a key for each rank",
-                    path));
+      doubt_tensor_by_rank(path, out);
     } else {
       differing.push_back(path);
     }

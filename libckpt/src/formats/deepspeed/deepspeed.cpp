@@ -198,7 +198,9 @@ bool ckpt::is_deepspeed_shard(const Checkpoint& file, const Folder* beside) {
   // The files of a pipeline's layers and of experts are bare state dicts.
   const std::string name = file_name_of(file);
   return (name.starts_with("layer_") || name.starts_with("expp_rank_")) && name.ends_with("_states.pt") &&
-         beside != nullptr && is_deepspeed_folder(*beside);
+         beside != nullptr && std::ranges::count_if(beside->listing.files, [](const std::string& other) {
+                                return other.ends_with("_states.pt");
+                              }) > 1;
 }
 
 void ckpt::read_deepspeed_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {

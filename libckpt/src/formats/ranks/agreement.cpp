@@ -38,6 +38,13 @@ bool is_batch_statistic(std::string_view key) {
          key.ends_with("num_batches_tracked");
 }
 
+void doubt_tensor_by_rank(std::string_view path, Checkpoint& out) {
+  out.doubt(Doubt::Kind::partial, fmt::format("tensor \"{}\" differs from rank to rank, the files do not say "
+                                              "how the ranks' parts fit together, and "
+                                              "only rank 0's would be kept; save it as a DTensor",
+                                              path));
+}
+
 void warn_of_values_by_rank(const Names& paths, Checkpoint& out) {
   if (!paths.empty())
     out.warn(fmt::format("each rank has its own {}; the result has rank 0's, as DDP would save it",
@@ -91,13 +98,7 @@ Names Fingerprint::require_like(const Fingerprint& first) const {
   Names differing;
   for (const auto& [path, sample] : loose_samples_) {
     const auto other = first.loose_samples_.find(path);
-    if (other != first.loose_samples_.end() && other->second == sample) continue;
-    if (is_named_like_a_slice(path))
-      fail(ErrorKind::unsupported, file_,
-           "tensor \"{}\" differs from that in {}, and the files do not record how the ranks' parts of it "
-           "fit together",
-           path, first.file_);
-    differing.push_back(path);
+    if (other == first.loose_samples_.end() || other->second != sample) differing.push_back(path);
   }
   for (const std::string& path : optimizers_) {
     if (!first.optimizers_.contains(path))

@@ -17,6 +17,8 @@ namespace ckpt {
 /// Whether a tensor cannot be a buffer or a metric, which each rank may keep for itself.
 [[nodiscard]] bool is_surely_a_parameter(std::string_view path, DType dtype, const Shape& shape);
 [[nodiscard]] bool is_batch_statistic(std::string_view key);
+/// For a tensor that should be the same on all ranks, and is not.
+void doubt_tensor_by_rank(std::string_view path, Checkpoint& out);
 /// For values that each rank keeps for itself.
 void warn_of_values_by_rank(const Names& paths, Checkpoint& out);
 

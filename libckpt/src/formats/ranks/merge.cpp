@@ -118,6 +118,11 @@ class Merger {
     for (std::size_t index = 0; index < optimizer_paths_.size(); ++index) {
       merged_.optimizers[index].place = value_at(merged_.root, optimizer_paths_[index]);
     }
+    for (const auto& [path, tensor] : loose_tensors(merged_.root)) {
+      if (!options_.skip_optimizer && is_surely_a_parameter(path, tensor.dtype(), tensor.shape()) &&
+          differing_.erase(path) > 0)
+        doubt_tensor_by_rank(path, out_);
+    }
     warn_of_values_by_rank(Names(differing_.begin(), differing_.end()), out_);
     return std::move(merged_);
   }

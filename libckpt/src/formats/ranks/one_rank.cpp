@@ -1,5 +1,6 @@
 // One rank's file, opened without its folder.
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "ckpt/roles.hpp"
@@ -7,7 +8,6 @@
 
 #include "formats/ranks/agreement.hpp"
 #include "formats/ranks/dealt_optimizer.hpp"
-#include "formats/ranks/families.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "io/fail.hpp"
 #include "model/slot_matching.hpp"
@@ -15,21 +15,34 @@
 namespace ckpt {
 namespace {
 
-/// Other numbers in a name, as in model_0.pth and model_1.pth, are usually epochs.
-bool is_named_for_a_rank(const std::string& name) {
-  constexpr auto kWords = std::to_array<std::string_view>({"rank", "shard"});
-  return mentions(name, kWords);
-}
+/// A file's name with one of its numbers changed, as the same save's file of another rank would have it.
+struct Sibling {
+  std::string name;
+  /// Whether the number is called a rank. Others, as in model_0.pth and model_1.pth, are usually epochs.
+  bool is_by_rank = false;
+};
 
-/// The file of another rank of the same save; empty if there is none.
-std::string another_ranks_file(const std::string& own, const Folder& folder) {
-  for (const Family& family : find_families(folder)) {
-    const auto names = family.files | std::views::values;
-    if (family.files.size() < 2 || !family.files.contains(0) || std::ranges::count(names, own) == 0) continue;
-    if (is_named_for_a_rank(family.before_rank))
-      return *std::ranges::find_if(names, [&](const std::string& name) { return name != own; });
+/// Rank 0's name for each number in `own`, or rank 1's where that is rank 0's.
+std::vector<Sibling> possible_siblings(const std::string& own) {
+  constexpr std::string_view kDecimal = "0123456789";
+  constexpr auto kRankWords = std::to_array<std::string_view>({"rank", "shard", "part", "tp", "mp", "pp"});
+  const bool counts_ranks = own.find("-mp") != std::string::npos;  // model0-mp8.safetensors
+  std::vector<Sibling> siblings;
+  for (std::size_t start = own.find_first_of(kDecimal); start != std::string::npos;
+       start = own.find_first_of(kDecimal, start)) {
+    const std::size_t digits = std::min(own.find_first_not_of(kDecimal, start), own.size()) - start;
+    const std::string_view before = std::string_view(own).substr(0, start);
+    const std::string_view to_word = before.substr(0, before.find_last_not_of("_-.=") + 1);
+    const std::string_view word = to_word.substr(to_word.find_last_of("_-.=0123456789") + 1);
+    const bool is_zero = own.find_first_not_of('0', start) >= start + digits;
+    const bool is_by_rank = counts_ranks || mentions(word, kRankWords);
+    siblings.push_back(
+        {std::string(own).replace(start, digits,
+                                  fmt::format("{:0{}}", is_zero ? 1 : 0, own[start] == '0' ? digits : 1)),
+         is_by_rank});
+    start += digits;
   }
-  return {};
+  return siblings;
 }
 
 Value sole_model_in(Value root) {
@@ -37,7 +50,8 @@ Value sole_model_in(Value root) {
   return models.size() == 1 ? models.front().value : Value();
 }
 
-std::string why_unlike(const Checkpoint& file, const Checkpoint& other, const OpenOptions& options) {
+std::string why_unlike(const Checkpoint& file, const Checkpoint& other, bool is_by_rank,
+                       const OpenOptions& options) {
   const Fingerprint own(file, false);
   const Fingerprint others(other, false);
   try {
@@ -46,11 +60,15 @@ std::string why_unlike(const Checkpoint& file, const Checkpoint& other, const Op
                                                                                : others.require_like(own);
   } catch (const Error& error) {
     // Files of different steps are no parts of each other.
-    if (error.kind() != ErrorKind::unsupported) return {};
+    if (error.kind() == ErrorKind::io) throw;
+    if (error.kind() != ErrorKind::unsupported || !is_by_rank) return {};
     return fmt::format("it may hold only one rank's part of the model, since {} has other weights",
-                       file_name_of(other));
+                       other.origin.name);
   }
-  if (options.skip_optimizer) return {};
+  // Without a model that both have alike, optimizers that differ may be those of two epochs.
+  if (options.skip_optimizer ||
+      (!is_by_rank && (sole_model_in(file.root).is_none() || sole_model_in(other.root).is_none())))
+    return {};
   for (const Part& optimizer : find_parts(file.root, Role::optimizer)) {
     for (const Part& theirs : find_parts(other.root, Role::optimizer)) {
       if (theirs.path != optimizer.path || !is_optimizer_state(optimizer.value) ||
@@ -59,7 +77,7 @@ std::string why_unlike(const Checkpoint& file, const Checkpoint& other, const Op
       const Names files = {file.origin.name, other.origin.name};
       if (!is_replicated({{optimizer.value, theirs.value}, files}, sole_model_in(file.root)))
         return fmt::format("it holds only one rank's share of the optimizer state, and {} holds another",
-                           file_name_of(other));
+                           other.origin.name);
     }
   }
   return {};
@@ -72,7 +90,8 @@ std::string why_share_by_itself(const Checkpoint& file) {
     if (is_keyed_by_name(optimizer.value)) continue;
     const std::vector<Chain> chains = chains_of(read_groups(optimizer.value));
     const auto slots = static_cast<std::size_t>(std::ranges::distance(chains | std::views::join));
-    if (slots < candidates.size() && !fit_chains(chains, candidates))
+    if (slots < candidates.size() && std::ranges::all_of(chains, is_sorted_by_size) &&
+        !fit_chains(chains, candidates))
       return fmt::format(
           "its optimizer lists only {} of the model's {} tensors, as one rank's share of the state does",
           slots, candidates.size());
@@ -82,18 +101,37 @@ std::string why_share_by_itself(const Checkpoint& file) {
 
 }  // namespace
 
-std::string why_one_of_rank_files(const Checkpoint& file, const Folder* beside, const OpenOptions& options) {
+std::string why_one_of_rank_files(const Checkpoint& file, const Surroundings& around,
+                                  const OpenOptions& options) {
   const std::string own = file_name_of(file);
-  if (!is_named_for_a_rank(own)) return {};
-  std::optional<Checkpoint> other;
-  try {
-    if (const std::string name = beside != nullptr ? another_ranks_file(own, *beside) : ""; !name.empty())
-      other = beside->read(name);
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): a damaged neighbour leaves only this file to go by
+  bool is_named_for_a_rank = false;
+  bool has_sibling = false;
+  std::string why;
+  const auto compare_with = [&](const Folder& folder, const std::string& name, bool is_by_rank) {
+    if (!why.empty() || !folder.has_file(name) ||
+        (!is_by_rank && (options.skip_optimizer || find_parts(file.root, Role::optimizer).empty())))
+      return;
+    Checkpoint other;
+    try {
+      other = folder.read(name);
+    } catch (const Error&) {
+      return;  // a neighbour that cannot be read leaves only this file to go by
+    }
+    has_sibling = has_sibling || is_by_rank;
+    why = why_unlike(file, other, is_by_rank, options);
+  };
+  for (const auto& [name, is_by_rank] : possible_siblings(own)) {
+    is_named_for_a_rank = is_named_for_a_rank || is_by_rank;
+    if (around.folder) compare_with(*around.folder, name, is_by_rank);
   }
-  if (other) return why_unlike(file, *other, options);
-  return options.skip_optimizer ? "" : why_share_by_itself(file);
+  // Each rank may have a folder of its own, as in mp_rank_01/model.pt.
+  for (const auto& [name, is_by_rank] : possible_siblings(around.folder_name)) {
+    if (const std::optional<Folder> folder = is_by_rank ? around.folder_beside(name) : std::nullopt)
+      compare_with(*folder, own, true);
+  }
+  return !why.empty() || has_sibling || !is_named_for_a_rank || options.skip_optimizer
+             ? why
+             : why_share_by_itself(file);
 }
 
 }  // namespace ckpt

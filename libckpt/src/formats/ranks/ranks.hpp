@@ -20,7 +20,7 @@ namespace ckpt {
 /// Whether a file by itself holds parts of tensors.
 [[nodiscard]] bool holds_one_ranks_parts(Value root);
 /// Why a file is not whole without the other ranks' files; empty if it is, as under plain DDP.
-[[nodiscard]] std::string why_one_of_rank_files(const Checkpoint& file, const Folder* beside,
+[[nodiscard]] std::string why_one_of_rank_files(const Checkpoint& file, const Surroundings& around,
                                                 const OpenOptions& options);
 void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 
