@@ -50,6 +50,6 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)
-  install(FILES README.md TYPE DOC COMPONENT ckpt)
+  install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT ckpt)
   install(DIRECTORY docs samples TYPE DOC COMPONENT ckpt PATTERN __pycache__ EXCLUDE)
 endif()

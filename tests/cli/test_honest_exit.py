@@ -115,3 +115,40 @@ def test_recover_takes_whole_tensors_of_zeros_between_others_for_true():
     save_file(weights, "in.safetensors")
     ckpt("recover", "in.safetensors", "out.pt")
     assert_same_values(weights, load("out.pt"))
+
+
+def test_check_and_publish_refuse_a_download_that_stopped_halfway():
+    save_file({f"layers.{index}.weight": torch.randn(64, 64) for index in range(5)}, "whole.safetensors")
+    data = Path("whole.safetensors").read_bytes()
+    Path("cut.safetensors").write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    ckpt("check", "cut.safetensors", code=1)
+    assert "--accept-zeros" in refusal("publish", "cut.safetensors", "release", "--name", "net")
+    ckpt("check", "cut.safetensors", "--accept-zeros")
+
+
+def trainer_s_folder(name, moment):
+    os.mkdir(name)
+    save_file({"fc.weight": torch.ones(40)}, f"{name}/model.safetensors")
+    torch.save({"state": {0: {"exp_avg": moment}}, "param_groups": [{"params": [0]}]}, f"{name}/optimizer.pt")
+    Path(name, "trainer_state.json").write_bytes(os.urandom(2000))
+
+
+def test_diff_and_recover_do_not_pass_over_the_optimizer_beside_hub_weights():
+    trainer_s_folder("a", torch.ones(40))
+    trainer_s_folder("b", torch.zeros(40))
+    assert "optimizer.pt" in ckpt("diff", "a", "b", code=1).stdout
+    ckpt("diff", "a", "b", "--weights")
+    os.truncate("a/optimizer.pt", 300)
+    assert [entry["path"] for entry in ckpt_json("recover", "a", "out.pt", code=1)["lost"]] == [
+        "optimizer.pt"
+    ]
+
+
+def test_check_reads_every_block_of_a_packed_folder():
+    trainer_s_folder("run", torch.ones(40))
+    ckpt("pack", "run", "run.ckz")
+    ckpt("check", "run.ckz")
+    flip_bit(
+        "run.ckz", torch.frombuffer(bytearray(Path("run/trainer_state.json").read_bytes()), dtype=torch.uint8)
+    )
+    assert "trainer_state.json" in ckpt("check", "run.ckz", code=1).stdout

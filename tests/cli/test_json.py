@@ -96,7 +96,8 @@ def save_pairs():
 def save_oddities():
     """Ties, NaN, a tensor without data, a misfit optimizer, and values that `weights_only` refuses."""
     model = torch.nn.Linear(2, 2)
-    torch.save({"model": model.state_dict(), "ema": model.state_dict(), "teacher": model}, "parts.pt")
+    parts = {"model": model.state_dict(), "ema": model.state_dict(), "teacher": model}
+    torch.save(parts | {"current_model_state": model.state_dict()}, "parts.pt")
     moments = {0: {"momentum_buffer": torch.ones(7)}, 1: {"momentum_buffer": torch.ones(2)}}
     group = {"params": [0, 1], "param_names": ["weight", "bias"], "lr": torch.tensor(0.1), "clip": math.inf}
     odd = {"model": model.state_dict(), "optimizer": {"state": moments, "param_groups": [group]}}

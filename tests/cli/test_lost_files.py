@@ -96,3 +96,33 @@ def test_standard_output_is_no_output(command):
     os.symlink("/proc/self/fd/1", "stdout")
     ckpt(*command.format("stdout").split(), "--force", code=2)
     assert os.path.islink("stdout")
+
+
+def test_a_circle_is_seen_across_step_folders_and_under_any_name():
+    save_steps(3)
+    for index in range(3):
+        os.renames(f"{index}.pt", f"step{index}/model.pt")
+    ckpt("pack", "step0/model.pt", "step0/model.packed", "--base", "step1/model.pt")
+    ckpt("pack", "step1/model.pt", "step1/model.ckz", "--base", "step2/model.pt")
+    assert "neither" in refusal("pack", "step2/model.pt", "step2/model.ckz", "--base", "step0/model.pt")
+
+
+def test_no_command_replaces_a_plain_base_until_it_is_packed():
+    save_steps(3)
+    ckpt("pack", "1.pt", "1.ckz", "--base", "0.pt")
+    ckpt("pack", "2.pt", "2.ckz")
+    for command in "convert 0.pt --in-place --dtype float16", "unpack 2.ckz 0.pt --force":
+        assert "1.ckz needs" in refusal(*command.split())
+    ckpt("pack", "0.pt", "0.ckz")
+    ckpt("unpack", "2.ckz", "0.pt", "--force")
+    ckpt("diff", "1.pt", "1.ckz")
+
+
+def test_unpacking_other_files_into_a_checkpoint_keeps_it():
+    save_steps(1)
+    ckpt("convert", "0.pt", "hub", "--format", "hub")
+    os.mkdir("notes")
+    Path("notes/config.json").write_text("{}")
+    ckpt("pack", "notes", "notes.ckz")
+    ckpt("unpack", "notes.ckz", "hub", "--force")
+    assert sorted(os.listdir("hub")) == ["config.json", "model.safetensors"]

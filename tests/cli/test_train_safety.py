@@ -58,6 +58,34 @@ def test_two_runs_cannot_share_a_folder():
             first.terminate()
 
 
+@pytest.mark.parametrize("strategy", ["single", "fsdp"])
+def test_a_checkpoint_that_arrives_during_a_run_survives(strategy):
+    torch.save({"fc.weight": torch.ones(2)}, "mine.pt")
+    mine = Path("mine.pt").read_bytes()
+    last = Path("run/last" if strategy == "fsdp" else "run/last.pt")
+    train = [
+        BINARY,
+        "train",
+        written(built_in(num_epochs=10**6)),
+        "--strategy",
+        strategy,
+        "--out",
+        "run",
+        "-q",
+        "-f",
+    ]
+    with subprocess.Popen(train) as run:
+        try:
+            wait_until(last.exists)
+            os.replace("mine.pt", "run/last.pt")
+            for _ in range(2):
+                written_at = last.stat().st_mtime_ns
+                wait_until(lambda: run.poll() is not None or last.stat().st_mtime_ns != written_at)  # noqa: B023
+        finally:
+            run.terminate()
+    assert Path("run/last.pt").read_bytes() == mine
+
+
 def test_another_run_s_phases_need_force():
     os.mkdir("run")
     Path("run/model_phase-0_end.torch").write_text("the only copy")
@@ -119,3 +147,8 @@ def test_verify_compares_all_that_both_hold_and_names_wrappers():
     failed = {check["check"] for check in result["checks"] if not check["passed"]}
     assert failed == {"same model_ema", "same scaler", "same data", "same position in the data"}
     assert any("module." in note["text"] for note in result["notes"])
+    ckpt("convert", "original.pt", "less.pt", "--exclude", "model_ema")
+    assert (
+        "both have model_ema"
+        in ckpt("verify", "less.pt", "--against", "original.pt", "--steps", 1, code=1).stdout
+    )

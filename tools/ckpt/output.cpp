@@ -30,6 +30,11 @@ void declare_allow_unmatched(Arguments& arguments, Filter& filter) {
   arguments.flag("--allow-unmatched", filter.allow_unmatched, "Go on if a glob matches no entry");
 }
 
+void declare_accept_zeros(Arguments& arguments, bool& accept) {
+  arguments.flag("--accept-zeros", accept,
+                 "Take long runs of zeros for true values, and not for an unfinished copy");
+}
+
 void require_no_pipe(const std::string& output) {
   if (output == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
 }

@@ -28,6 +28,8 @@ void declare_dtype(Arguments& arguments, std::optional<DType>& dtype);
 void declare_parameter_order(Arguments& arguments, ParameterOrder& order);
 /// --allow-unmatched.
 void declare_allow_unmatched(Arguments& arguments, Filter& filter);
+/// --accept-zeros.
+void declare_accept_zeros(Arguments& arguments, bool& accept);
 /// --anywhere and --keep-inner-modules.
 void declare_inner_modules(Arguments& arguments, auto& options) {
   arguments.flag("--anywhere", options.anywhere,

@@ -35,7 +35,7 @@ void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, 
   const ckpt::Checkpoint one = request.resume();
   const ckpt::Checkpoint other = open_other();
   std::vector<std::string> equal;
-  std::vector<std::string> unpaired;
+
   const auto compare = [&](const std::string& name, ckpt::Value left, ckpt::Value right) {
     const double difference = largest_difference(left, right);
     difference > 0 ? add_failure(trial, request, "same " + name, difference) : equal.push_back(name);
@@ -47,32 +47,35 @@ void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, 
     const auto partner =
         own.size() == 1 && theirs.size() == 1 ? theirs.begin() : std::ranges::find(theirs, path);
     if (partner == theirs.end()) {
-      unpaired.push_back(path);
+      add_failure(trial, request, "both have " + path, HUGE_VAL);
       continue;
     }
     compare(path, plain_weights_at(request.resume, path).root, plain_weights_at(open_other, *partner).root);
     theirs.erase(partner);
   }
-  unpaired.insert(unpaired.end(), theirs.begin(), theirs.end());
+  for (const std::string& path : theirs) add_failure(trial, request, "both have " + path, HUGE_VAL);
 
   const std::vector<ckpt::Part> parts = ckpt::find_parts(one.root);
-  const bool is_state_dict = parts.front().path.empty();
-  for (const ckpt::Child& entry : ckpt::children(one.root)) {
-    const ckpt::Part holder{.path = entry.label};
-    const bool holds_a_part = std::ranges::any_of(
-        parts, [&](const ckpt::Part& part) { return part.path == holder.path || holder.holds(part.path); });
-    const ckpt::Value partner = other.root.get(entry.label);
-    if (!entry.internal && !holds_a_part && !partner.is_none() &&
-        !(is_state_dict && ckpt::is_tensor_like(entry.value)))
-      compare(entry.label, entry.value, partner);
-  }
+  const auto compare_entries = [&](const std::string& path, ckpt::Value left, ckpt::Value right,
+                                   const auto& descend) -> void {
+    if (left.mapping() == nullptr || right.mapping() == nullptr) return;
+    for (const auto& [key, value] : left.dict()) {
+      const ckpt::Part entry{.path = ckpt::join_path(path, ckpt::key_text(key))};
+      const ckpt::Value* partner = right.dict().find(key);
+      const bool is_weight = parts.front().path == path && ckpt::is_weight_entry({key, value});
+      if (partner == nullptr || is_weight || std::ranges::count(parts, entry.path, &ckpt::Part::path) > 0)
+        continue;
+      if (std::ranges::any_of(parts, [&](const ckpt::Part& part) { return entry.holds(part.path); })) {
+        descend(entry.path, value, *partner, descend);
+      } else {
+        compare(entry.path, value, *partner);
+      }
+    }
+  };
+  compare_entries("", one.root, other.root, compare_entries);
   if (!equal.empty())
     trial.notes.push_back(
         {ckpt::Note::Level::info, "both checkpoints have the same " + ckpt::list_some(equal, 8)});
-  if (!unpaired.empty())
-    trial.notes.push_back(
-        {ckpt::Note::Level::warning,
-         "only one of the checkpoints has " + ckpt::list_some(unpaired) + ", which was not compared"});
 }
 
 }  // namespace

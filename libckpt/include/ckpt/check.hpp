@@ -16,6 +16,8 @@ struct CheckOptions {
   /// Makes NaN and infinity a warning. Outside weights and optimizer state they always are: `best_loss`
   /// starts so.
   bool allow_non_finite = false;
+  /// Takes a file without checksums for whole even if it is all zeros from the middle of a tensor on.
+  bool accept_zeros = false;
   /// Leaves out what the checkpoint does not use: other ranks' copies, and the other files of its folder.
   bool only_the_tree = false;
   RunOptions run;

@@ -89,6 +89,9 @@ struct Origin {
   /// The one file or the folder that was opened, after unpacking. Either is null.
   SourcePtr file;
   DirectoryPtr folder;
+  /// The checkpoint files in `folder` that are no part of the tree, such as an optimizer.pt beside Hub
+  /// weights.
+  std::vector<std::string> side_files;
   /// Other ranks' copies of the tensors, which only check() reads.
   std::vector<NamedTensor> copies;
   /// Whether it was opened without optimizer state that its files do not settle.

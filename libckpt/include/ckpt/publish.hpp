@@ -24,6 +24,8 @@ struct PublishOptions {
   std::optional<DType> dtype;
   /// Publishes NaN and infinity, also where the cast overflows.
   bool allow_non_finite = false;
+  /// As in CheckOptions.
+  bool accept_zeros = false;
   /// Publishes a module's `_extra_state` even if it holds text, which may be private.
   bool keep_extra_state = false;
   /// As in StripOptions.

@@ -27,6 +27,9 @@ struct SaveOptions {
   std::optional<OutputFormat> format;
   /// Replaces an existing file, or the checkpoint in an existing folder. Replacing always syncs.
   bool overwrite = false;
+  /// With `overwrite`: the only file that may be replaced, as Saved::version or Origin::file_version gave it.
+  /// By default it is the one that is there when writing starts.
+  std::optional<std::string> replaced_version;
   /// Waits until the output is on the disk.
   bool sync = false;
   /// Plans and checks everything, but writes nothing.
@@ -44,6 +47,8 @@ struct Saved {
   OutputFormat format = OutputFormat::torch;
   std::vector<FileEntry> files;
   std::uint64_t tensors = 0;
+  /// Identifies the one file that was written, until it is changed or replaced.
+  std::string version;
   /// What the format could not take.
   std::vector<Note> notes;
 };

@@ -179,12 +179,14 @@ void StagedFile::retarget(const fs::path& target) {
   replaced_version_ = version_of(target);
 }
 
-void StagedFile::commit() {
+std::string StagedFile::commit() {
   const bool replaces = overwrite_ && path_exists(target_);
   if (sync_ || replaces) descriptor_.sync();
   descriptor_.close();
+  std::string version = version_of(temporary_path());
   replaces ? replace_target() : rename_to_new(temporary_path(), target_);
   if (sync_ || replaces) sync_folder_of(target_);
+  return version;
 }
 
 void StagedFile::replace_target() {

@@ -45,7 +45,8 @@ class StagedFile final : public ByteSink {
   /// start.
   void expect_version(std::string version) { replaced_version_ = std::move(version); }
   /// Throws, and leaves the target alone, if another file has taken its name or it has changed meanwhile.
-  void commit();
+  /// Returns the new file's version.
+  std::string commit();
 
  private:
   void replace_target();

@@ -20,7 +20,8 @@ constexpr std::uint64_t kShortestHole = 64 * kKiB;
 /// Follows the zeros through the storages of one file, in their order there.
 class ZeroRuns {
  public:
-  explicit ZeroRuns(std::set<const Storage*>& unwritten) : unwritten_(unwritten) {}
+  ZeroRuns(Evidence needed, const std::set<const Storage*>& matrices, std::set<const Storage*>& unwritten)
+      : needed_(needed), matrices_(matrices), unwritten_(unwritten) {}
 
   void add(const Storage& storage, const Executor& executor) {
     std::uint64_t own = 0;  // of the current run's zeros, those in this storage
@@ -34,7 +35,7 @@ class ZeroRuns {
           ++own;
         } else if (own > 0 || length_ > 0) {
           if (length_ + own >= kShortestHole) take(storage, own);
-          end_run(kShortestHole, false);
+          end_run(needed_ == Evidence::any && cuts_a_tensor_ && length_ >= kShortestHole);
           own = 0;
         }
       }
@@ -42,7 +43,15 @@ class ZeroRuns {
     take(storage, own);
   }
 
-  void finish() { end_run(cuts_a_tensor_ ? kShortestInsideTensor : kShortestAtEnd, true); }
+  void finish() {
+    const bool is_long = length_ >= kShortestAtEnd;
+    const auto has_matrix_from = [this](std::ptrdiff_t first) {
+      return std::ranges::any_of(touched_ | std::views::drop(first),
+                                 [this](const Storage* storage) { return matrices_.contains(storage); });
+    };
+    end_run(needed_ == Evidence::any ? cuts_a_tensor_ || (is_long && has_matrix_from(0))
+                                     : cuts_a_tensor_ && is_long && has_matrix_from(1));
+  }
 
  private:
   void take(const Storage& storage, std::uint64_t zeros) {
@@ -52,14 +61,15 @@ class ZeroRuns {
     cuts_a_tensor_ = cuts_a_tensor_ || (zeros < storage.size() && zeros >= kShortestInsideTensor);
   }
 
-  void end_run(std::uint64_t shortest, bool is_at_end) {
-    if (length_ >= shortest && (cuts_a_tensor_ || is_at_end))
-      unwritten_.insert(touched_.begin(), touched_.end());
+  void end_run(bool is_suspect) {
+    if (is_suspect) unwritten_.insert(touched_.begin(), touched_.end());
     length_ = 0;
     cuts_a_tensor_ = false;
     touched_.clear();
   }
 
+  Evidence needed_;
+  const std::set<const Storage*>& matrices_;
   std::set<const Storage*>& unwritten_;
   Buffer buffer_;
   std::uint64_t length_ = 0;
@@ -67,9 +77,17 @@ class ZeroRuns {
   std::vector<const Storage*> touched_;
 };
 
+bool ends_in_zeros(const Storage& storage) {
+  std::vector<std::byte> end(std::min(storage.size(), kShortestInsideTensor));
+  storage.read(storage.size() - end.size(), end);
+  return std::ranges::count(end, std::byte{0}) == std::ssize(end);
+}
+
 }  // namespace
 
-std::vector<bool> find_unwritten(std::span<const NamedTensor> tensors, const RunOptions& run) {
+std::vector<bool> find_unwritten(std::span<const NamedTensor> tensors, Evidence needed,
+                                 const RunOptions& run) {
+  std::set<const Storage*> matrices;
   std::vector<std::vector<const Storage*>> storages(tensors.size());
   std::map<const ByteSource*, std::map<std::uint64_t, const Storage*>> by_file;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
@@ -78,12 +96,14 @@ std::vector<bool> find_unwritten(std::span<const NamedTensor> tensors, const Run
       // What is held in memory, such as a copied step count, was not read from a file here.
       if (storage->has_checksum() || storage->size() == 0 || storage->place().offset == 0) continue;
       by_file[storage->place().file].emplace(storage->place().offset, storage);
+      if (tensors[index].tensor.shape().size() > 1) matrices.insert(storage);
     }
   }
   const Executor executor(run);
   std::set<const Storage*> unwritten;
   for (const auto& [file, in_order] : by_file) {
-    ZeroRuns runs(unwritten);
+    if (needed == Evidence::strong && !ends_in_zeros(*in_order.rbegin()->second)) continue;
+    ZeroRuns runs(needed, matrices, unwritten);
     for (const Storage* storage : in_order | std::views::values) {
       std::ignore =
           damage_in([&] { runs.add(*storage, executor); });  // a whole tensor may lie in a cut storage

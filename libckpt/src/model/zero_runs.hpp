@@ -9,8 +9,15 @@
 
 namespace ckpt {
 
-/// For each tensor, whether it has no checksum and lies in zeros that may never have been written: a run up
-/// to the end of its file, or a long one that starts or ends in the middle of a tensor.
-[[nodiscard]] std::vector<bool> find_unwritten(std::span<const NamedTensor> tensors, const RunOptions& run);
+enum class Evidence : std::uint8_t {
+  /// A run up to the end of the file that takes in more than biases, or a long one that cuts into a tensor.
+  any,
+  /// A run from the middle of a tensor, over further ones, to the end of the file. Sound files cost one read.
+  strong,
+};
+
+/// For each tensor, whether it has no checksum and lies in zeros that may never have been written.
+[[nodiscard]] std::vector<bool> find_unwritten(std::span<const NamedTensor> tensors, Evidence needed,
+                                               const RunOptions& run);
 
 }  // namespace ckpt

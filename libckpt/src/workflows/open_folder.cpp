@@ -95,13 +95,18 @@ void read_any_folder(const Folder& folder, const OpenOptions& options, Checkpoin
   reader->read(folder, options, out);
 }
 
-void note_unread_files(const Folder& folder, const RecordingDirectory::Record& record, Checkpoint& out) {
+std::vector<std::string> unread_files(const Folder& folder, const RecordingDirectory::Record& record) {
   std::set<std::string> read;
   for (const auto& [name, size] : record.sizes) read.insert(std::filesystem::path(name).filename());
   std::vector<std::string> unread = folder.listing.files;
   std::erase_if(unread, [&](const std::string& name) {
-    return read.contains(name) || !has_checkpoint_extension(name);
+    return read.contains(name) || !has_checkpoint_extension(name) || name.starts_with('.');
   });
+  return unread;
+}
+
+void note_side_files(Checkpoint& out) {
+  const std::vector<std::string>& unread = out.origin.side_files;
   if (unread.empty()) return;
   const bool may_be_stale = std::ranges::any_of(
       unread, [](const std::string& name) { return name.find("-of-") != std::string::npos; });
@@ -121,8 +126,9 @@ Checkpoint open_with(const DirectoryPtr& directory, const OpenOptions& options, 
     for (const auto& [name, size] : record->sizes) total += size;
     require_bounded(out.root, total, !is_salvaging);
     out.origin.classes = folder.classes->names();
+    out.origin.side_files = unread_files(folder, *record);
     if (out.origin.format != Format::hub) return;
-    note_unread_files(folder, *record, out);
+    note_side_files(out);
     if (const std::string why = why_model_is_split(out, nullptr); !why.empty())
       out.doubt(Doubt::Kind::partial, why + "; save the whole model from the framework that wrote it");
   });

@@ -116,8 +116,13 @@ Packed pack(const fs::path& input, const fs::path& output, const PackOptions& op
   Regions regions = find_regions(set, options.run);
   const bool has_tensors = !regions.empty();
   packed::Index index{set.is_folder, {set.folders.begin(), set.folders.end()}};
+  Access access = access_of({.name = input, .files = entries_of(set)});
+  for (const std::string& folder : set.folders) access.limit_to(input / folder);
   if (options.base) {
     const BaseFiles base(*options.base, options.run);
+    // With the input, the difference gives the base away.
+    access.limit_to(*options.base);
+    for (const FileEntry& file : base.inputs()) access.limit_to(file.name);
     require_not_an_input({.files = base.inputs()}, output);
     require_independent(base, set);
     refer_to_base(base, *options.base, regions, index, options);
@@ -127,15 +132,15 @@ Packed pack(const fs::path& input, const fs::path& output, const PackOptions& op
   if (options.dry_run) {
     for (const auto& [path, file] : set.files) index.files.push_back({path, file->size()});
   } else {
-    StagedFile sink(output, options.overwrite, options.sync,
-                    access_of({.name = input, .files = entries_of(set)}));
+    StagedFile sink(output, options.overwrite, options.sync, access);
     Executor executor(options.run);
     for (const auto& [path, file] : set.files) executor.expect(file->size());
     packed::Writer writer(sink, options.level, executor);
     for (const auto& [path, file] : set.files)
       index.files.push_back(writer.add(path, *file, std::move(regions[path])));
     packed_size = writer.finish(index);
-    require_restorable(index, input, output, options.base);
+    if (options.base) require_no_circle(index, input, output, *options.base);
+    require_not_the_only_base(output, &index);
     executor.throw_if_cancelled();
     sink.commit();
   }

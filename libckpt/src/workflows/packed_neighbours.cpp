@@ -1,11 +1,9 @@
 #include "workflows/packed_neighbours.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <set>
 
-#include <unistd.h>
-
-#include "formats/file.hpp"
 #include "io/fail.hpp"
 #include "io/staging.hpp"
 #include "workflows/packed_input.hpp"
@@ -25,26 +23,51 @@ fs::path without_final_slash(const fs::path& path) {
   return whole.has_filename() ? whole : whole.parent_path();
 }
 
-/// Those that end in .ckz, as a base must to be found, and the file that `output` replaces.
-std::vector<Neighbour> packed_files_in(const std::set<fs::path>& folders, const fs::path& output) {
-  std::vector<Neighbour> found;
-  for (const fs::path& folder : folders) {
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-      if (std::error_code ignored;
-          !entry->is_regular_file(ignored) || ::access(entry->path().c_str(), R_OK) != 0)
-        continue;
-      if (entry->path().extension() != ".ckz" && !same_file(entry->path(), output)) continue;
-      std::ignore = damage_in([&] {  // a damaged file is nobody's base
-        const SourcePtr file = file_source(entry->path());
-        if (!packed::starts_like_packed(head_of(*file))) return;
-        found.push_back({entry->path(), packed::read_index(file)});
-        for (packed::FileRecord& record : found.back().index.files) record.blocks = {};
-      });
-    }
+bool is_packed_file(const fs::path& path) {
+  std::error_code ignored;
+  std::string head(packed::header().size(), '\0');
+  // Not through a ByteSource, which would refuse a neighbour that is being written.
+  return fs::is_regular_file(path, ignored) &&
+         std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head)) &&
+         packed::starts_like_packed(head);
+}
+
+std::vector<fs::path> entries_in(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    if (!entry->path().filename().native().starts_with('.')) entries.push_back(entry->path());
   }
-  std::ranges::sort(found, {}, &Neighbour::path);
+  return entries;
+}
+
+std::vector<Neighbour> read_packed(const std::set<fs::path>& files) {
+  std::vector<Neighbour> found;
+  for (const fs::path& path : files) {
+    if (!is_packed_file(path)) continue;
+    std::ignore = damage_in([&] {  // a damaged file is nobody's base
+      found.push_back({path, packed::read_index(file_source(path))});
+      for (packed::FileRecord& record : found.back().index.files) record.blocks = {};
+    });
+  }
   return found;
+}
+
+void add_named_as_packed(const fs::path& folder, std::set<fs::path>& files) {
+  std::ranges::copy_if(entries_in(folder), std::inserter(files, files.end()),
+                       [](const fs::path& path) { return path.extension() == ".ckz"; });
+}
+
+/// All in the folders. Where those differ, as with a folder for each step, also the .ckz files in their
+/// siblings.
+std::set<fs::path> files_around(const std::set<fs::path>& folders) {
+  std::set<fs::path> files;
+  for (const fs::path& folder : folders) {
+    std::ranges::copy(entries_in(folder), std::inserter(files, files.end()));
+    if (folders.size() == 1) continue;
+    for (const fs::path& sibling : entries_in(folder.parent_path())) add_named_as_packed(sibling, files);
+  }
+  return files;
 }
 
 bool holds_base_of(const packed::Index& holder, const packed::Index& dependent) {
@@ -92,41 +115,50 @@ bool has_plain_base(const Neighbour& dependent) {
 
 }  // namespace
 
-void require_restorable(const packed::Index& index, const fs::path& input, const fs::path& output,
-                        const std::optional<fs::path>& base) {
-  if (!base && !path_exists(output)) return;
+void require_no_circle(const packed::Index& index, const fs::path& input, const fs::path& output,
+                       const fs::path& base) {
+  const auto folder = [](const fs::path& path) { return without_final_slash(path).parent_path(); };
   const std::vector<Neighbour> neighbours =
-      packed_files_in({without_final_slash(input).parent_path(), without_final_slash(output).parent_path(),
-                       without_final_slash(base.value_or(output)).parent_path()},
-                      output);
-  const auto replaced =
-      std::ranges::find_if(neighbours, [&](const Neighbour& one) { return same_file(one.path, output); });
+      read_packed(files_around({folder(input), folder(output), folder(base)}));
   std::vector<const packed::Index*> all = {&index};
   for (const Neighbour& one : neighbours) {
     if (!same_file(one.path, output)) all.push_back(&one.index);
   }
-
-  const std::string input_name = without_final_slash(input).filename();
-  const std::optional<int> length = chain_length(index, all, input_name);
+  const std::optional<int> length = chain_length(index, all, without_final_slash(input).filename().native());
   if (!length)
-    fail(ErrorKind::bad_request, *base,
+    fail(ErrorKind::bad_request, base,
          "this base has itself been packed against the input, so without the plain files neither could be "
          "restored; leave out --base");
   if (*length > kLongestChain)
     fail(
-        ErrorKind::bad_request, *base,
+        ErrorKind::bad_request, base,
         "this base ends a chain of {} packed files, which is the most that can be unpacked; leave out --base",
         kLongestChain);
+}
 
+void require_not_the_only_base(const fs::path& target, const packed::Index* replacement) {
+  if (!path_exists(target)) return;
+  const fs::path whole = without_final_slash(target);
+  std::set<fs::path> files;
+  add_named_as_packed(whole.parent_path(), files);
+  if (files.size() == files.count(whole)) return;
+  files.insert(whole);
+  const std::vector<Neighbour> neighbours = read_packed(files);
+  const auto replaced = std::ranges::find(neighbours, whole, &Neighbour::path);
   for (const Neighbour& dependent : neighbours) {
-    if (replaced == neighbours.end() || &dependent == &*replaced ||
-        !holds_base_of(replaced->index, dependent.index))
-      continue;
-    const auto holds_it = [&](const packed::Index* other) {
-      return other != &dependent.index && holds_base_of(*other, dependent.index);
+    const auto is_other_holder = [&](const Neighbour& other) {
+      return &other != &dependent && other.path != whole && holds_base_of(other.index, dependent.index);
     };
-    if (std::ranges::none_of(all, holds_it) && !has_plain_base(dependent))
-      fail(ErrorKind::bad_request, output, "it is the base that {} needs to be unpacked; name another output",
+    if (dependent.path == whole || dependent.index.base_files.empty() ||
+        std::ranges::any_of(neighbours, is_other_holder) ||
+        (replacement != nullptr && holds_base_of(*replacement, dependent.index)))
+      continue;
+    const bool is_needed = replaced != neighbours.end()
+                               ? holds_base_of(replaced->index, dependent.index) && !has_plain_base(dependent)
+                               : dependent.index.base_name == whole.filename() && has_plain_base(dependent);
+    if (is_needed)
+      fail(ErrorKind::bad_request, target,
+           "it is the base that {} needs to be unpacked; name another output, or pack this base first",
            dependent.path.filename().string());
   }
 }

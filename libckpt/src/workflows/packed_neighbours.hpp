@@ -1,17 +1,21 @@
+// Users delete what they have packed, so no later command may take away what a packed file needs. Nothing
+// lists a file's dependents; the packed files that lie near it have to tell.
 #pragma once
 
 #include <filesystem>
-#include <optional>
 
 #include "formats/packed/index.hpp"
 
 namespace ckpt {
 
-/// Users delete what they have packed, so the packed files have to suffice. Looks at those beside the input,
-/// the output and the base, and throws if a new file with this index would close a circle of bases, make a
-/// chain too long to unpack, or replace the only copy of another file's base.
-void require_restorable(const packed::Index& index, const std::filesystem::path& input,
-                        const std::filesystem::path& output,
-                        const std::optional<std::filesystem::path>& base);
+/// Throws if a new packed file with this index would close a circle of bases, or make a chain too long to
+/// unpack.
+void require_no_circle(const packed::Index& index, const std::filesystem::path& input,
+                       const std::filesystem::path& output, const std::filesystem::path& base);
+
+/// Throws if the file or folder `target`, packed or not, is the only copy of the base of a .ckz file beside
+/// it. `replacement` is the index of what takes its place, packed or unpacked, if there is one.
+void require_not_the_only_base(const std::filesystem::path& target,
+                               const packed::Index* replacement = nullptr);
 
 }  // namespace ckpt

@@ -30,8 +30,10 @@ std::string file_stem(std::string name) {
   return name;
 }
 
-void require_sound(Checkpoint& checkpoint, const RunOptions& run) {
-  for (const Finding& finding : check(checkpoint, {.only_the_tree = true, .run = run}).findings) {
+void require_sound(Checkpoint& checkpoint, const PublishOptions& options) {
+  for (const Finding& finding :
+       check(checkpoint, {.accept_zeros = options.accept_zeros, .only_the_tree = true, .run = options.run})
+           .findings) {
     if (finding.kind == Finding::Kind::damage) corrupt("tensor \"{}\": {}", finding.subject, finding.text);
     if (finding.kind == Finding::Kind::runs_code) {
       unsupported(
@@ -146,7 +148,7 @@ Published publish(Checkpoint checkpoint, const fs::path& folder, const PublishOp
     bad_request("weights are published as torch, safetensors or both");
   return in_file(checkpoint.origin.name, [&] {
     require_frozen_weights(checkpoint.origin, "a release");
-    require_sound(checkpoint, options.run);
+    require_sound(checkpoint, options);
     reduce_to_release(checkpoint, options);
     if (stem != options.name)
       checkpoint.note(

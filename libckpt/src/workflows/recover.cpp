@@ -7,11 +7,14 @@
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
+#include "model/checksums.hpp"
 #include "model/lost.hpp"
+#include "model/names.hpp"
 #include "model/soundness.hpp"
 #include "model/substitute.hpp"
 #include "model/zero_runs.hpp"
 #include "workflows/salvage.hpp"
+#include "workflows/side_files.hpp"
 
 namespace ckpt {
 namespace {
@@ -107,13 +110,26 @@ void take_out(Checkpoint& checkpoint, Value gap) {
   checkpoint.root = substitute(checkpoint.root, {{gap.identity(), Value()}});
 }
 
+/// They are no part of the result, but the user who runs recover has to learn what is damaged.
+void add_damaged_side_files(Recovered& result, const RunOptions& run) {
+  const Origin& origin = result.checkpoint.origin;
+  for (const std::string& name : origin.folder ? origin.side_files : Names()) {
+    std::string damage = damage_in([&] {
+      const std::optional<Checkpoint> file = read_side_file(*origin.folder, name);
+      Executor executor(run);
+      if (file) verify_checksums(executor, list_tensors(file->root));
+    });
+    if (!damage.empty()) result.losses.push_back({name, std::move(damage) + "; recover that file by itself"});
+  }
+}
+
 void add_unwritten(std::span<const NamedTensor> tensors, std::vector<std::string>& damage,
                    const RunOptions& run) {
   std::vector<NamedTensor> readable;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (damage[index].empty()) readable.push_back(tensors[index]);
   }
-  const std::vector<bool> unwritten = find_unwritten(readable, run);
+  const std::vector<bool> unwritten = find_unwritten(readable, Evidence::any, run);
   for (std::size_t index = 0; std::string& found : damage) {
     if (found.empty() && unwritten[index++])
       found =
@@ -160,6 +176,7 @@ Recovered recover(const std::filesystem::path& path, const RecoverOptions& optio
 
   checkpoint.root = substitute(checkpoint.root, replaced);
   take_out(checkpoint, gap);
+  add_damaged_side_files(result, options.open.run);
 
   if (options.fill_from != nullptr) {
     std::ranges::copy(options.fill_from->origin.files, std::back_inserter(checkpoint.origin.files));

@@ -16,7 +16,10 @@ namespace {
 bool holds_text(Value value) {
   bool found = false;
   walk(value, [&](const Visit& at) {
-    found = found || at.value.is(Kind::string) || at.value.is(Kind::bytes) || at.value.is(Kind::bytearray);
+    // A key may be a path or a sentence too.
+    const bool is_plain_name = at.label.find_first_of("/\\ @:") == std::string_view::npos || at.internal;
+    found = found || !is_plain_name || at.value.is(Kind::string) || at.value.is(Kind::bytes) ||
+            at.value.is(Kind::bytearray);
     return !found && !is_tensor_like(at.value);
   });
   return found;

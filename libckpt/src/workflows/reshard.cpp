@@ -92,7 +92,7 @@ std::string_view shard_layout_name(ShardLayout layout) {
 Resharded reshard(Checkpoint& checkpoint, const std::filesystem::path& path, const ReshardOptions& options) {
   require_sensible(options);
   const FolderTarget target = require_folder_target(checkpoint.origin, path, options.save.overwrite,
-                                                    [&] { return holds_optimizer_state(checkpoint.root); });
+                                                    holds_optimizer_state(checkpoint.root));
   Resharded result;
   const FolderPlan plan = in_file(checkpoint.origin.name, [&] {
     replace_modules_by_state_dicts(checkpoint);

@@ -16,6 +16,7 @@
 #include "model/weight_kinds.hpp"
 #include "ops/group_order.hpp"
 #include "workflows/flat_weights.hpp"
+#include "workflows/packed_neighbours.hpp"
 #include "workflows/write_folder.hpp"
 
 namespace ckpt {
@@ -54,19 +55,19 @@ FilePlan plan_file(const Checkpoint& checkpoint, const SaveOptions& options, Sav
 }
 
 Saved save_file(const Checkpoint& checkpoint, const fs::path& path, OutputFormat format,
-                const SaveOptions& options,
-                const std::optional<std::string>& replaced_version = std::nullopt) {
+                const SaveOptions& options) {
   if (options.team) bad_request("several processes can share the writing of a folder, but not of one file");
   require_file_target(path, options.overwrite);
+  require_not_the_only_base(path);
   Saved saved{.format = format};
   const FilePlan plan = plan_file(checkpoint, options, saved);
   saved.files = {{path, plan.size()}};
   if (options.dry_run) return saved;
   StagedFile sink(path, options.overwrite, options.sync, access_of(checkpoint.origin));
-  if (replaced_version) sink.expect_version(*replaced_version);
+  if (options.replaced_version) sink.expect_version(*options.replaced_version);
   Executor executor(options.run);
   plan.write(sink, executor);
-  sink.commit();
+  saved.version = sink.commit();
   return saved;
 }
 
@@ -85,7 +86,7 @@ void require_whole_model(const Checkpoint& checkpoint, const Safetensors& conten
 Saved save_hub_folder(const Checkpoint& checkpoint, const fs::path& path, const SaveOptions& options) {
   if (options.max_shard_size == 0) bad_request("the shard size must be more than 0");
   const FolderTarget target =
-      require_folder_target(checkpoint.origin, path, options.overwrite, [] { return false; });
+      require_folder_target(checkpoint.origin, path, options.overwrite, /*has_optimizer=*/false);
   Saved saved{.format = OutputFormat::hub};
   const FolderPlan plan = in_file(checkpoint.origin.name, [&] {
     Safetensors content = flat_weights(checkpoint, saved.notes);
@@ -166,9 +167,8 @@ Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options) {
     }
     SaveOptions replacing = options;
     replacing.overwrite = true;
-    const std::string& version = checkpoint.origin.file_version;
-    return save_file(checkpoint, name, format, replacing,
-                     version.empty() ? std::nullopt : std::optional(version));
+    if (!checkpoint.origin.file_version.empty()) replacing.replaced_version = checkpoint.origin.file_version;
+    return save_file(checkpoint, name, format, replacing);
   });
 }
 

@@ -11,6 +11,7 @@
 #include "io/fail.hpp"
 #include "io/staging.hpp"
 #include "model/roles.hpp"
+#include "workflows/packed_neighbours.hpp"
 
 namespace ckpt {
 namespace {
@@ -36,8 +37,7 @@ bool awaits_weights(const Directory::Listing& listing) {
           std::ranges::none_of(listing.files, is_weights));
 }
 
-std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& input,
-                                         const std::function<bool()>& has_optimizer) {
+std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& input, bool has_optimizer) {
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) bad_request("it is a file, and the output is a folder");
   const Directory::Listing listing = disk_directory(folder)->list();
@@ -68,7 +68,7 @@ std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& i
     require_not_an_input(input, file.name);
     names.push_back(fs::path(file.name).lexically_relative(folder));
   }
-  if (holds_optimizer_state(opened.root) && !has_optimizer())
+  if (holds_optimizer_state(opened.root) && !has_optimizer)
     bad_request(
         "it holds a run's optimizer state, and the output has none to put in its place; name another folder");
   return names;
@@ -126,7 +126,7 @@ Access access_of(const Origin& input) {
 }
 
 FolderTarget require_folder_target(const Origin& input, const fs::path& path, bool overwrite,
-                                   const std::function<bool()>& has_optimizer) {
+                                   bool has_optimizer) {
   if (path.empty()) bad_request("the output's name is empty");
   std::error_code unresolved;
   FolderTarget target{.path = fs::weakly_canonical(path, unresolved), .access = access_of(input)};
@@ -141,6 +141,7 @@ FolderTarget require_folder_target(const Origin& input, const fs::path& path, bo
   target.superseded = in_file(path, [&] { return files_to_supersede(target.path, input, has_optimizer); });
   if (!target.superseded.empty() && !overwrite)
     fail(ErrorKind::bad_request, path, "it exists already; pass --force to replace the checkpoint in it");
+  if (!target.superseded.empty()) require_not_the_only_base(target.path);
   return target;
 }
 

@@ -30,7 +30,7 @@ struct FolderTarget {
 /// Throws unless `path` is new, holds no weights yet, or with `overwrite` is another checkpoint than the
 /// input. A checkpoint with optimizer state gives way only to an output for which `has_optimizer` is true.
 [[nodiscard]] FolderTarget require_folder_target(const Origin& input, const std::filesystem::path& path,
-                                                 bool overwrite, const std::function<bool()>& has_optimizer);
+                                                 bool overwrite, bool has_optimizer);
 
 /// Throws if `path` lies below the folder `input`.
 void require_outside(const std::filesystem::path& input, const std::filesystem::path& path);

@@ -8,6 +8,7 @@
 #include "model/roles.hpp"
 #include "workflows/open_folder.hpp"
 #include "workflows/packed_input.hpp"
+#include "workflows/packed_neighbours.hpp"
 #include "workflows/regions.hpp"
 #include "workflows/target.hpp"
 
@@ -17,12 +18,14 @@ namespace {
 namespace fs = std::filesystem;
 using packed::Block;
 
-bool may_hold_optimizer_state(const FileSet& folder) {
+/// Whether a packed folder has optimizer state; nullopt if it is no checkpoint.
+std::optional<bool> has_optimizer_state(const FileSet& folder) {
   try {
     return holds_optimizer_state(open_folder(directory_of(folder), {}, /*is_salvaging=*/false).root);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;
-    return error.kind() == ErrorKind::ambiguous;  // it has some, of which the order is not settled
+    return error.kind() == ErrorKind::ambiguous ? std::optional(true)
+                                                : std::nullopt;  // its order is not settled
   }
 }
 
@@ -107,14 +110,17 @@ Packed unpack(const fs::path& input, const fs::path& output, const PackOptions& 
     fail(ErrorKind::bad_request, input, "it was not packed against a base; leave out --base");
   std::optional<FolderTarget> folder;
   if (index.is_folder) {
-    folder = require_folder_target(origin, output, options.overwrite,
-                                   [&] { return may_hold_optimizer_state(opened.archive->files()); });
+    const std::optional<bool> has_optimizer =
+        path_exists(output) ? has_optimizer_state(opened.archive->files()) : std::nullopt;
+    folder = require_folder_target(origin, output, options.overwrite, has_optimizer.value_or(true));
+    if (!has_optimizer) folder->superseded.clear();  // other files take no checkpoint's place
     // Unlike a checkpoint that we write, a packed folder may bring its own config.json.
     if (std::error_code ignored; folder->exists && !options.overwrite && !fs::is_empty(folder->path, ignored))
       fail(ErrorKind::bad_request, output, "it exists already; pass --force to unpack into it");
   } else {
     require_not_an_input(origin, output);
     require_file_target(output, options.overwrite);
+    require_not_the_only_base(output, &index);
   }
   for (std::size_t position = 0; position < index.base_files.size(); ++position)
     opened.base->verify(position);

@@ -7,9 +7,11 @@
 
 #include "commands.hpp"
 #include "formats/folder.hpp"
+#include "formats/ranks/ranks.hpp"
 #include "input.hpp"
 #include "json.hpp"
 #include "model/doubts.hpp"
+#include "output.hpp"
 #include "table.hpp"
 
 namespace ckpt::cli {
@@ -59,6 +61,7 @@ class Check final : public Command {
     arguments.required("IN", path_, "A checkpoint file, a folder of shards or a Hub index");
     arguments.flag("--strict", options_.strict, "Also fail for any class that weights_only=True refuses");
     arguments.flag("--allow-non-finite", options_.allow_non_finite, "Only warn of NaN and infinity");
+    declare_accept_zeros(arguments, options_.accept_zeros);
     input_.declare(arguments);
   }
 
@@ -87,7 +90,8 @@ class Check final : public Command {
     if (!checkpoint.origin.folder) return checkpoint;
     const OpenOptions options = input_.options(console);
     const Origin& origin = checkpoint.origin;
-    if (origin.is_optimizer_left_out && origin.is_world_size_counted)
+    if (origin.is_optimizer_left_out && origin.is_world_size_counted &&
+        !ranks_list_all_parameters(checkpoint))
       doubt_last_rank(checkpoint, options, origin.world_size.value_or(1),
                       "the optimizer state does not show it");
     require_no_doubt(origin, options);

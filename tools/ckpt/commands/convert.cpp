@@ -62,6 +62,10 @@ class Convert final : public Command {
     output_.validate();
     if (!strip_ && (stripping_.anywhere || stripping_.keep_inner_modules))
       usage_error("--anywhere and --keep-inner-modules need --strip-prefix");
+    if ((takes_weights() || output_.need() == Need::weights) &&
+        (arrangement_.keys != OptimizerKeys::as_opened || arrangement_.order != ParameterOrder::automatic))
+      usage_error(
+          "--optimizer-keys and --param-order are for optimizer state, and this output holds only weights");
     if (distribution_) {
       if (distribution_->is_wanted() && output_.format() != OutputFormat::hub)
         usage_error("--distributed needs --format hub, which has files to share out");

@@ -10,6 +10,7 @@
 #include "page/page.hpp"
 #include "reports/differences.hpp"
 #include "units.hpp"
+#include "workflows/side_files.hpp"
 
 namespace ckpt::cli {
 namespace {
@@ -52,6 +53,7 @@ class Diff final : public Command {
     Checkpoint first = input_.open_one_of_several(first_, need, console);
     Checkpoint second = input_.open_one_of_several(second_, need, console);
     input_.require_options_used(std::array{first.origin, second.origin}, console);
+    if (!options_.weights_only) add_side_files(first, second);
     for (Checkpoint* side : {&first, &second}) {
       select_subtree(*side, at_);
       if (options_.weights_only) note_beside_weights(*side);

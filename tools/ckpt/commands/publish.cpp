@@ -35,6 +35,7 @@ class Publish final : public Command {
     arguments.flag("--ema", options_.averaged, "Take the averaged copy of the weights");
     declare_dtype(arguments, options_.dtype);
     arguments.flag("--allow-non-finite", options_.allow_non_finite, "Publish weights with NaN or infinity");
+    declare_accept_zeros(arguments, options_.accept_zeros);
     declare_inner_modules(arguments, options_);
     arguments.flag("--keep-extra-state", options_.keep_extra_state,
                    "Publish a module's _extra_state even if it holds text");

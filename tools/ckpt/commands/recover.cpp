@@ -43,8 +43,7 @@ class Recover final : public Command {
     arguments.option(
         {"--fill-from", "OLDER", "Take what is lost from this checkpoint, and list it as filled"},
         older_path_);
-    arguments.flag("--accept-zeros", options_.accept_zeros,
-                   "Take long runs of zeros for true values, and not for an unfinished copy");
+    declare_accept_zeros(arguments, options_.accept_zeros);
     declare_parameter_order(arguments, options_.order);
     input_.declare(arguments);
   }

@@ -33,10 +33,15 @@ void write_with_signals_deferred(bool may_replace, const std::function<void(ckpt
   ckpt::cli::raise_deferred_signal();
 }
 
-void write_file(const ckpt::Checkpoint& checkpoint, const std::filesystem::path& path,
-                bool may_replace = true) {
-  write_with_signals_deferred(
-      may_replace, [&](const ckpt::SaveOptions& options) { ckpt::save(checkpoint, path, options); });
+std::string write_file(const ckpt::Checkpoint& checkpoint, const std::filesystem::path& path,
+                       bool may_replace = true,
+                       const std::optional<std::string>& replaced_version = std::nullopt) {
+  std::string version;
+  write_with_signals_deferred(may_replace, [&](ckpt::SaveOptions options) {
+    options.replaced_version = replaced_version;
+    version = ckpt::save(checkpoint, path, options).version;
+  });
+  return version;
 }
 
 /// Turns this rank's rows of a parameter, its gradient or its moment into the whole that they are a part of.
@@ -107,22 +112,6 @@ void write_shards(ckpt::Checkpoint& checkpoint, const State& state, const Reques
   });
 }
 
-/// After a change of strategy, the checkpoint that was replaced has another name, and would pass for the last
-/// one.
-void remove_checkpoint(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) return;
-  try {
-    const ckpt::Origin origin = ckpt::open(path).origin;
-    // Through a link, the files are somewhere else, and not this run's to remove.
-    if (!std::filesystem::is_symlink(path, ignored)) {
-      for (const ckpt::FileEntry& file : origin.files) std::filesystem::remove(file.name, ignored);
-    }
-    std::filesystem::remove(path, ignored);
-  } catch (const ckpt::Error&) {  // NOLINT(bugprone-empty-catch): what is no checkpoint stays
-  }
-}
-
 Value classy_ema_state(ckpt::Tree& tree, const Model& model, Value weights) {
   const Value state = tree.dict();
   for (const auto& [name, tensor] : weights.dict())
@@ -132,8 +121,8 @@ Value classy_ema_state(ckpt::Tree& tree, const Model& model, Value weights) {
 
 }  // namespace
 
-void save_last(const State& state, const Plan& plan, const Request& request, const Group& group,
-               bool may_replace) {
+std::string save_last(const State& state, const Plan& plan, const Request& request, const Group& group,
+                      bool may_replace, const std::string& replaced_version) {
   ckpt::Checkpoint checkpoint;
   ckpt::Tree& tree = checkpoint.tree;
   const Value data = dict_of(tree, {{"phase", Value::integer(state.batch / plan.batches_per_phase)},
@@ -142,7 +131,7 @@ void save_last(const State& state, const Plan& plan, const Request& request, con
                                     {"accumulated", Value::integer(state.accumulated)}});
   if (state.accumulated > 0) tree.set(data, "gradients", waiting_gradients(tree, state, group));
   const bool sharded = is_sharded(request.strategy);
-  if (!sharded && group.rank() != 0) return;
+  if (!sharded && group.rank() != 0) return {};
 
   const double where = static_cast<double>(state.batch) / static_cast<double>(plan.batches());
   checkpoint.root = dict_of(tree, {{"model", weights_of(tree, *state.model, state.shards, group)},
@@ -156,13 +145,9 @@ void save_last(const State& state, const Plan& plan, const Request& request, con
   // As in Python, FSDP adds no prefix.
   const bool is_wrapped = request.strategy != Strategy::single && !state.shards && !request.save_unwrapped;
   if (is_wrapped) ckpt::add_prefix(checkpoint);
-  if (sharded) {
-    write_shards(checkpoint, state, request, group, is_wrapped ? "module." : "", may_replace);
-  } else {
-    write_file(checkpoint, last_checkpoint(request), may_replace);
-  }
-  if (group.rank() == 0 && request.replaces_checkpoint)
-    remove_checkpoint(last_checkpoint(request.folder, !sharded));
+  if (!sharded) return write_file(checkpoint, last_checkpoint(request), may_replace, replaced_version);
+  write_shards(checkpoint, state, request, group, is_wrapped ? "module." : "", may_replace);
+  return {};
 }
 
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,

@@ -1,10 +1,12 @@
 #include "engine/saver.hpp"
 
 #include "ckpt/check.hpp"
+#include "ckpt/open.hpp"
 #include "ckpt/text.hpp"
 #include "ckpt/torch.hpp"
 
 #include "engine/snapshot.hpp"
+#include "io/file_version.hpp"
 
 namespace trainer {
 namespace {
@@ -14,6 +16,26 @@ void require_finite(const Model& model, std::int64_t step) {
   for (const auto& [name, tensor] : ckpt::torch::named_weights(model)) {
     if (!tensor.isfinite().all().item<bool>())
       usage_error("\"{}\" has NaN or infinity at step {}; the last checkpoint stands", name, step);
+  }
+}
+
+std::filesystem::path other_checkpoint(const Request& request) {
+  return last_checkpoint(request.folder, !is_sharded(request.strategy));
+}
+
+/// After a change of strategy, the checkpoint that was replaced has another name, and would pass for the last
+/// one.
+void remove_checkpoint(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) return;
+  try {
+    const ckpt::Origin origin = ckpt::open(path).origin;
+    // Through a link, the files are somewhere else, and not this run's to remove.
+    if (!std::filesystem::is_symlink(path, ignored)) {
+      for (const ckpt::FileEntry& file : origin.files) std::filesystem::remove(file.name, ignored);
+    }
+    std::filesystem::remove(path, ignored);
+  } catch (const ckpt::Error&) {  // NOLINT(bugprone-empty-catch): what is no checkpoint stays
   }
 }
 
@@ -36,13 +58,15 @@ void require_finite_state(const State& state) {
 
 }  // namespace
 
-void Saver::start_run() const {
+void Saver::start_run() {
   const std::filesystem::path& folder = request_->folder;
   if (folder.empty() || group_->rank() != 0) return;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw ckpt::Error(ckpt::ErrorKind::io, folder, "cannot create: " + error.message());
   if (request_->claim_folder) request_->claim_folder();
+  own_version_ = ckpt::version_of(last_checkpoint(*request_));
+  if (request_->replaces_checkpoint) other_version_ = ckpt::version_of(other_checkpoint(*request_));
   if (request_->resume) return;
   // They may be the only copy of that run's phases, so they are not ours to remove.
   if (const std::vector<std::string> older = classy_files_in(folder); !older.empty())
@@ -76,7 +100,11 @@ void Saver::save_if_new() {
   require_finite(*state_->model, state_->step);
   if (state_->average) require_finite(*state_->average, state_->step);
   require_finite_state(*state_);
-  save_last(*state_, *plan_, *request_, *group_, has_saved || request_->replaces_checkpoint);
+  own_version_ = save_last(*state_, *plan_, *request_, *group_, has_saved || request_->replaces_checkpoint,
+                           own_version_);
+  if (const std::string resumed = std::exchange(other_version_, {});
+      !resumed.empty() && ckpt::version_of(other_checkpoint(*request_)) == resumed)
+    remove_checkpoint(other_checkpoint(*request_));
 }
 
 }  // namespace trainer

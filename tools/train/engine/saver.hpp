@@ -14,7 +14,7 @@ class Saver {
         const Observer& observer)
       : request_(&request), state_(&state), plan_(&plan), group_(&group), observer_(&observer) {}
 
-  void start_run() const;
+  void start_run();
   /// Saves if the phase is complete and the config asks for it.
   void end_phase(const PhaseReport& phase, std::span<const double> losses);
   void end_run();
@@ -28,7 +28,10 @@ class Saver {
   const Group* group_;
   const Observer* observer_;
   std::int64_t saved_batch_ = -1;
-  std::int64_t classy_batch_ = -1;  // on rank 0 alone
+  // On rank 0 alone:
+  std::int64_t classy_batch_ = -1;
+  std::string own_version_;    // of the file that the next save replaces
+  std::string other_version_;  // of the checkpoint of another strategy that the run started with
 };
 
 }  // namespace trainer

@@ -5,9 +5,10 @@
 
 namespace trainer {
 
-/// Writes the last checkpoint. All ranks must call it.
-void save_last(const State& state, const Plan& plan, const Request& request, const Group& group,
-               bool may_replace);
+/// Writes the last checkpoint. All ranks must call it. A single file replaces only `replaced_version`, and
+/// its own version is returned.
+std::string save_last(const State& state, const Plan& plan, const Request& request, const Group& group,
+                      bool may_replace, const std::string& replaced_version);
 
 /// Writes ClassyVision's two files for the end of a phase, from the last checkpoint. For rank 0 alone.
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,

@@ -246,6 +246,21 @@ bool holds_one_ranks_parts(Value root) {
   return found;
 }
 
+bool ranks_list_all_parameters(const Checkpoint& checkpoint) {
+  const Folder folder(checkpoint.origin.folder);
+  std::size_t slots = 0;
+  for (const Family& family : find_families(folder)) {
+    for (const auto& [rank, name] : family.files) {
+      const Checkpoint file = folder.read(name);
+      for (const Part& part : find_parts(file.root, Role::optimizer)) {
+        if (is_optimizer_state(part.value)) slots += slot_names(read_groups(part.value)).size();
+      }
+    }
+  }
+  const std::vector<Part> models = find_parts(checkpoint.root, Role::weights);
+  return models.size() == 1 && slots >= parameter_candidates(models.front().value).size();
+}
+
 bool has_rank_files(const Folder& folder) {
   return !find_families(folder).empty();
 }

@@ -19,6 +19,9 @@ namespace ckpt {
 
 /// Whether a file by itself holds parts of tensors.
 [[nodiscard]] bool holds_one_ranks_parts(Value root);
+/// For a folder that was opened without its optimizer: whether that has a slot for each of the model's
+/// tensors.
+[[nodiscard]] bool ranks_list_all_parameters(const Checkpoint& checkpoint);
 /// Why a file is not whole without the other ranks' files; empty if it is, as under plain DDP.
 [[nodiscard]] std::string why_one_of_rank_files(const Checkpoint& file, const Surroundings& around,
                                                 const OpenOptions& options);

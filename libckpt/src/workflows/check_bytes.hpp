@@ -1,0 +1,16 @@
+// The part of check() that reads.
+#pragma once
+
+#include "ckpt/check.hpp"
+
+namespace ckpt {
+
+/// Looks for damage, NaN and infinity in some of the checkpoint's tensors. Findings name them below `prefix`.
+void check_tensors(const Checkpoint& checkpoint, std::vector<NamedTensor> tensors, std::string_view prefix,
+                   const CheckOptions& options, CheckReport& report);
+
+/// An input holds more than its tree: every rank's copy of the model, state that could not be named, an
+/// archive's other records, and files that other loaders read.
+void check_all_else(const Checkpoint& checkpoint, const CheckOptions& options, CheckReport& report);
+
+}  // namespace ckpt
