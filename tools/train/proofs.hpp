@@ -40,6 +40,6 @@ struct Trial {
 /// Loads a checkpoint strictly, evaluates it, and takes a few DDP steps. If there is `other`, it has to take
 /// the same. A proof that fails is added for an evaluation loss that is not finite, and for all else that
 /// both hold and that differs, such as their averaged weights or their positions.
-[[nodiscard]] Trial try_checkpoint(Request request, const OpenCheckpoint& other);
+[[nodiscard]] Trial try_checkpoint(const Request& request, const OpenCheckpoint& other);
 
 }  // namespace trainer

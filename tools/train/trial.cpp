@@ -80,7 +80,7 @@ void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, 
 
 }  // namespace
 
-Trial try_checkpoint(Request request, const OpenCheckpoint& other) {
+Trial try_checkpoint(const Request& request, const OpenCheckpoint& other) {
   ScratchFolder scratch;
   const Ending first = train(request, scratch);
   Trial trial{.outcome = first.outcome, .notes = first.notes, .wrapped_key = first.wrapped_key};

@@ -1,5 +1,6 @@
 #include "formats/hub.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 

@@ -80,9 +80,31 @@ bool is_scale_of(std::string_view scale, std::string_view codes, DType dtype) {
          (!stem.empty() && scale.starts_with(stem));
 }
 
+using PossibleCodes = std::vector<std::pair<LayerEntry, DType>>;
+
+std::set<std::string_view> layers_with_scales(const Dict& entries, const PossibleCodes& codes) {
+  std::set<std::string_view> scales;
+  for (const auto& [key, value] : entries) {
+    if (key.is(Kind::string) && value.is(Kind::tensor) && mentions(LayerEntry(key.text()).name, kScaleWords))
+      scales.insert(key.text());
+  }
+  std::set<std::string_view> layers;
+  for (const auto& [entry, dtype] : codes) {
+    for (auto scale = scales.lower_bound(entry.layer);
+         scale != scales.end() && scale->starts_with(entry.layer); ++scale) {
+      const std::string_view below = scale->substr(entry.layer.size());
+      // The layers below the root are the whole model.
+      if ((!entry.layer.empty() || below.find('.') == std::string_view::npos) &&
+          is_scale_of(below, entry.name, dtype))
+        layers.insert({entry.layer, LayerEntry(*scale).layer});
+    }
+  }
+  return layers;
+}
+
 std::set<std::string_view> quantized_layers(const Dict& entries) {
   std::set<std::string_view> layers;
-  std::vector<std::pair<LayerEntry, DType>> codes;
+  PossibleCodes codes;
   for (const auto& [key, value] : entries) {
     if (!key.is(Kind::string)) continue;
     const LayerEntry entry(key.text());
@@ -99,23 +121,7 @@ std::set<std::string_view> quantized_layers(const Dict& entries) {
     if (entry.name.ends_with("weight") && !is_floating_point(value.tensor().dtype()))
       layers.insert(entry.layer);
   }
-  if (codes.empty()) return layers;
-
-  std::set<std::string_view> scales;
-  for (const auto& [key, value] : entries) {
-    if (key.is(Kind::string) && value.is(Kind::tensor) && mentions(LayerEntry(key.text()).name, kScaleWords))
-      scales.insert(key.text());
-  }
-  for (const auto& [entry, dtype] : codes) {
-    for (auto scale = scales.lower_bound(entry.layer);
-         scale != scales.end() && scale->starts_with(entry.layer); ++scale) {
-      const std::string_view below = scale->substr(entry.layer.size());
-      // The layers below the root are the whole model.
-      if ((!entry.layer.empty() || below.find('.') == std::string_view::npos) &&
-          is_scale_of(below, entry.name, dtype))
-        layers.insert({entry.layer, LayerEntry(*scale).layer});
-    }
-  }
+  if (!codes.empty()) layers.merge(layers_with_scales(entries, codes));
   return layers;
 }
 

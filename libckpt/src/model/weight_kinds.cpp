@@ -66,14 +66,13 @@ bool is_adapter(const Names& keys) {
       others.insert(key);
     }
   }
-  return !layers.empty() && layers.size() >= others.size() &&
-         std::ranges::none_of(layers, [&](std::string_view layer) {
-           for (auto base = others.lower_bound(layer); base != others.end() && base->starts_with(layer);
-                ++base) {
-             if (base->ends_with("weight")) return true;
-           }
-           return false;
-         });
+  const auto has_base_weight = [&others](std::string_view layer) {
+    for (auto base = others.lower_bound(layer); base != others.end() && base->starts_with(layer); ++base) {
+      if (base->ends_with("weight")) return true;
+    }
+    return false;
+  };
+  return !layers.empty() && layers.size() >= others.size() && std::ranges::none_of(layers, has_base_weight);
 }
 
 Names entries_that_loaders_need(const std::map<std::string, std::string>& metadata) {

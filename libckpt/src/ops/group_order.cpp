@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
+
+#include <fmt/ranges.h>
 
 namespace ckpt {
 namespace {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include <fmt/ranges.h>
+
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 

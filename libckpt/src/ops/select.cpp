@@ -5,6 +5,7 @@
 #include "ckpt/walk.hpp"
 
 #include "io/fail.hpp"
+#include "model/names.hpp"
 #include "model/roles.hpp"
 #include "ops/plain_copy.hpp"
 
