@@ -30,7 +30,8 @@ class Unit:
     def passes(self) -> bool:
         if self.passed.exists() and self.passed.read_text() == self.fingerprint():
             return True
-        extra = ["-Wno-unknown-warning-option", f"-Wp,-MMD,{self.includes}"]
+        # Parsing takes most of the time, so a template is parsed only in the files that use it.
+        extra = ["-Wno-unknown-warning-option", "-fdelayed-template-parsing", f"-Wp,-MMD,{self.includes}"]
         command = ["clang-tidy", "-p", str(self.build), "--quiet", f"--config-file={CONFIG}", self.file]
         self.passed.unlink(missing_ok=True)
         done = subprocess.run(
