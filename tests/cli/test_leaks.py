@@ -46,6 +46,12 @@ def test_a_release_holds_names_shapes_values_and_versions_and_nothing_else():
     assert load(release)._metadata == make().state_dict()._metadata
 
 
+def test_numbers_beside_a_tensor_are_published_only_on_request():
+    torch.save({"fc.weight": torch.ones(2), "fc.notes": {"mean": torch.ones(1), "patient": 4711}}, "in.pt")
+    assert "--keep-extra-state" in refusal("publish", "in.pt", "release", "--name", "net")
+    assert load(published("--keep-extra-state"))["fc.notes"]["patient"] == 4711
+
+
 def test_extra_state_with_text_is_published_only_on_request():
     torch.save({"fc.weight": torch.ones(2), "fc._extra_state": {"source": SECRET}}, "in.pt")
     assert "--keep-extra-state" in refusal("publish", "in.pt", "release", "--name", "net")

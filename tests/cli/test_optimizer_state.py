@@ -61,6 +61,14 @@ def test_state_that_may_be_a_dropped_layer_s_needs_params():
     torch.testing.assert_close(moments_after_loading("out.pt", tuned), want)
 
 
+def test_a_pickled_optimizer_cannot_keep_a_dropped_layer():
+    model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 4))
+    torch.save({"model": model.state_dict(), "optimizer": torch.optim.Adam(model.parameters())}, "in.pt")
+    assert "--exclude /optimizer" in refusal("convert", "in.pt", "out.pt", "--exclude", "model/1.*")
+    ckpt("convert", "in.pt", "out.pt", "--exclude", "model/1.*", "--exclude", "/optimizer")
+    assert {key: list(value) for key, value in load("out.pt").items()} == {"model": ["0.weight", "0.bias"]}
+
+
 def test_a_tied_weight_keeps_its_state_while_it_has_a_name():
     model = Net()
     model.neck.weight = model.stem.weight

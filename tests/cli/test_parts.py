@@ -72,6 +72,18 @@ def rank_with_other_weights_than_its_sibling():
     return "model_rank0.pt"
 
 
+def piece_that_is_numbered_among_others():
+    for rank in range(2):
+        torch.save(weights(), f"model.{rank}-of-2.pt")
+    return "model.1-of-2.pt"
+
+
+def meta_s_rank_of_another_architecture():
+    for rank in range(2):
+        torch.save(weights(), f"consolidated.{rank:02}.pth")
+    return "consolidated.00.pth"
+
+
 def rank_in_a_folder_of_its_own():
     for rank in range(2):
         os.mkdir(f"tp_rank_{rank:02}_pp_rank_00")
@@ -99,6 +111,8 @@ def frozen_torchscript():
         llama_rank_without_its_sibling,
         folder_of_that_rank,
         rank_with_other_weights_than_its_sibling,
+        piece_that_is_numbered_among_others,
+        meta_s_rank_of_another_architecture,
         rank_in_a_folder_of_its_own,
         stage_3_model_that_was_not_gathered,
         frozen_torchscript,

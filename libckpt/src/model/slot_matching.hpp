@@ -77,7 +77,6 @@ bool name_slots(Groups& groups, Value weights, std::span<const std::string> buff
 
 constexpr std::string_view kModelOrderAssumed =
     "the files do not name the optimizer's parameters; assumed that each group lists them in the model's "
-    "order "
-    "(if not, pass --params)";
+    "order (if not, pass --params)";
 
 }  // namespace ckpt

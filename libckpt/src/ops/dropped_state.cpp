@@ -106,8 +106,7 @@ bool has_dropped_of_shape(std::span<const FilteredModel> models, const std::opti
 [[noreturn]] void refuse_open_fate(const Part& optimizer, const std::string& key) {
   ambiguous(
       "cannot tell whether the state {0} of {1} belongs to a weight that is dropped; pass --params with each "
-      "group's "
-      "keys in optimizer order, or drop the optimizer too with --exclude /{1}",
+      "group's keys in optimizer order, or drop the optimizer too with --exclude /{1}",
       key, optimizer.path);
 }
 
@@ -146,22 +145,46 @@ void add_state(const Part& optimizer, std::span<const FilteredModel> models, Che
   }
 }
 
+/// Optimizers that were saved as objects, in place of their state dicts.
+std::vector<Part> pickled_optimizers(Value root, const Filter& filter) {
+  std::vector<Part> found;
+  walk(root, [&](const Visit& at) {
+    if (!at.value.is(Kind::object)) return !at.value.is(Kind::tensor);
+    if (at.value.get("param_groups").is_sequence() && filter.keeps(at.path))
+      found.push_back({.role = Role::optimizer, .path = std::string(at.path), .value = at.value});
+    return at.value.mapping() != nullptr;
+  });
+  return found;
+}
+
+void require_no_dropped_parameter(const Part& pickled, std::span<const FilteredModel> models) {
+  for (const NamedTensor& parameter : list_tensors(pickled.value.at("param_groups"))) {
+    if (has_dropped_of_shape(models, parameter.tensor.shape()))
+      unsupported(
+          "{0} is a pickled optimizer, which would keep the dropped weights and their state; drop it too "
+          "with --exclude /{0}",
+          pickled.path);
+  }
+}
+
 }  // namespace
 
 Names state_of_dropped_weights(Checkpoint& checkpoint, std::span<const Part> parts, const Filter& filter) {
   std::vector<Part> optimizers(parts.begin(), parts.end());
   std::erase_if(optimizers,
                 [&](const Part& part) { return part.role != Role::optimizer || !filter.keeps(part.path); });
+  const std::vector<Part> pickled = pickled_optimizers(checkpoint.root, filter);
   std::vector<FilteredModel> models;
   FilteredModel joint;
   for (const Part& part : parts) {
-    if (part.role != Role::weights || optimizers.empty()) continue;
+    if (part.role != Role::weights || (optimizers.empty() && pickled.empty())) continue;
     FilteredModel& model = models.emplace_back(filtered(part, filter, checkpoint.origin));
     append_to(joint, model, part.path + '.');
     if (model.is_dropped_whole) model.dropped.clear();  // its own optimizer is then wanted by itself
   }
   Names paths;
   if (joint.dropped.empty() || std::ranges::all_of(models, &FilteredModel::is_dropped_whole)) return paths;
+  for (const Part& optimizer : pickled) require_no_dropped_parameter(optimizer, models);
   models.push_back(std::move(joint));
   for (const Part& optimizer : optimizers) {
     if (is_optimizer_state(optimizer.value)) {

@@ -97,8 +97,7 @@ void require_averages_in_step(Value root, const Part& model,
         CopyNames::best_fits(module, std::span(&model, 1)).front().model() != nullptr)
       unsupported(
           "the averaged copy at {} is a pickled module, whose names cannot follow the model's; `ckpt convert "
-          "--safe` "
-          "turns it into a state dict first",
+          "--safe` turns it into a state dict first",
           at.path);
     return false;
   });

@@ -165,16 +165,14 @@ class Arranger {
     if (!positions)
       ambiguous(
           "{} lists its parameters by wrapped module, torch.optim pairs them by position, and the files do "
-          "not give the "
-          "model's order; pass --params params.json with the keys in that order, or --param-order saved",
+          "not give the model's order; pass --params params.json with the keys in that order, or "
+          "--param-order saved",
           where);
     if (order == GroupOrder::unknown)
       ambiguous(
           "{} is not in the model's order ({}), and the files do not say whether FSDP or the training script "
-          "chose that; "
-          "pass --param-order model to resume with model.parameters(), or --param-order saved if the script "
-          "passes its "
-          "parameters in this order",
+          "chose that; pass --param-order model to resume with model.parameters(), or --param-order saved if "
+          "the script passes its parameters in this order",
           where, disorder);
     sort_groups(*positions);
     checkpoint_.note(fmt::format(

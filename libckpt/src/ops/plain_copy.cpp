@@ -62,10 +62,9 @@ class CopyUnwrapper {
     }
     if (!bookkeeping.empty())
       checkpoint_.note("left out the average's own entries: " + list_some(bookkeeping));
-    carry_out(checkpoint_,
-              {{{.path = copy_.path, .value = plain}, keys_of(plain), [this](std::string_view key) {
-                  return plain_name(key);
-                }}});
+    const Part part{.path = copy_.path, .value = plain};
+    const Rule rule = [this](std::string_view key) { return plain_name(key); };
+    carry_out(checkpoint_, {{part, keys_of(plain), rule}});
     if (has_model()) fill_from_model(plain.dict());
     return plain;
   }

@@ -97,8 +97,7 @@ void require_prefix(const std::string& prefix) {
 [[noreturn]] void refuse_whole_module(const Part& module) {
   bad_request(
       "{} is a whole pickled module, which has no keys to rename; `ckpt convert --weights-only "
-      "--strip-prefix` "
-      "gives its plain state dict",
+      "--strip-prefix` gives its plain state dict",
       module.path.empty() ? "it" : module.path);
 }
 
@@ -122,8 +121,7 @@ void require_nothing_to_strip(const Checkpoint& checkpoint, const std::vector<Re
     if (const std::string key = key_with_lone_inner_module(model.names); !key.empty())
       ambiguous(
           "the `module` in \"{}\" may come from a DataParallel around that part of the model; pass "
-          "--anywhere to remove "
-          "it, or --keep-inner-modules if it is the model's own name",
+          "--anywhere to remove it, or --keep-inner-modules if it is the model's own name",
           key);
   }
 }

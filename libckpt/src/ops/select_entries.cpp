@@ -51,8 +51,7 @@ void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filte
   if (!std::ranges::equal(losses, std::vector(losses.size(), losses.front())))
     ambiguous(
         "cannot tell which model {0} is the average of, and so whether it loses weights too; drop it with "
-        "--exclude /{0}, "
-        "or write each model by itself with --at",
+        "--exclude /{0}, or write each model by itself with --at",
         copy.path);
   Names bookkeeping;
   bool is_any_included = false;

@@ -25,6 +25,15 @@ bool holds_text(Value value) {
   return found;
 }
 
+bool holds_plain_numbers(Value value) {
+  bool found = false;
+  walk(value, [&](const Visit& at) {
+    found = found || at.value.is(Kind::integer) || at.value.is(Kind::real);
+    return !found && (at.value.mapping() != nullptr || at.value.is_sequence());
+  });
+  return found;
+}
+
 /// A module may need its extra state to load, while other values under dotted keys are the script's notes.
 void drop_entries_without_weights(Checkpoint& checkpoint, const PublishOptions& options) {
   std::vector<Dict::Entry> kept;
@@ -36,14 +45,15 @@ void drop_entries_without_weights(Checkpoint& checkpoint, const PublishOptions& 
       dropped.push_back(key);
       continue;
     }
-    if (!options.keep_extra_state &&
-        (is_modules || entry.value.mapping() != nullptr || entry.value.is_sequence()) &&
-        holds_text(entry.value))
+    const bool is_container = entry.value.mapping() != nullptr || entry.value.is_sequence();
+    const bool may_be_private =
+        is_modules ? holds_text(entry.value)
+                   : is_container && (holds_text(entry.value) || holds_plain_numbers(entry.value));
+    if (may_be_private && !options.keep_extra_state)
       bad_request(
-          "\"{}\" holds text, which may be private, but the model may need it to load; pass "
-          "--keep-extra-state to "
-          "publish it, or drop it first with `ckpt convert --exclude`",
-          key);
+          "\"{}\" holds {}, which may be private, but the model may need it to load; pass --keep-extra-state "
+          "to publish it, or drop it first with `ckpt convert --exclude`",
+          key, is_modules ? "text" : "more than tensors");
     kept.push_back(entry);
   }
   if (dropped.empty()) return;
@@ -121,8 +131,7 @@ void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
     if (value.became.empty() && value.path.find("<attributes>") == std::string::npos)
       unsupported(
           "{} is a {}, which weights_only=True refuses, and the model may not load without it; drop it first "
-          "with "
-          "`ckpt convert --exclude`",
+          "with `ckpt convert --exclude`",
           path_text(value.path), value.was);
   }
   require_readable_weights(checkpoint.root, "it cannot be published");

@@ -78,8 +78,8 @@ void require_whole_model(const Checkpoint& checkpoint, const Safetensors& conten
   if (is_adapter(keys))
     bad_request(
         "it holds an adapter, such as a LoRA, which from_pretrained would load from a Hub folder as an "
-        "untrained "
-        "model; write it to a file such as adapter_model.safetensors, or merge it into its base model first");
+        "untrained model; write it to a file such as adapter_model.safetensors, or merge it into its base "
+        "model first");
   require_frozen_weights(checkpoint.origin, "a Hub folder");
 }
 

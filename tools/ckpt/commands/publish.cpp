@@ -38,7 +38,7 @@ class Publish final : public Command {
     declare_accept_zeros(arguments, options_.accept_zeros);
     declare_inner_modules(arguments, options_);
     arguments.flag("--keep-extra-state", options_.keep_extra_state,
-                   "Publish a module's _extra_state even if it holds text");
+                   "Publish extra state that holds text or numbers which may be private");
     arguments.flag("-f,--force", options_.overwrite,
                    "Replace the manifest of an earlier release of this name");
     arguments.flag("--sync", options_.sync, "Wait until the files are on the disk");

@@ -174,8 +174,7 @@ void restore_optimizer(State& state, const ckpt::Checkpoint& checkpoint, Hyperpa
           !state.updater->is_scheduled(group, name.text()))
         usage_error(
             "it was trained with \"{}\" at {}, but the config has {}; pass --hyperparameters config to "
-            "change to the "
-            "config's values, or --hyperparameters saved to keep its own",
+            "change to the config's values, or --hyperparameters saved to keep its own",
             name.text(), before, ckpt::repr(value));
     }
     if (choice == Hyperparameters::config)

@@ -93,8 +93,7 @@ void doubt_if_optimizer_is_one_ranks(Checkpoint& out, const OpenOptions& options
   if (has_flat_slices(chains, candidates)) {
     out.doubt(Doubt::Kind::partial,
               "its optimizer state does not have the shapes of the model's tensors, so it is one rank's own "
-              "slices, and "
-              "DCP has not kept the others; save it with get_state_dict, or take --weights-only");
+              "slices, and DCP has not kept the others; save it with get_state_dict, or take --weights-only");
     return;
   }
   if (slots == 0 || slots >= candidates.size()) return;

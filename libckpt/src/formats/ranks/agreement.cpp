@@ -39,10 +39,10 @@ bool is_batch_statistic(std::string_view key) {
 }
 
 void doubt_tensor_by_rank(std::string_view path, Checkpoint& out) {
-  out.doubt(Doubt::Kind::partial, fmt::format("tensor \"{}\" differs from rank to rank, the files do not say "
-                                              "how the ranks' parts fit together, and "
-                                              "only rank 0's would be kept; save it as a DTensor",
-                                              path));
+  out.doubt(Doubt::Kind::partial,
+            fmt::format("tensor \"{}\" differs from rank to rank, the files do not say how the ranks' parts "
+                        "fit together, and only rank 0's would be kept; save it as a DTensor",
+                        path));
 }
 
 void warn_of_values_by_rank(const Names& paths, Checkpoint& out) {

@@ -163,16 +163,14 @@ class Verdict {
           !std::ranges::equal(*reading | std::views::join, *agreed_ | std::views::join, {}, state, state)) {
         ambiguous(
             "the files fit more than one way of dividing these parameters among the ranks; pass --sharded-by "
-            "zero for "
-            "ZeroRedundancyOptimizer, oss for FairScale's OSS, or oss-unfrozen for OSS with unused "
+            "zero for ZeroRedundancyOptimizer, oss for FairScale's OSS, or oss-unfrozen for OSS with unused "
             "parameters");
       }
     }
     if (!agreed_) {
       bad_request(
           "dealing the parameters of --params to {} does not give the state in the files; check their order, "
-          "and that "
-          "no rank is missing",
+          "and that no rank is missing",
           counted(hands_.size(), "rank"));
     }
   }

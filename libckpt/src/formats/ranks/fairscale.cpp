@@ -151,8 +151,7 @@ void require_fairscale_rank(Value root, std::size_t rank, std::size_t world_size
     if (stored == slice && flat.padding == padding) continue;
     corrupt(
         "tensor \"{}\" has {} elements with {} of padding, but rank {} of {} would hold {} with {}; a rank "
-        "is missing, or "
-        "the files are from different runs",
+        "is missing, or the files are from different runs",
         flat.key, stored, flat.padding, rank, world_size, slice, padding);
   }
 }

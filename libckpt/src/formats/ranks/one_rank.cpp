@@ -25,7 +25,8 @@ struct Sibling {
 /// Rank 0's name for each number in `own`, or rank 1's where that is rank 0's.
 std::vector<Sibling> possible_siblings(const std::string& own) {
   constexpr std::string_view kDecimal = "0123456789";
-  constexpr auto kRankWords = std::to_array<std::string_view>({"rank", "shard", "part", "tp", "mp", "pp"});
+  constexpr auto kRankWords =
+      std::to_array<std::string_view>({"rank", "shard", "part", "tp", "mp", "pp", "consolidated"});
   const bool counts_ranks = own.find("-mp") != std::string::npos;  // model0-mp8.safetensors
   std::vector<Sibling> siblings;
   for (std::size_t start = own.find_first_of(kDecimal); start != std::string::npos;
@@ -35,7 +36,9 @@ std::vector<Sibling> possible_siblings(const std::string& own) {
     const std::string_view to_word = before.substr(0, before.find_last_not_of("_-.=") + 1);
     const std::string_view word = to_word.substr(to_word.find_last_of("_-.=0123456789") + 1);
     const bool is_zero = own.find_first_not_of('0', start) >= start + digits;
-    const bool is_by_rank = counts_ranks || mentions(word, kRankWords);
+    const bool is_one_of_some =
+        word == "model" && std::string_view(own).substr(start + digits).starts_with("-of-");
+    const bool is_by_rank = counts_ranks || is_one_of_some || mentions(word, kRankWords);
     siblings.push_back(
         {std::string(own).replace(start, digits,
                                   fmt::format("{:0{}}", is_zero ? 1 : 0, own[start] == '0' ? digits : 1)),

@@ -43,8 +43,7 @@ void require_no_flat_parameter(Value root) {
       if (key.ends_with("_flat_param")) {
         unsupported(
             "\"{}\" is from FSDP's LOCAL_STATE_DICT, which records no parameter names or shapes; load it "
-            "into the "
-            "same FSDP model and save a SHARDED_STATE_DICT",
+            "into the same FSDP model and save a SHARDED_STATE_DICT",
             key);
       }
       if (key.find("flat_param_") != std::string::npos) {
@@ -217,8 +216,7 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
       } else if (distributed != merged.end()) {
         ambiguous(
             "each of {} has optimizer state of its own that does not say which elements it covers; save it "
-            "with "
-            "get_optimizer_state_dict, or take --weights-only",
+            "with get_optimizer_state_dict, or take --weights-only",
             family.name);
       } else {
         join_dealt_optimizer(by_rank, weights, optimizer.place, options, out);
