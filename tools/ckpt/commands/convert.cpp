@@ -82,8 +82,7 @@ class Convert final : public Command {
     const std::vector<Simplified> simplified = safe_ ? make_safe(checkpoint) : std::vector<Simplified>();
     const RenameReport renamed = strip_ ? strip_prefix(checkpoint, stripping_) : RenameReport();
     if (to_cpu_) move_to_cpu(checkpoint);
-    const std::optional<CastReport> casts =
-        dtype_ ? std::optional(cast(checkpoint, *dtype_, casting_)) : std::nullopt;
+    const CastReport casts = dtype_ ? cast(checkpoint, *dtype_, casting_) : CastReport{};
     const Saved saved = output_.write(checkpoint, console);
 
     if (console.json()) {
@@ -91,13 +90,13 @@ class Convert final : public Command {
                       {"found", totals_json(found)},
                       {"renamed", renamed_json(renamed)},
                       {"simplified", simplified_json(simplified)},
-                      {"cast", casts ? casts->tensors : 0},
+                      {"cast", casts.tensors},
                       {"output", output_.json(saved)}});
     } else if (!console.quiet()) {
       console.line(found_text);
       print_simplified(simplified, console);
       if (strip_ && !print_renamed(renamed, console)) console.line("nothing to strip");
-      if (casts) console.print("cast {} to {}", counted(casts->tensors, "tensor"), dtype_name(*dtype_));
+      if (dtype_) console.print("cast {} to {}", counted(casts.tensors, "tensor"), dtype_name(*dtype_));
       console.line(output_.text(saved));
     }
     return Exit::yes;
