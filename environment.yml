@@ -12,6 +12,7 @@ dependencies:
   - cli11=2.7
   - fmt=12.1
   - libdeflate=1.26
+  - libutf8proc=2.11
   - nlohmann_json=3.12
   - openssl=3
   - zlib=1.3

@@ -7,11 +7,16 @@ from pathlib import Path
 
 # From the bottom up. Folders on one level may not include each other.
 LEVELS = [
+    ["libckpt/src/base"],
     ["libckpt/src/io"],
-    ["libckpt/src/model"],
-    ["libckpt/src/codecs"],
+    ["libckpt/src/exec"],
+    ["libckpt/src/stores"],
+    ["libckpt/src/tensor"],
+    ["libckpt/src/tree", "libckpt/src/stream"],
+    ["libckpt/src/pytorch", "libckpt/src/codecs"],
     ["libckpt/src/formats", "libckpt/src/ops"],
     ["libckpt/src/workflows"],
+    ["libckpt/src/commands"],
     ["libckpt/torch"],
     ["tools/cli"],
     ["tools/ckpt"],
@@ -38,14 +43,14 @@ class Sources:
                 yield self.name_of(found)
 
     def layer_of(self, name: str) -> str:
-        """A public header belongs with the source of its name, or else with the highest that it includes."""
+        """A public header belongs with the lowest source of its name, or else with the highest header that it includes."""
         if layer := next((layer for layer in LEVEL_OF if name.startswith(layer + "/")), None):
             return layer
         if not name.startswith(PUBLIC):
             sys.exit(f"{name} is in no layer")
         implementing = list(map(self.name_of, self.root.glob(f"libckpt/src/*/{Path(name).stem}.cpp")))
         layers = [self.layer_of(other) for other in implementing or self.includes[name]]
-        return max(layers, key=LEVEL_OF.__getitem__, default=LEVELS[0][0])
+        return (min if implementing else max)(layers, key=LEVEL_OF.__getitem__, default=LEVELS[0][0])
 
     def faults(self) -> Iterator[str]:
         layers = {name: self.layer_of(name) for name in self.includes}

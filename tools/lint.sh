@@ -13,7 +13,7 @@ ruff check --quiet
 mypy
 biome ci --error-on-warnings --colors=off
 CONDA_PREFIX=$PWD/.conda tsc --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force \
-  tools/ckpt/page/page.js
+  libckpt/src/commands/page/page.js
 python tools/check_includes.py
 cmake --preset lint --log-level=ERROR >/dev/null
 python tools/tidy.py build/lint

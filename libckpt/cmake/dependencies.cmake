@@ -14,3 +14,12 @@ if(NOT TARGET libdeflate::libdeflate_shared)
   set_target_properties(libdeflate::libdeflate_shared PROPERTIES IMPORTED_LOCATION ${CKPT_DEFLATE_LIBRARY}
                                                                  INTERFACE_INCLUDE_DIRECTORIES ${CKPT_DEFLATE_INCLUDE_DIR})
 endif()
+
+# Debian 12's utf8proc has no CMake package either.
+if(NOT TARGET ckpt::utf8proc)
+  find_path(CKPT_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+  find_library(CKPT_UTF8PROC_LIBRARY utf8proc REQUIRED)
+  add_library(ckpt::utf8proc UNKNOWN IMPORTED)
+  set_target_properties(ckpt::utf8proc PROPERTIES IMPORTED_LOCATION ${CKPT_UTF8PROC_LIBRARY}
+                                                  INTERFACE_INCLUDE_DIRECTORIES ${CKPT_UTF8PROC_INCLUDE_DIR})
+endif()

@@ -184,6 +184,10 @@ def start_large_run(data, strategy, *more):
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 
+def staged_names(folder):
+    return [name for top, _, names in os.walk(folder) if "/.ckpt-" in top for name in names]
+
+
 def ranks_of(run):
     return [int(pid) for pid in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()]
 
@@ -208,13 +212,13 @@ def test_an_fsdp_rank_reads_only_its_own_slices(data):
 def test_killing_a_rank_during_a_save_keeps_the_previous_checkpoint(data, strategy, victim):
     run = start_large_run(data, strategy, "--out", "run")
     while run.poll() is None:
-        if Path("run/last").exists() and any(Path("run").glob(".*/files/.*partial")):
+        if any(name.endswith((".pt", ".distcp")) for name in staged_names("run/last")):
             os.kill(ranks_of(run)[victim], signal.SIGKILL)
             break
     assert run.wait() == 2
     assert f"rank {victim} died" in run.stderr.read()
     assert ckpt_json("check", "run/last")["passed"]
-    for half_written in Path("run").glob(".*/files"):
+    for half_written in Path("run/last").glob(".*/files"):
         if (
             ckpt("inspect", half_written, code=None).returncode == 0
         ):  # the kill came too late: it must be whole
@@ -223,3 +227,4 @@ def test_killing_a_rank_during_a_save_keeps_the_previous_checkpoint(data, strate
     assert start_large_run(data, strategy, "--resume", "run/last", "--steps", "1", "--out", "run").wait() == 0
     assert ckpt_json("inspect", "run/last")["step"] == step + 1
     assert os.listdir("run") == ["last"]
+    assert not staged_names("run")

@@ -6,14 +6,14 @@
 #include "ckpt/ckpt.hpp"
 
 #include "../library/memory_sink.hpp"
+#include "base/crc.hpp"
 #include "codecs/zip_writer.hpp"
 #include "config/config.hpp"
 #include "formats/dcp/metadata.hpp"
 #include "formats/file.hpp"
-#include "io/crc.hpp"
+#include "formats/packed/input.hpp"
 #include "io/file_set.hpp"
-#include "model/soundness.hpp"
-#include "workflows/packed_input.hpp"
+#include "stream/soundness.hpp"
 
 namespace ckpt {
 namespace {
@@ -54,7 +54,7 @@ void use(Checkpoint checkpoint) {
 void as_file(std::string input) {
   const SourcePtr file = memory_source("input", std::move(input));
   attempt([&] { use(open(file, {.run = kOneThread})); });
-  const Checkpoint rescued = salvage_file(file);
+  const Checkpoint rescued = read_file(file, Reading::salvage);
   if (is_small(rescued)) std::ignore = find_damage(list_tensors(rescued.root), {}, kOneThread);
 }
 
@@ -93,7 +93,7 @@ void as_packed(std::string input) {
       store(&input[end + sizeof size], crc_of(bytes_of(std::string_view(input).substr(end - size, size))));
   }
   const SourcePtr file = memory_source("/nowhere/input", std::move(input));
-  const PackedInput opened = open_packed(file, std::nullopt, kOneThread);
+  const PackedInput opened = open_packed(file, file->name(), {}, kOneThread);
   for (const auto& [name, content] : opened.archive->files().files)
     attempt([&] { std::ignore = content->read(0, std::min(content->size(), kMostBytesToRead)); });
   use(open(file, {.run = kOneThread}));

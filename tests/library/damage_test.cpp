@@ -1,7 +1,7 @@
 
+#include "base/fail.hpp"
 #include "fixtures.hpp"
 #include "formats/file.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt::test {
 namespace {
@@ -37,7 +37,7 @@ TEST_CASE("each of 10,000 flipped bits in a zip, and in a packed file, gives a r
   const ScratchFolder scratch;
   save(training_checkpoint(3000), scratch.path / "in.safetensors");
   const Packed packed = pack(scratch.path / "in.safetensors", scratch.path / "in.ckz");
-  CHECK(count_refused_flips(file_source(scratch.path / "in.ckz")->read(0, packed.packed_size), kFlips) >
+  CHECK(count_refused_flips(file_at(scratch.path / "in.ckz")->read(0, packed.packed_size), kFlips) >
         kFlips / 2);
 }
 
@@ -53,7 +53,7 @@ TEST_CASE(
     damaged[at] = static_cast<char>(~damaged[at]);
     CAPTURE(at);
     const std::vector<NamedTensor> rescued =
-        list_tensors(salvage_file(memory_source("damaged", damaged)).root);
+        list_tensors(read_file(memory_source("damaged", damaged), Reading::salvage).root);
     REQUIRE(rescued.size() == due.size());
     for (std::size_t index = 0; index < due.size(); ++index) {
       const std::string bytes = due[index].tensor.read_all();

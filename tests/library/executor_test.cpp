@@ -1,5 +1,5 @@
 // These use the io layer alone, so that they can be built under TSan.
-#include "io/executor.hpp"
+#include "exec/executor.hpp"
 
 #include <filesystem>
 #include <fstream>
@@ -9,10 +9,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers.hpp>
 
-#include "ckpt/storage.hpp"
-
-#include "io/budget.hpp"
-#include "io/crc.hpp"
+#include "base/crc.hpp"
+#include "base/fail.hpp"
+#include "exec/budget.hpp"
+#include "io/storage.hpp"
 
 namespace ckpt::test {
 namespace {

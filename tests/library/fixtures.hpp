@@ -94,7 +94,7 @@ struct ScratchFolder {
     std::filesystem::remove_all(path, ignored);
   }
 
-  [[nodiscard]] std::vector<std::string> names() const { return disk_directory(path)->list().files; }
+  [[nodiscard]] std::vector<std::string> names() const { return folder_at(path)->list().files; }
 
   std::filesystem::path path =
       std::filesystem::temp_directory_path() / ("ckpt-test-" + std::to_string(std::random_device()()));

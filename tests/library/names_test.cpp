@@ -1,4 +1,5 @@
 #include "fixtures.hpp"
+#include "ops/sums.hpp"
 
 namespace ckpt::test {
 namespace {

@@ -28,7 +28,7 @@ TEST_CASE("a packed file is read in place: under 1% for its summary, and a tenso
   save(original, scratch.path / "in", {.format = GENERATE(OutputFormat::torch, OutputFormat::safetensors)});
   const Packed packed = pack(scratch.path / "in", scratch.path / "in.ckz");
   const auto file =
-      std::make_shared<CountingSource>(file_source(scratch.path / "in.ckz")->read(0, packed.packed_size));
+      std::make_shared<CountingSource>(file_at(scratch.path / "in.ckz")->read(0, packed.packed_size));
 
   const Checkpoint checkpoint = open(file);
   CHECK(summarize(checkpoint.root).totals.tensors == kTensors);

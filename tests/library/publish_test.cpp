@@ -10,7 +10,7 @@ TEST_CASE("a dry run of publish refuses the manifest that the real run would") {
     publish(training_checkpoint(elements), folder.path,
             {.name = "net", .formats = std::move(formats), .overwrite = overwrite, .dry_run = true});
   };
-  const auto refusal = ContainsSubstring("net.json: it exists already");
+  const auto refusal = ContainsSubstring("net.json: the output exists already");
 
   CHECK_NOTHROW(dry_run(4, {OutputFormat::torch}));
   CHECK_THROWS_WITH(dry_run(5, {OutputFormat::torch}), refusal);

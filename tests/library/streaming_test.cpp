@@ -2,6 +2,7 @@
 #include <fstream>
 
 #include "fixtures.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt::test {
 namespace {
@@ -30,7 +31,7 @@ TEST_CASE("a rewrite reads each byte once, in small blocks, and still verifies i
   CHECK(file->bytes_read < (2 * kTensorBytes) + kMetadataAllowance);
   CHECK(file->largest_read <= 1 << 20);
   for (const NamedTensor& named : list_tensors(checkpoint.root))
-    CHECK(named.tensor.view()->storage->unchecked().empty());
+    CHECK(view_of(named.tensor)->storage->unchecked().empty());
 }
 
 TEST_CASE("saving the weights reads no optimizer bytes") {
@@ -59,8 +60,8 @@ TEST_CASE("damage beside the part that is written is still found") {
   std::string bytes = saved_bytes(training_checkpoint(kElements));
   bytes[kTensorBytes / 2] ^= 1;
   Checkpoint checkpoint = open(memory_source("damaged.pt", bytes));
-  const View whole = *value_at(checkpoint.root, "model/module.fc.weight").tensor().view();
-  checkpoint.root = checkpoint.tree.tensor(Tensor::strided(DType::int32, {4}, whole));
+  const View whole = *value_at(checkpoint.root, "model/module.fc.weight").tensor().source().view();
+  checkpoint.root = checkpoint.tree.tensor(strided_tensor(DType::int32, {4}, whole));
   CHECK_THROWS_WITH(saved_bytes(checkpoint), ContainsSubstring("damaged.pt") && ContainsSubstring("CRC"));
 }
 
@@ -84,7 +85,7 @@ TEST_CASE("cancelling keeps the old file and leaves no other") {
   CHECK_THROWS_AS(
       save(training_checkpoint(kElements), folder.path / "best.pt", {.overwrite = true, .run = run}), Error);
 
-  const SourcePtr kept = file_source(folder.path / "best.pt");
+  const SourcePtr kept = file_at(folder.path / "best.pt");
   CHECK(kept->read(0, kept->size()) == "last epoch");
   CHECK(folder.names() == std::vector<std::string>{"best.pt"});
 }

@@ -4,8 +4,9 @@
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include "fixtures.hpp"
-#include "model/pieces.hpp"
-#include "model/strided.hpp"
+#include "tensor/pieces.hpp"
+#include "tensor/source.hpp"
+#include "tensor/strided.hpp"
 
 namespace ckpt::test {
 namespace {
@@ -49,7 +50,7 @@ TEST_CASE("any range of a view with any strides reads right") {
   const Shape strides = dice.shape(0, dice.between(0, 1) == 0 ? 12 : 3000, dims);
   const std::int64_t offset = dice.between(0, 5);
   const Tensor storage = counting_tensor({offset + view_extent(shape, strides)});
-  const Tensor view = Tensor::strided(DType::int32, shape, {storage.view()->storage, offset, strides});
+  const Tensor view = strided_tensor(DType::int32, shape, {view_of(storage)->storage, offset, strides});
   dice.check_some_range(view, [&](std::int64_t position) {
     std::int64_t stored = offset;
     for (std::size_t dim = dims; dim-- > 0; position /= shape[dim])
@@ -59,9 +60,9 @@ TEST_CASE("any range of a view with any strides reads right") {
 }
 
 TEST_CASE("a view cannot reach outside its storage") {
-  const View view{counting_tensor({6}).view()->storage, 1, {3, 1}};
-  CHECK_THROWS_AS(Tensor::strided(DType::int32, {2, 3}, view), Error);
-  CHECK_THROWS_AS(Tensor::strided(DType::int32, {INT64_MAX, 2}, view), Error);
+  const View view{counting_tensor({6}).source().view()->storage, 1, {3, 1}};
+  CHECK_THROWS_AS(strided_tensor(DType::int32, {2, 3}, view), Error);
+  CHECK_THROWS_AS(strided_tensor(DType::int32, {INT64_MAX, 2}, view), Error);
 }
 
 TEST_CASE("boxes cut at random give the whole again, and one less or one more does not") {

@@ -1,34 +1,27 @@
 // `--distributed`. Meeting the other workers needs LibTorch, so `ckpt-train` has these commands too.
 #pragma once
 
-#include <functional>
-#include <optional>
-
-#include "ckpt/team.hpp"
-
 #include "command.hpp"
-#include "input.hpp"
+#include "commands/output.hpp"
 
 namespace ckpt::cli {
 
-/// Meets the workers that torchrun started, and sets Team::job to the command line.
-using JoinTeam = std::function<Team()>;
+// `join` meets the workers that torchrun started, and sets Team::job to the command line.
+CommandPtr consolidate_command(commands::JoinTeam join);
+CommandPtr reshard_command(commands::JoinTeam join);
 
-CommandPtr consolidate_command(JoinTeam join);
-CommandPtr reshard_command(JoinTeam join);
+inline void declare_distributed(Arguments& arguments, bool& is_distributed) {
+  arguments.flag("--distributed", is_distributed,
+                 "Share the work among the workers that 'torchrun --no-python' started");
+}
 
-class Distribution {
- public:
-  explicit Distribution(JoinTeam join) : join_(std::move(join)) {}
-
-  void declare(Arguments& arguments);
-  [[nodiscard]] bool is_wanted() const { return is_wanted_; }
-  /// nullopt without the flag. All workers but the first then report only their errors.
-  [[nodiscard]] std::optional<Team> join(const Input& input, Console& console) const;
-
- private:
-  JoinTeam join_;
-  bool is_wanted_ = false;
-};
+/// Makes all workers but the first report only their errors.
+[[nodiscard]] inline commands::JoinTeam muting_others(commands::JoinTeam join, Console& console) {
+  return [join = std::move(join), &console] {
+    Team team = join();
+    if (team.rank != 0) console.mute();
+    return team;
+  };
+}
 
 }  // namespace ckpt::cli

@@ -26,7 +26,7 @@ class HandedOver final : public Declared {
 
 int main(int argc, char** argv) {
   const std::span words(argv, static_cast<std::size_t>(argc));
-  const JoinTeam join = [words]() -> ckpt::Team { become_trainer(words); };
+  const ckpt::commands::JoinTeam join = [words]() -> ckpt::Team { become_trainer(words); };
   const auto commands = std::to_array<CommandPtr>(
       {inspect_command(), strip_prefix_command(), add_prefix_command(), rename_command(),
        consolidate_command(join), reshard_command(join), convert_command(), average_command(), diff_command(),

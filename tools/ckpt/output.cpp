@@ -1,12 +1,19 @@
 #include "output.hpp"
 
-#include "ckpt/text.hpp"
-
-#include "json.hpp"
-#include "signals.hpp"
-#include "units.hpp"
+#include "base/text.hpp"
+#include "formats/writers.hpp"
 
 namespace ckpt::cli {
+namespace {
+
+constexpr const char* kOutputHelp =
+    "The output file. A name ending in .safetensors selects safetensors, and any other selects torch.save";
+
+}  // namespace
+
+void require_no_pipe(const Location& output) {
+  if (output.name() == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
+}
 
 std::uint64_t total_size(std::span<const FileEntry> files) {
   std::uint64_t bytes = 0;
@@ -14,109 +21,58 @@ std::uint64_t total_size(std::span<const FileEntry> files) {
   return bytes;
 }
 
-void declare_dtype(Arguments& arguments, std::optional<DType>& dtype) {
-  arguments.option({"--dtype", "DTYPE", "Cast floating-point tensors, such as to bfloat16"},
-                   [&dtype](const std::string& text) { dtype = parse_dtype(text); });
-  arguments.suggest({"bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"});
+std::string written_text(const commands::Written& written) {
+  const Saved& saved = written.saved;
+  return fmt::format("{} {}: {}, {}{}", written.dry_run ? "would write" : "wrote", written.name,
+                     counted(saved.tensors, "tensor"), size_text(total_size(saved.files)),
+                     traits_of(saved.format).is_folder ? " in " + counted(saved.files.size(), "file") : "");
 }
 
-void declare_parameter_order(Arguments& arguments, ParameterOrder& order) {
-  arguments.choice<ParameterOrder>(
-      "--param-order", order, {{"saved", ParameterOrder::saved}, {"model", ParameterOrder::model}},
-      "The order of each optimizer group's parameters (default: the training script's)");
-}
-
-void declare_allow_unmatched(Arguments& arguments, Filter& filter) {
-  arguments.flag("--allow-unmatched", filter.allow_unmatched, "Go on if a glob matches no entry");
-}
-
-void declare_accept_zeros(Arguments& arguments, bool& accept) {
-  arguments.flag("--accept-zeros", accept,
-                 "Take long runs of zeros for true values, and not for an unfinished copy");
-}
-
-void require_no_pipe(const std::string& output) {
-  if (output == "-") usage_error("a checkpoint cannot be written to a pipe; name a file");
-}
-
-void Output::declare(Arguments& arguments) {
+void OutputArguments::declare(Arguments& arguments) {
   offers_in_place_ = true;
-  arguments.optional("OUT", path_, "The file to write: safetensors if it ends so, and else torch.save");
+  arguments.optional("OUT", path_, kOutputHelp);
   declare_flags(arguments);
 }
 
-void Output::declare_without_in_place(Arguments& arguments) {
-  arguments.required("OUT", path_, "The file to write: safetensors if it ends so, and else torch.save");
+void OutputArguments::declare_without_in_place(Arguments& arguments) {
+  arguments.required("OUT", path_, kOutputHelp);
   declare_flags(arguments);
 }
 
-void Output::declare_as_option(Arguments& arguments) {
-  arguments.option(
-      {"-o,--output", "OUT", "The file to write: safetensors if it ends so, and else torch.save"}, path_);
+void OutputArguments::declare_as_option(Arguments& arguments) {
+  arguments.option({"-o,--output", "OUT", kOutputHelp}, path_);
   declare_flags(arguments);
 }
 
-void Output::declare_flags(Arguments& arguments) {
+void OutputArguments::declare_flags(Arguments& arguments) {
   arguments.in_section(Argument::Section::writing, [&] {
-    if (offers_in_place_)
+    if (offers_in_place_) {
       arguments.flag("--in-place", in_place_, "Replace the input file, instead of writing OUT");
+      arguments.answers(Action::save_in_place);
+    }
     arguments.choice<std::optional<OutputFormat>, OutputFormat>(
-        "--format", options_.format,
+        "--format", output_.options.format,
         {{"torch", OutputFormat::torch},
          {"safetensors", OutputFormat::safetensors},
          {"hub", OutputFormat::hub}},
-        "Write this format, whatever the name; 'hub' is a folder of shards with an index");
-    arguments.option({"--max-shard-size", "SIZE", "The largest shard of a Hub folder (default: 5GB)"},
-                     [this](const std::string& text) {
-                       options_.max_shard_size = parse_size(text);
-                       has_shard_size_ = true;
-                     });
-    declare_writing_flags(arguments, options_);
+        "Write this format, whatever the output's name. 'hub' is a Hugging Face folder of safetensors "
+        "shards");
+    arguments.answers(Action::choose_format);
+    arguments.size(
+        {"--max-shard-size", "SIZE", "Limit each shard of a Hub folder to SIZE. The default is 5GB"},
+        output_.max_shard_size);
+    declare_writing_flags(arguments, output_.options);
   });
 }
 
-void Output::validate() const {
+commands::Output OutputArguments::parsed() const {
   if (in_place_ && !path_.empty()) usage_error("give an output or --in-place, not both");
   if (!in_place_ && path_.empty())
     usage_error("name an output{}", offers_in_place_ ? ", or pass --in-place" : " with -o");
   require_no_pipe(path_);
-  if (has_shard_size_ && format() != OutputFormat::hub) usage_error("--max-shard-size needs --format hub");
-}
-
-OutputFormat Output::format() const {
-  return options_.format.value_or(output_format_for(path_));
-}
-
-Need Output::need() const {
-  return format() == OutputFormat::torch ? Need::everything : Need::weights;
-}
-
-Saved Output::write(const Checkpoint& checkpoint, Console& console) const {
-  SaveOptions options = options_;
-  options.run = console.run_options();
-  Saved saved;
-  {
-    const DeferredSignals deferred;
-    saved = in_place_ ? save_in_place(checkpoint, options) : save(checkpoint, path_, options);
-  }
-  console.notes(checkpoint.notes);
-  console.notes(saved.notes);
-  return saved;
-}
-
-std::string Output::text(const Saved& saved) const {
-  const std::string files =
-      saved.format == OutputFormat::hub ? " in " + counted(saved.files.size(), "file") : "";
-  return fmt::format("{} {}: {}, {}{}", options_.dry_run ? "would write" : "wrote",
-                     in_place_ ? saved.files.front().name : path_, counted(saved.tensors, "tensor"),
-                     size_text(total_size(saved.files)), files);
-}
-
-Json Output::json(const Saved& saved) const {
-  return {{"format", output_format_name(saved.format)},
-          {"tensors", saved.tensors},
-          {"files", files_json(saved.files)},
-          {"dry_run", options_.dry_run}};
+  commands::Output output = output_;
+  if (!in_place_) output.location = path_;
+  return output;
 }
 
 }  // namespace ckpt::cli

@@ -12,9 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "ckpt/text.hpp"
-
 #include "arguments.hpp"
+#include "base/text.hpp"
 
 namespace ckpt::cli {
 namespace {

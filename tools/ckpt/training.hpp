@@ -31,7 +31,7 @@ class TrainCommand : public Command {
   bool checkpoints_activations_ = false;
   bool save_unwrapped_ = false;
   bool classy_layout_ = false;
-  Input input_;
+  commands::Opening opening_;
 };
 
 class VerifyCommand : public Command {
@@ -46,7 +46,7 @@ class VerifyCommand : public Command {
   std::optional<std::int64_t> ranks_;
   std::optional<std::int64_t> steps_;
   std::optional<std::int64_t> global_batch_;
-  Input input_;
+  commands::Opening opening_;
 };
 
 }  // namespace ckpt::cli

@@ -1,6 +1,7 @@
 #include "arguments.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/ranges.h>
 
@@ -16,8 +17,9 @@ Take into(Text& value) {
   return [&value](const std::string& text) { value = text; };
 }
 
-Take onto(std::vector<std::string>& values) {
-  return [&values](const std::string& text) { values.push_back(text); };
+template <typename Text>
+Take onto(std::vector<Text>& values) {
+  return [&values](const std::string& text) { values.emplace_back(text); };
 }
 
 }  // namespace
@@ -52,7 +54,11 @@ void Arguments::required(const std::string& name, std::string& value, const std:
   add({name, "", help}, Arity::one, into(value));
 }
 
-void Arguments::required(const std::string& name, std::vector<std::string>& values, const std::string& help) {
+void Arguments::required(const std::string& name, Location& value, const std::string& help) {
+  add({name, "", help}, Arity::one, into(value));
+}
+
+void Arguments::required(const std::string& name, std::vector<Location>& values, const std::string& help) {
   add({name, "", help}, Arity::repeated, onto(values));
 }
 
@@ -76,6 +82,19 @@ void Arguments::option(const Option& option, std::optional<std::string>& value) 
   add(option, Arity::one, into(value));
 }
 
+void Arguments::option(const Option& option, std::optional<Location>& value) {
+  add(option, Arity::one, into(value));
+}
+
+void Arguments::size(const Option& option, std::optional<std::uint64_t>& value) {
+  // The parser has multiplied the unit out.
+  add(option, Arity::one, [&value](const std::string& text) {
+    const double bytes = std::round(parse_real(text));
+    if (bytes < 1 || bytes >= 0x1p63) usage_error("expected a size such as 5GB, 500MB or 2GiB");
+    value = static_cast<std::uint64_t>(bytes);
+  }).is_size = true;
+}
+
 void Arguments::flag_or_option(const Option& option, std::optional<std::string>& value) {
   add(option, Arity::one_or_none, into(value));
 }
@@ -88,14 +107,16 @@ void Arguments::repeated(const Option& option, std::vector<std::string>& values)
   add(option, Arity::repeated, onto(values));
 }
 
+void Arguments::repeated(const Option& option, std::vector<Location>& values) {
+  add(option, Arity::repeated, onto(values));
+}
+
 void Arguments::repeated(const Option& option, Take take) {
   add(option, Arity::repeated, std::move(take));
 }
 
 void Arguments::numbers(const Option& option, std::vector<double>& values) {
-  add(option, Arity::numbers, [&values](std::string_view text) {
-    values.push_back(parse_real(text.substr(text.starts_with(' ') ? 1 : 0)));
-  });
+  add(option, Arity::numbers, [&values](std::string_view text) { values.push_back(parse_real(text)); });
 }
 
 void Arguments::one_of(const std::string& name, const std::vector<std::string>& texts,

@@ -11,6 +11,7 @@
 #include <fmt/format.h>
 
 #include "ckpt/error.hpp"
+#include "ckpt/location.hpp"
 
 namespace ckpt::cli {
 
@@ -40,7 +41,10 @@ struct Argument {
   std::string help;
   Arity arity = Arity::one;
   Section section = Section::own;
+  bool is_size = false;
   std::vector<std::string> choices;
+  /// The remedy that giving this argument carries out.
+  std::optional<Action> action;
   Take take;
   bool* flag = nullptr;
 
@@ -57,7 +61,8 @@ class Arguments {
   void in_section(Argument::Section section, const std::function<void()>& declare);
 
   void required(const std::string& name, std::string& value, const std::string& help);
-  void required(const std::string& name, std::vector<std::string>& values, const std::string& help);
+  void required(const std::string& name, Location& value, const std::string& help);
+  void required(const std::string& name, std::vector<Location>& values, const std::string& help);
   void optional(const std::string& name, std::string& value, const std::string& help);
 
   void flag(const std::string& name, bool& value, const std::string& help);
@@ -65,15 +70,21 @@ class Arguments {
   void option(const Option& option, Take take);
   void option(const Option& option, std::string& value);
   void option(const Option& option, std::optional<std::string>& value);
+  void option(const Option& option, std::optional<Location>& value);
+  /// A number of bytes, such as 5GB or 2GiB.
+  void size(const Option& option, std::optional<std::uint64_t>& value);
   /// An option whose value may be left out, and is then empty.
   void flag_or_option(const Option& option, std::optional<std::string>& value);
   /// A positive integer of at most `most`.
   void count(const Option& option, std::optional<std::int64_t>& value, std::int64_t most);
   /// An option that may be given several times.
   void repeated(const Option& option, std::vector<std::string>& values);
+  void repeated(const Option& option, std::vector<Location>& values);
   void repeated(const Option& option, Take take);
   /// An option that takes several numbers, with spaces or commas between them.
   void numbers(const Option& option, std::vector<double>& values);
+  /// Lets messages suggest the option that was declared last, wherever the library proposes this action.
+  void answers(Action action) { all_.back().action = action; }
   /// Gives the option that was declared last some values for a shell to complete.
   void suggest(std::vector<std::string> values) { all_.back().choices = std::move(values); }
 

@@ -32,25 +32,20 @@ void prepare_process() {
   }
 }
 
-std::string with_hint(const Error& error, std::string_view command) {
-  const auto says = [&](const char* word) { return error.message().find(word) != std::string::npos; };
-  const bool is_damage =
-      error.kind() == ErrorKind::corrupt &&
-      std::ranges::any_of(std::array{"cut off", "damaged", "is missing", "are missing"}, says);
-  return is_damage && !says("its index") && command != "recover"
-             ? fmt::format("{} (`ckpt recover` rescues what is whole)", error.what())
-             : error.what();
-}
-
 Exit run(std::span<char*> words, std::span<const CommandPtr> commands) {
   Settings settings;
   const Invocation invocation =
       parse(std::vector<std::string>(words.begin() + 1, words.end()), commands, settings);
-  Console console(settings);
+  Console console(settings, invocation.arguments);
   console.verbatim(invocation.answer);
-  const Exit exit = invocation.command == nullptr ? Exit::yes : invocation.command->run(console);
-  console.flush();
-  return exit;
+  try {
+    const Exit exit = invocation.command == nullptr ? Exit::yes : invocation.command->run(console);
+    console.flush();
+    return exit;
+  } catch (const Error& error) {
+    console.error(error);
+    return Exit::trouble;
+  }
 }
 
 }  // namespace
@@ -62,8 +57,7 @@ int run_program(std::span<char*> words, std::span<const CommandPtr> commands) {
     exit = run(words, commands);
   } catch (const std::bad_alloc&) {
     Console().error("out of memory");
-  } catch (const Error& error) {
-    Console().error(with_hint(error, words.size() > 1 ? words[1] : ""));
+
   } catch (const std::exception& error) {
     Console().error(error.what());
   }

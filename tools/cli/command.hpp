@@ -13,6 +13,10 @@ namespace ckpt::cli {
 
 enum class Exit : std::uint8_t { yes = 0, no = 1, trouble = 2 };
 
+[[nodiscard]] inline Exit exit_of(const commands::Result& result) {
+  return result.is_yes ? Exit::yes : Exit::no;
+}
+
 struct Help {
   std::string name;
   std::string purpose;  ///< One line.

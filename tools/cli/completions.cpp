@@ -63,7 +63,7 @@ _ckpt() {{
     return
   fi
   if [[ $words[2] == -* ]]; then
-    _arguments '--help[Print the help]' '--version[Print the release]' \
+    _arguments '--help[Print the help]' '--version[Print the version]' \
       '--generate[Print the man page or completions]:what:(man bash zsh)'
     return
   fi

@@ -11,6 +11,7 @@
 
 #include "ckpt/text.hpp"
 
+#include "advice.hpp"
 #include "signals.hpp"
 #include "wrap.hpp"
 
@@ -45,21 +46,28 @@ std::string coloured(std::string_view text, Style style) {
 
 }  // namespace
 
-Console::Console(Settings settings)
-    : settings_(settings), colour_(takes_colour(STDOUT_FILENO)), width_(terminal_width(STDOUT_FILENO)) {}
+Console::Console(Settings settings, std::vector<Argument> arguments)
+    : settings_(settings),
+      arguments_(std::move(arguments)),
+      colour_(takes_colour(STDOUT_FILENO)),
+      width_(terminal_width(STDOUT_FILENO)) {}
 
 Console::~Console() {
   progress_.erase();
 }
 
-RunOptions Console::run_options() {
+commands::Context Console::context() {
   RunOptions run{.threads = static_cast<unsigned>(settings_.threads.value_or(0)),
                  .cancel = &interrupted(),
-                 .memory = settings_.memory};
+                 .memory = settings_.memory.value_or(0)};
   if (!settings_.quiet && is_terminal(STDERR_FILENO)) {
     run.progress = [this](std::uint64_t done, std::uint64_t total) { progress_.update(done, total); };
   }
-  return run;
+  return {run, settings_.limits, [this] { deferred_.emplace(); }};
+}
+
+std::string Console::advised(std::string_view text, const Remedies& remedies) const {
+  return with_advice(text, remedies, arguments_);
 }
 
 void Console::line(std::string_view text, Style style) {
@@ -92,6 +100,10 @@ void Console::result(Json json) {
   verbatim(json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n');
 }
 
+void Console::print_json_of(const commands::Result& whole) {
+  result(whole.json());
+}
+
 void Console::flush() {
   progress_.erase();
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
@@ -105,12 +117,13 @@ void Console::status(std::string_view text) {
 
 void Console::note(const Note& note) {
   if (is_muted_) return;
-  if (std::ranges::count(notes_, note.text, &Note::text) > 0) return;  // two inputs often have the same
-  notes_.push_back(note);
+  const std::string text = advised(note.text, note.remedies);
+  if (std::ranges::count(notes_, text, &Note::text) > 0) return;  // two inputs often have the same
+  notes_.push_back({note.level, text});
   if (note.level == Note::Level::warning) {
-    diagnostic("warning: ", Style::yellow, note.text);
+    diagnostic("warning: ", Style::yellow, text);
   } else if (!settings_.quiet) {
-    diagnostic("note: ", Style::dim, note.text);
+    diagnostic("note: ", Style::dim, text);
   }
 }
 
@@ -120,6 +133,10 @@ void Console::notes(std::span<const Note> notes) {
 
 void Console::error(std::string_view text) {
   diagnostic("ckpt: ", Style::red, text);
+}
+
+void Console::error(const Error& error) {
+  diagnostic("ckpt: ", Style::red, advised(error.what(), error.remedies()));
 }
 
 void Console::diagnostic(std::string_view label, Style style, std::string_view text) {

@@ -1,6 +1,7 @@
 // All that the program prints. Results go to standard output, and the rest to standard error.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,11 +14,14 @@
 #include "ckpt/error.hpp"
 #include "ckpt/io.hpp"
 
+#include "arguments.hpp"
+#include "commands/command.hpp"
 #include "progress.hpp"
+#include "signals.hpp"
 
 namespace ckpt::cli {
 
-using Json = nlohmann::ordered_json;
+using commands::Json;
 
 /// The flags that every command takes.
 struct Settings {
@@ -25,7 +29,8 @@ struct Settings {
   bool quiet = false;
   bool help = false;
   std::optional<std::int64_t> threads;
-  std::uint64_t memory = 0;
+  std::optional<std::uint64_t> memory;
+  Limits limits;
 };
 
 enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow };
@@ -33,7 +38,8 @@ enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow };
 /// Text from a file may stand in any argument: control characters are escaped here.
 class Console {
  public:
-  explicit Console(Settings settings = {});
+  /// `arguments` are those of the running command, which alone its advice may name.
+  explicit Console(Settings settings = {}, std::vector<Argument> arguments = {});
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
   ~Console();
@@ -50,8 +56,26 @@ class Console {
     is_muted_ = true;
   }
 
-  /// Threads, the progress bar and Ctrl-C, for a call into the library.
-  [[nodiscard]] RunOptions run_options();
+  /// Threads, limits, the progress bar and Ctrl-C, for a call into the library.
+  [[nodiscard]] commands::Context context();
+
+  /// Runs a command, and prints its notes and any JSON. The result lives to the end of the process, which
+  /// frees it faster than its destructor.
+  template <typename Request>
+  const auto& call(const Request& request) {
+    const auto kept = std::make_shared<decltype(run(request, context()))>(run(request, context()));
+    results_.push_back(kept);
+    deferred_.reset();
+    notes(kept->notes);
+    if (json()) print_json_of(*kept);
+    return *kept;
+  }
+
+  /// Whether a command should describe what it did.
+  [[nodiscard]] bool wants_report() const { return !json() && !quiet(); }
+
+  /// The text with the remedies that this command can carry out.
+  [[nodiscard]] std::string advised(std::string_view text, const Remedies& remedies) const;
 
   void line(std::string_view text = {}, Style style = Style::plain);
   template <typename... Args>
@@ -75,18 +99,23 @@ class Console {
   void note(const Note& note);
 
   void notes(std::span<const Note> notes);
-  [[nodiscard]] const std::vector<Note>& notes_given() const { return notes_; }
+
   void error(std::string_view text);
+  void error(const Error& error);
 
  private:
+  void print_json_of(const commands::Result& whole);
   void diagnostic(std::string_view label, Style style, std::string_view text);
 
   Settings settings_;
+  std::vector<Argument> arguments_;
   bool colour_;
   std::optional<std::size_t> width_;
   bool is_muted_ = false;
   ProgressBar progress_;
   std::vector<Note> notes_;
+  std::optional<DeferredSignals> deferred_;
+  static inline std::vector<std::shared_ptr<const void>> results_;
 };
 
 }  // namespace ckpt::cli

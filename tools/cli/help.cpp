@@ -52,8 +52,9 @@ std::string program_help(Definitions commands, std::size_t width) {
     text += entry(command.help.name, command.help.purpose, kCommandColumn, width);
   text +=
       "\nOptions:\n" +
-      entry("-h, --help", "Print this help; after a command, its own", kOptionColumn, width) +
-      entry("--version", "Print the release", kOptionColumn, width) +
+      entry("-h, --help", "Print this help. After a command, it prints that command's help", kOptionColumn,
+            width) +
+      entry("--version", "Print the version", kOptionColumn, width) +
       entry("--generate man|bash|zsh", "Print the man page, or a shell's completions", kOptionColumn, width);
   const auto examples =
       std::to_array<std::string>({"ckpt inspect model.pt", "ckpt strip-prefix ddp.pt plain.pt",

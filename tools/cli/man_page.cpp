@@ -59,20 +59,20 @@ Every command takes these.
 {commands}.SH EXIT STATUS
 .TP
 .B 0
-Yes.
+The command succeeded, or its answer is yes.
 .TP
 .B 1
-No: differences, a failed check, or a partial rescue.
+The answer is no: the checkpoints differ, a check failed, or some tensors could not be rescued.
 .TP
 .B 2
-Trouble: usage, a damaged or ambiguous input, or I/O.
+The command failed: its arguments were wrong, an input was damaged or ambiguous, or a read or a write failed.
 .SH ENVIRONMENT
 .TP
 .B NO_COLOR
 Turns colour off.
 .TP
 .B TMPDIR
-Where compressed records are inflated.
+The folder for temporary copies of decompressed data and of large transposed tensors.
 .TP
 .B CONDA_PREFIX
 Where the trainer looks for LibTorch, if the loader does not find it.

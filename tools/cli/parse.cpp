@@ -3,13 +3,15 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include <CLI/CLI.hpp>
 #include <unistd.h>
 
-#include "ckpt/text.hpp"
 #include "ckpt/version.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "definition.hpp"
 #include "wrap.hpp"
 
@@ -37,8 +39,14 @@ void take_value(const Argument& argument, const std::string& text) {
   try {
     argument.take(text);
   } catch (const Error& error) {
-    usage_error("{} \"{}\": {}", argument.name, text, error.message());
+    throw with_context(error, {}, fmt::format("{} \"{}\"", argument.name, text));
   }
+}
+
+/// "5GB" is 5 * 1000^3, as on the Hub, and "5GiB" is 5 * 1024^3.
+std::map<std::string, double> size_units() {
+  return {{"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},    {"tb", 1e12},
+          {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
 }
 
 void add_to(CLI::App& app, const Argument& argument) {
@@ -50,9 +58,10 @@ void add_to(CLI::App& app, const Argument& argument) {
   }
   CLI::Option* option =
       app.add_option(names)->each([&argument](const std::string& text) { take_value(argument, text); });
+  if (argument.is_size) option->transform(CLI::AsNumberWithUnit(size_units()));
   if (argument.arity == Arity::repeated || argument.arity == Arity::numbers)
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  if (argument.arity == Arity::numbers) option->delimiter(',');
+  if (argument.arity == Arity::numbers) option->expected(1, -1)->allow_extra_args()->delimiter(',');
   if (!argument.is_positional()) {
     if (argument.arity == Arity::one_or_none) option->expected(0, 1);
   } else if (argument.arity != Arity::one_or_none) {
@@ -60,30 +69,6 @@ void add_to(CLI::App& app, const Argument& argument) {
     // We take the words after the first ourselves, since CLI11 would split a file named "[a,b]".
     if (argument.arity == Arity::repeated) app.allow_extras();
   }
-}
-
-bool is_numbers(const std::string& word) {
-  return word.find_first_not_of("0123456789+-.,eE[] ") == std::string::npos &&
-         word.find_first_of("0123456789") != std::string::npos;
-}
-
-/// Joins `--coefficients 1 2` into one word, so that the inputs may follow it. A `--` may end the numbers,
-/// and they may be in brackets.
-std::vector<std::string> with_numbers_joined(Words words, const Definition& command) {
-  const auto option = std::ranges::find(command.arguments, Arity::numbers, &Argument::arity);
-  if (option == command.arguments.end()) return {words.begin(), words.end()};
-  std::vector<std::string> joined;
-  bool is_in_numbers = false;
-  for (const std::string& word : words) {
-    if (is_in_numbers && is_numbers(word)) {
-      joined.back() += (joined.back() == option->name ? '=' : ',') + word;
-    } else {
-      if (!is_in_numbers || word != "--") joined.push_back(word);
-      is_in_numbers = word == option->name || word.starts_with(option->name + '=');
-    }
-    if (is_in_numbers) std::erase_if(joined.back(), [](char sign) { return sign == '[' || sign == ']'; });
-  }
-  return joined;
 }
 
 [[noreturn]] void refuse_option(const std::string& word, const Definition& command) {
@@ -103,41 +88,22 @@ std::vector<std::string> spare_words(const CLI::App& app, const Definition& comm
   std::vector<std::string> words = app.remaining();
   const auto mark = std::ranges::find(words, "--");
   for (const std::string& word : std::span(words.begin(), mark)) {
-    if (word.size() > 1 && word.starts_with('-') && !is_numbers(word)) refuse_option(word, command);
+    if (word.size() > 1 && word.starts_with('-')) refuse_option(word, command);
   }
   if (mark != words.end()) words.erase(mark);
   return words;
-}
-
-/// Says in our own words what CLI11 has found.
-[[noreturn]] void refuse(const CLI::ParseError& error, const CLI::App& app, Words words,
-                         const Definition& command) {
-  for (const Argument& argument : command.arguments) {
-    if (argument.is_positional()) continue;
-    if (const std::string one_dash = argument.name.substr(1); std::ranges::count(words, one_dash) > 0)
-      refuse_option(one_dash, command);
-    if (argument.arity == Arity::none) continue;
-    if (!words.empty() && words.back() == argument.name && argument.arity != Arity::one_or_none)
-      usage_error("{} needs a value: {}", argument.name, argument.value_name);
-    if (argument.arity == Arity::one && app[argument.name]->count() > 1)
-      usage_error("{} may be given only once", argument.name);
-  }
-  const std::vector<std::string> spare = spare_words(app, command);
-  const std::string fault =
-      spare.empty() ? error.what() : fmt::format("\"{}\" is one argument too many", spare.front());
-  usage_error("{}; the usage is '{}'", fault, command.usage());
 }
 
 void parse_arguments(Words words, const Definition& command) {
   CLI::App app;
   app.set_help_flag();
   for (const Argument& argument : command.arguments) add_to(app, argument);
-  std::vector<std::string> backwards = with_numbers_joined(words, command);
-  std::ranges::reverse(backwards);
+  std::vector<std::string> backwards(words.rbegin(), words.rend());
   try {
     app.parse(backwards);
   } catch (const CLI::ParseError& error) {
-    refuse(error, app, words, command);
+    std::ignore = spare_words(app, command);
+    usage_error("{}; the usage is '{}'", error.what(), command.usage());
   }
   for (const Argument& argument : command.arguments) {
     // CLI11 passes over an option whose value was left out.
@@ -199,7 +165,7 @@ Invocation parse(Words words, std::span<const CommandPtr> commands, Settings& se
       settings.help = true;
     }
     if (settings.help) return {.answer = command_help(definition, help_width())};
-    return {.command = command.get()};
+    return {.command = command.get(), .arguments = definition.arguments};
   }
   std::vector<Definition> all;
   for (const CommandPtr& command : commands) all.emplace_back(*command, settings);

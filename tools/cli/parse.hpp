@@ -10,6 +10,7 @@ namespace ckpt::cli {
 struct Invocation {
   Command* command = nullptr;  ///< Null for --help, --version and --generate.
   std::string answer;          ///< What those print.
+  std::vector<Argument> arguments;
 };
 
 /// Fills in the settings, and the arguments of the command that `words` name; the program's name is not among

@@ -29,19 +29,6 @@ std::optional<Number> take_number(std::string_view& text) {
 
 }  // namespace
 
-std::string size_text(std::uint64_t bytes) {
-  if (bytes < 1000) return fmt::format("{} B", bytes);
-  constexpr std::string_view kPrefixes = "kMGTPE";
-  double size = static_cast<double>(bytes) / 1000;
-  std::size_t prefix = 0;
-  for (; size >= 999.5; ++prefix) size /= 1000;
-  return fmt::format("{:.3g} {}B", size, kPrefixes[prefix]);
-}
-
-std::string count_text(std::uint64_t count) {
-  return fmt::format("{}", fmt::group_digits(count));
-}
-
 std::string duration_text(double seconds) {
   const auto whole = static_cast<std::int64_t>(std::ceil(seconds));
   if (whole < 60) return fmt::format("{} s", whole);
@@ -61,26 +48,6 @@ double parse_real(std::string_view text) {
   const auto number = take_number<double>(text);
   if (!number || !text.empty() || !std::isfinite(*number)) usage_error("expected a number");
   return *number;
-}
-
-std::uint64_t parse_size(std::string_view text) {
-  constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>({{"", 1},
-                                                                              {"b", 1},
-                                                                              {"kb", 1e3},
-                                                                              {"mb", 1e6},
-                                                                              {"gb", 1e9},
-                                                                              {"tb", 1e12},
-                                                                              {"kib", 0x1p10},
-                                                                              {"mib", 0x1p20},
-                                                                              {"gib", 0x1p30},
-                                                                              {"tib", 0x1p40}});
-  const double number = take_number<double>(text).value_or(0);
-  if (text.starts_with(' ')) text.remove_prefix(1);
-  for (const auto& [unit, factor] : kUnits) {
-    const double bytes = std::round(number * factor);
-    if (unit == lower_case(text) && bytes >= 1 && bytes < 0x1p63) return static_cast<std::uint64_t>(bytes);
-  }
-  usage_error("expected a size such as 5GB, 500MB or 2GiB");
 }
 
 DType parse_dtype(std::string_view text) {

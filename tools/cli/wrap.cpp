@@ -1,50 +1,23 @@
 #include "wrap.hpp"
 
 #include <algorithm>
-#include <clocale>
-#include <cwchar>
 
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/text.hpp"
+
 namespace ckpt::cli {
 namespace {
-
-struct Character {
-  std::size_t bytes = 1;
-  std::size_t columns = 1;
-};
-
-/// The program stays in the "C" locale, so a UTF-8 one is borrowed for the width of a character.
-Character first_character(std::string_view text) {
-  if (static_cast<unsigned char>(text.front()) < 0x80) return {};
-  static const locale_t utf8 = [] {
-    const locale_t neutral = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    return neutral != nullptr ? neutral : ::newlocale(LC_CTYPE_MASK, "en_US.UTF-8", nullptr);
-  }();
-  Character character;
-  while (character.bytes < text.size() && (text[character.bytes] & 0xC0) == 0x80) ++character.bytes;
-  const locale_t before = ::uselocale(utf8);
-  std::mbstate_t state{};
-  wchar_t wide = 0;
-  const std::string bytes(text.substr(0, character.bytes));
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): it has a state of its own
-  if (std::mbrtowc(&wide, bytes.c_str(), bytes.size(), &state) == bytes.size()) {
-    if (const int columns = ::wcwidth(wide); columns >= 0)
-      character.columns = static_cast<std::size_t>(columns);
-  }
-  ::uselocale(before);
-  return character;
-}
 
 /// How many bytes fit into `width`; at least one character does.
 std::size_t bytes_within(std::string_view text, std::size_t width) {
   std::size_t bytes = 0;
   for (std::size_t columns = 0; bytes < text.size();) {
     const Character next = first_character(text.substr(bytes));
-    columns += next.columns;
+    columns += next.width();
     if (columns > width && bytes > 0) break;
-    bytes += next.bytes;
+    bytes += next.bytes.size();
   }
   return bytes;
 }
@@ -69,8 +42,8 @@ std::size_t width_of(std::string_view text) {
   std::size_t columns = 0;
   while (!text.empty()) {
     const Character next = first_character(text);
-    columns += next.columns;
-    text.remove_prefix(next.bytes);
+    columns += next.width();
+    text.remove_prefix(next.bytes.size());
   }
   return columns;
 }

@@ -7,7 +7,7 @@
 #include "ckpt/ckpt.hpp"
 
 #include "commands.hpp"
-#include "json.hpp"
+#include "commands/json.hpp"
 #include "launch.hpp"
 
 namespace trainer {
@@ -96,7 +96,7 @@ Ending train(Request request, ScratchFolder& scratch) {
     const Outcome outcome = run_rank(request, rendezvous, {.on_note = keep});
     return Json{{"outcome", outcome_json(outcome)},
                 {"notes", notes},
-                {"recorded_batch", ckpt::cli::or_null(outcome.recorded_batch)},
+                {"recorded_batch", ckpt::commands::or_null(outcome.recorded_batch)},
                 {"wrapped_key", outcome.wrapped_key}};
   });
   Ending ending{.checkpoint = last_checkpoint(request),
@@ -116,8 +116,10 @@ double largest_difference(const fs::path& one, const fs::path& other) {
 
 double largest_difference(ckpt::Value one, ckpt::Value other, const ckpt::Filter& filter) {
   const ckpt::DiffOptions options{.ignore_prefix = true, .filter = filter};
-  const Checkpoint left{.root = one};
-  const Checkpoint right{.root = other};
+  Checkpoint left;
+  Checkpoint right;
+  left.root = one;
+  right.root = other;
   double largest = 0;
   // Both ways, since only a NaN in the second counts as new.
   for (const ckpt::DiffReport& report :

@@ -24,7 +24,20 @@ using Clock = std::chrono::steady_clock;
 /// How long a rank has to clean up before it is killed.
 constexpr std::chrono::seconds kGrace{3};
 constexpr int kPollMilliseconds = 100;
-constexpr std::string_view kLostPeer = "lost another rank";
+constexpr std::errc kLostPeer = std::errc::connection_reset;
+
+Json error_json(const Error& error) {
+  Json remedies = Json::array();
+  for (const auto& [action, purpose, value] : error.remedies()) remedies.push_back({action, purpose, value});
+  return {{"text", error.what()}, {"remedies", remedies}, {"lost_peer", error.code() == kLostPeer}};
+}
+
+Error error_from(const Json& sent) {
+  ckpt::Remedies remedies;
+  for (const Json& remedy : sent.at("remedies"))
+    remedies.push_back({remedy.at(0), remedy.at(1), remedy.at(2)});
+  return {ErrorKind::io, {}, sent.at("text"), remedies};
+}
 
 int checked(int result, std::string_view action) {
   if (result < 0)
@@ -68,8 +81,8 @@ class Listener {
   Json report;
   try {
     with_short_errors([&] { report["result"] = work(); });
-  } catch (const std::exception& error) {
-    report["error"] = error.what();
+  } catch (const Error& error) {
+    report["error"] = error_json(error);
   }
   const std::string text = report.dump(-1, ' ', false, Json::error_handler_t::replace);
   for (std::string_view rest = text; !rest.empty();) {
@@ -117,7 +130,7 @@ class Children {
     }
     if (ckpt::cli::interrupted())
       throw Error(ErrorKind::cancelled, {}, "interrupted; the last checkpoint stands");
-    if (std::ranges::any_of(children_, has_failed)) throw Error(ErrorKind::io, {}, first_cause());
+    if (std::ranges::any_of(children_, has_failed)) throw first_cause();
     return Json::parse(children_.front().report).at("result");
   }
 
@@ -158,20 +171,22 @@ class Children {
   }
 
   /// A rank that died without a word, then one with an error of its own, then one that lost a peer.
-  [[nodiscard]] std::string first_cause() const {
-    std::multimap<int, std::string> causes;
+  [[nodiscard]] Error first_cause() const {
+    std::multimap<int, Error> causes;
     for (std::size_t rank = 0; rank < children_.size(); ++rank) {
       const Child& child = children_[rank];
       const Json report = Json::parse(child.report, nullptr, /*allow_exceptions=*/false);
       if (report.contains("error")) {
-        const auto text = report.at("error").get<std::string>();
-        causes.emplace(text.starts_with(kLostPeer) ? 3 : child.was_stopped ? 2 : 1, text);
+        const Json& error = report.at("error");
+        causes.emplace(error.at("lost_peer") ? 3 : child.was_stopped ? 2 : 1, error_from(error));
       } else if (WIFSIGNALED(child.status) && !child.was_stopped) {
-        causes.emplace(0, fmt::format("rank {} died of signal {}; the last checkpoint stands", rank,
-                                      WTERMSIG(child.status)));
+        causes.emplace(0, Error(ErrorKind::io, {},
+                                fmt::format("rank {} died of signal {}; the last checkpoint is unchanged",
+                                            rank, WTERMSIG(child.status))));
       }
     }
-    return causes.empty() ? "a rank ended without saying why" : causes.begin()->second;
+    return causes.empty() ? Error(ErrorKind::io, {}, "a rank ended without saying why")
+                          : causes.begin()->second;
   }
 
   std::vector<Child> children_;
@@ -213,10 +228,15 @@ void with_short_errors(const std::function<void()>& work) {
   } catch (const std::exception& error) {
     const std::string_view whole = error.what();
     const std::string_view line = whole.substr(0, whole.find('\n'));
+    // Gloo's failures reach us as plain exceptions, even from inside a backward pass, so only their words
+    // tell.
     const bool lost_peer =
         std::ranges::any_of(std::array{"gloo", "Connection", "Broken pipe"},
                             [&](const char* sign) { return line.find(sign) != std::string_view::npos; });
-    throw Error(ErrorKind::io, {}, fmt::format("{}: {}", lost_peer ? kLostPeer : "LibTorch", line));
+    if (lost_peer)
+      throw Error(ErrorKind::io, {}, fmt::format("lost another rank: {}", line), {},
+                  std::make_error_code(kLostPeer));
+    throw Error(ErrorKind::io, {}, fmt::format("LibTorch: {}", line));
   }
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "io/descriptor.hpp"
+#include "stores/descriptor.hpp"
 
 namespace trainer {
 

@@ -1,9 +1,8 @@
 #include <chrono>
 
-#include "ckpt/text.hpp"
-
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "json.hpp"
+#include "commands/json.hpp"
 #include "launch.hpp"
 #include "run_folder.hpp"
 #include "training.hpp"
@@ -13,6 +12,7 @@ namespace trainer {
 namespace {
 
 using namespace ckpt::cli;
+using namespace ckpt::commands;
 
 static_assert(kStrategyNames.size() == static_cast<std::size_t>(Strategy::fsdp) + 1);
 
@@ -22,8 +22,8 @@ std::string phase_text(const PhaseReport& phase) {
   for (const auto& [meter, values] : phase.meters) {
     for (const auto& [name, value] : values) text += fmt::format("  {} {} {:.3f}", meter, name, value);
   }
-  return text +
-         fmt::format("  {} samples/s", count_text(static_cast<std::uint64_t>(phase.samples_per_second)));
+  return text + fmt::format("  {} samples/s",
+                            ckpt::count_text(static_cast<std::uint64_t>(phase.samples_per_second)));
 }
 
 Observer printing_observer(const Config& config, Console& console) {
@@ -37,7 +37,7 @@ Observer printing_observer(const Config& config, Console& console) {
                 const std::string text =
                     fmt::format("{:3.0f}%  phase {}  step {}  loss {:.4g}  lr {:.4g}  {} samples/s",
                                 100 * step.where, step.phase, step.step, step.loss, step.learning_rate,
-                                count_text(static_cast<std::uint64_t>(step.samples_per_second)));
+                                ckpt::count_text(static_cast<std::uint64_t>(step.samples_per_second)));
                 if (logs) {
                   console.line(text);
                   console.flush();
@@ -60,7 +60,7 @@ class Train final : public TrainCommand {
       console.verbatim(default_config_text());
       return Exit::yes;
     }
-    if (!resume_ && (config_wins_ || input_.any_given()))
+    if (!resume_ && (config_wins_ || !opening_.is_default()))
       usage_error("--hyperparameters and the opening options need --resume");
     const std::optional<Rendezvous> joined = rendezvous_from_environment();
     request_ = {.config = read_config(config_path_),
@@ -77,7 +77,8 @@ class Train final : public TrainCommand {
     settle_folder();
     if (resume_)
       request_.resume = [&] {
-        return input_.open(*resume_, request_.config.test_only ? Need::weights : Need::everything, console);
+        return ckpt::commands::Opener(opening_, console.context())
+            .open(*resume_, request_.config.test_only ? Need::weights : Need::everything);
       };
 
     const auto work = [&](const Rendezvous& rendezvous) {

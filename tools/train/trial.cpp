@@ -3,8 +3,11 @@
 
 #include "ckpt/ckpt.hpp"
 
+#include "base/text.hpp"
 #include "commands.hpp"
 #include "experiment.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
 
 namespace trainer {
 namespace {

@@ -1,9 +1,8 @@
 #include <algorithm>
 
-#include "ckpt/text.hpp"
-
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "json.hpp"
+#include "commands/json.hpp"
 #include "proofs.hpp"
 #include "table.hpp"
 #include "training.hpp"
@@ -12,6 +11,7 @@ namespace trainer {
 namespace {
 
 using namespace ckpt::cli;
+using namespace ckpt::commands;
 
 Json proofs_json(const std::vector<Proof>& proofs) {
   Json list = Json::array();
@@ -61,7 +61,7 @@ class Verify final : public VerifyCommand {
   Exit run(Console& console) override {
     Trial trial;
     if (path_.empty()) {
-      if (!config_path_.empty() || other_ || ranks_ || steps_ || global_batch_ || input_.any_given())
+      if (!config_path_.empty() || other_ || ranks_ || steps_ || global_batch_ || !opening_.is_default())
         usage_error("these options need a CHECKPOINT to verify");
       trial.proofs =
           prove_operations([&](const std::string& strategy) { console.status("verifying " + strategy); });
@@ -84,12 +84,14 @@ class Verify final : public VerifyCommand {
   static constexpr std::int64_t kSteps = 5;
 
   Trial try_given(Console& console) const {
-    const auto opener = [&](const std::string& path) -> OpenCheckpoint {
-      return [this, path, &console] { return input_.open_one_of_several(path, Need::everything, console); };
+    const ckpt::commands::Opener inputs(opening_, console.context());
+    const auto opener = [&inputs](const std::string& path) -> OpenCheckpoint {
+      return [&inputs, path] { return inputs.open_one_of_several(path, Need::everything); };
     };
-    std::vector inputs = {opener(path_)().origin};
-    if (other_) inputs.push_back(opener(*other_)().origin);
-    input_.require_options_used(inputs, console);
+    std::vector<ckpt::Checkpoint> opened;
+    opened.push_back(opener(path_)());
+    if (other_) opened.push_back(opener(*other_)());
+    inputs.require_options_used(std::exchange(opened, {}));
     const Request request{.config = read_config(config_path_),
                           .strategy = Strategy::ddp,
                           .replicas = ranks_.value_or(kRanks),

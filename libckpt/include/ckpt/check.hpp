@@ -18,8 +18,7 @@ struct CheckOptions {
   bool allow_non_finite = false;
   /// Takes a file without checksums for whole even if it is all zeros from the middle of a tensor on.
   bool accept_zeros = false;
-  /// Leaves out what the checkpoint does not use: other ranks' copies, and the other files of its folder.
-  bool only_the_tree = false;
+
   RunOptions run;
 };
 
@@ -31,6 +30,7 @@ struct Finding {
   bool fails = true;    ///< Or else it is a warning.
   std::string subject;  ///< A path, or the name of a class.
   std::string text;
+  Remedies remedies;
 };
 
 /// A stable name for scripts, such as "non-finite".

@@ -93,7 +93,7 @@ struct DiffReport {
   std::vector<Difference> differences;
   /// In saved order, the unchanged ones too.
   std::vector<ModuleChange> modules;
-  std::size_t tensors_compared = 0;
+
   /// In saved order, the unchanged ones too.
   std::vector<ComparedTensor> tensors;
 

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <filesystem>
-
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/io.hpp"
+#include "ckpt/location.hpp"
 #include "ckpt/open_options.hpp"  // IWYU pragma: export
 
 namespace ckpt {
@@ -15,11 +14,11 @@ namespace ckpt {
 ///
 /// Throws Error if a file is missing, damaged or of an unsupported kind, if the input is only a part of a
 /// model, if the shards leave a doubt, or if an option does not apply to the input.
-[[nodiscard]] Checkpoint open(const std::filesystem::path& path, const OpenOptions& options = {});
+[[nodiscard]] Checkpoint open(const Location& location, const OpenOptions& options = {});
 [[nodiscard]] Checkpoint open(const SourcePtr& file, const OpenOptions& options = {});
 [[nodiscard]] Checkpoint open(const DirectoryPtr& folder, const OpenOptions& options = {});
 
 /// Reads a `params.json`: a list of groups, each a list of the model's keys in optimizer order.
-[[nodiscard]] ParameterGroups read_parameter_groups(const std::filesystem::path& path);
+[[nodiscard]] ParameterGroups read_parameter_groups(const Location& location);
 
 }  // namespace ckpt

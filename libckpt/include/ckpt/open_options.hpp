@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/io.hpp"
+#include "ckpt/location.hpp"
 
 namespace ckpt {
 
@@ -35,8 +36,9 @@ struct OpenOptions {
   /// Leaves out the `__metadata__` of safetensors files.
   bool drop_metadata = false;
   RunOptions run;
-  /// What a packed file was packed against, if that is not beside it.
-  std::optional<std::filesystem::path> base;
+  /// The bases of a packed file, or of the packed files that it depends on, if they are not beside it.
+  std::vector<Location> bases;
+  Limits limits;
 };
 
 }  // namespace ckpt

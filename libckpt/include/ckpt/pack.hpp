@@ -2,21 +2,22 @@
 // format.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <vector>
 
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/io.hpp"
+#include "ckpt/location.hpp"
 
 namespace ckpt {
 
 constexpr int kHighestPackLevel = 19;
 
 struct PackOptions {
-  /// An earlier checkpoint, packed or not. pack() stores the difference from it, and unpack() needs it then:
-  /// without this option it looks beside the packed file, under the name that the base had.
-  std::optional<std::filesystem::path> base;
+  /// For pack(), the first one is an earlier checkpoint, packed or not, and only the difference from it is
+  /// stored. Otherwise these are as OpenOptions::bases: a base that is not listed here is looked for beside
+  /// the packed file, under the name that it had.
+  std::vector<Location> bases;
   /// From 1, the fastest, to kHighestPackLevel. Only for pack().
   int level = 1;
   bool overwrite = false;
@@ -41,12 +42,10 @@ struct Packed {
 };
 
 /// Packs a file, or all files below a folder. The output appears whole or not at all.
-Packed pack(const std::filesystem::path& input, const std::filesystem::path& output,
-            const PackOptions& options = {});
+Packed pack(const Location& input, const Location& output, const PackOptions& options = {});
 
 /// Restores the very bytes, and checks them against their stored SHA-256 before the output appears.
 /// Throws ErrorKind::corrupt for damage, naming the tensors that it touches.
-Packed unpack(const std::filesystem::path& input, const std::filesystem::path& output,
-              const PackOptions& options = {});
+Packed unpack(const Location& input, const Location& output, const PackOptions& options = {});
 
 }  // namespace ckpt

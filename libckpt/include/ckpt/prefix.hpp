@@ -52,7 +52,4 @@ struct AddPrefixOptions {
 /// follows a prefix that is a real name, and not a wrapper.
 RenameReport add_prefix(Checkpoint& checkpoint, const AddPrefixOptions& options = {});
 
-/// The wrappers that strip_prefix() would remove from a state dict, such as "module" and "_orig_mod".
-[[nodiscard]] std::vector<std::string> wrappers_in(Value state_dict);
-
 }  // namespace ckpt

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "ckpt/checkpoint.hpp"
+#include "ckpt/location.hpp"
 #include "ckpt/save.hpp"
 #include "ckpt/summary.hpp"
 
@@ -64,6 +64,6 @@ struct Published {
 ///
 /// Throws for a run that lacks its frozen weights, for damage, for a class that runs code, and for NaN or
 /// infinity in the weights.
-Published publish(Checkpoint checkpoint, const std::filesystem::path& folder, const PublishOptions& options);
+Published publish(Checkpoint checkpoint, const Location& folder, const PublishOptions& options);
 
 }  // namespace ckpt

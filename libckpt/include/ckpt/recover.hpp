@@ -1,9 +1,9 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "ckpt/location.hpp"
 #include "ckpt/open.hpp"
 #include "ckpt/optimizer.hpp"
 
@@ -12,6 +12,7 @@ namespace ckpt {
 struct Loss {
   std::string path;
   std::string reason;
+  Remedies remedies;
   bool filled = false;  ///< The older checkpoint's value stands in its place.
 };
 
@@ -36,6 +37,6 @@ struct RecoverOptions {
 /// its dict, and is None in a list. No value is made up.
 ///
 /// Throws Error if not one tensor can be rescued.
-[[nodiscard]] Recovered recover(const std::filesystem::path& path, const RecoverOptions& options = {});
+[[nodiscard]] Recovered recover(const Location& location, const RecoverOptions& options = {});
 
 }  // namespace ckpt

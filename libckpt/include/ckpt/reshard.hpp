@@ -1,24 +1,15 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "ckpt/location.hpp"
 #include "ckpt/optimizer.hpp"
 #include "ckpt/save.hpp"
 #include "ckpt/sharding.hpp"
 
 namespace ckpt {
-
-/// New layouts are added at the end.
-enum class ShardLayout : std::uint8_t {
-  dcp,        ///< A torch.distributed.checkpoint folder, which loads at any world size.
-  deepspeed,  ///< A universal checkpoint, which ZeRO stages 1 to 3 load at any world size.
-  zero,       ///< The model, and a file for each rank of ZeroRedundancyOptimizer.
-};
-
-[[nodiscard]] std::string_view shard_layout_name(ShardLayout layout);
 
 struct ReshardOptions {
   ShardLayout layout = ShardLayout::dcp;
@@ -29,7 +20,7 @@ struct ReshardOptions {
   /// The order within each optimizer group. A DCP folder is loaded by name, so by default it keeps the saved
   /// one.
   ParameterOrder order = ParameterOrder::automatic;
-  DealOrder deal = DealOrder::largest_first;
+  PartitionOrder partition_order = PartitionOrder::largest_first;
   /// Removes the wrappers from the names, after `parameters` has been read with them.
   bool strip_prefix = false;
   /// For a training run that saves: `save.team` is its ranks, and each writes its own files. So a rank's
@@ -52,6 +43,6 @@ struct Resharded {
 ///
 /// Throws ErrorKind::ambiguous if the names are not settled, and ErrorKind::unsupported if optimizer state
 /// would be lost.
-Resharded reshard(Checkpoint& checkpoint, const std::filesystem::path& path, const ReshardOptions& options);
+Resharded reshard(Checkpoint& checkpoint, const Location& location, const ReshardOptions& options);
 
 }  // namespace ckpt

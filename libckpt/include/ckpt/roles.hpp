@@ -47,23 +47,9 @@ struct Part {
 /// Those of one role.
 [[nodiscard]] std::vector<Part> find_parts(Value root, Role role);
 
-/// The floating-point tensors that are in no part: metrics, or parameters that belong to no module.
-[[nodiscard]] std::vector<NamedTensor> loose_tensors(Value root);
-
 /// The one model at or below the path `at`; its averaged copy only if it stands alone, or if `averaged` asks
 /// for it. Throws ErrorKind::ambiguous if there are several, and ErrorKind::bad_request if there is none.
 [[nodiscard]] Part choose_weights(Value root, bool averaged = false, std::string_view at = {});
-
-/// A part's weights as a dict: the state dict itself, or a new one without the entries that are no weights,
-/// or with a module's parameters and buffers.
-[[nodiscard]] Value state_dict_of(Tree& tree, const Part& part);
-
-/// Whether an entry of a state dict can be the model's, unlike an `epoch` or an `optimizer` that was put
-/// there too.
-[[nodiscard]] bool is_weight_entry(const Dict::Entry& entry);
-
-/// Also true for tensors that are kept as inert objects: sparse ones, nested ones and subclasses.
-[[nodiscard]] bool is_tensor_like(Value value);
 
 /// The step that training had reached, from a customary counter or else from the optimizer.
 [[nodiscard]] std::optional<std::int64_t> training_step(Value root);

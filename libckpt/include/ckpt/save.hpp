@@ -1,27 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/io.hpp"
+#include "ckpt/location.hpp"
 #include "ckpt/team.hpp"
 
 namespace ckpt {
-
-/// New formats are added at the end.
-enum class OutputFormat : std::uint8_t {
-  torch,        ///< A torch.save zip of the whole tree.
-  safetensors,  ///< One file of the model's weights.
-  hub,          ///< A folder of safetensors shards of the model's weights, with their index.
-};
-
-[[nodiscard]] std::string_view output_format_name(OutputFormat format);
-/// The format that save() picks when it is given none: safetensors for that extension, and else torch.
-[[nodiscard]] OutputFormat output_format_for(const std::filesystem::path& path);
 
 struct SaveOptions {
   std::optional<OutputFormat> format;
@@ -57,9 +46,9 @@ struct Saved {
 /// or not at all. Its bytes depend on the checkpoint and the format alone. It is no more readable than
 /// the input, and its optimizers are as arrange_optimizers() leaves them.
 ///
-/// Throws ErrorKind::bad_request if `path` is one of the checkpoint's own files, and ErrorKind::ambiguous if
-/// the format takes one model and there are several.
-Saved save(const Checkpoint& checkpoint, const std::filesystem::path& path, const SaveOptions& options = {});
+/// Throws ErrorKind::bad_request if `location` is one of the checkpoint's own files, and ErrorKind::ambiguous
+/// if the format takes one model and there are several.
+Saved save(const Checkpoint& checkpoint, const Location& location, const SaveOptions& options = {});
 
 /// Writes one file, by default in the torch format. After a failure the sink's content means nothing.
 Saved save(const Checkpoint& checkpoint, ByteSink& sink, const SaveOptions& options = {});
@@ -68,10 +57,5 @@ Saved save(const Checkpoint& checkpoint, ByteSink& sink, const SaveOptions& opti
 /// Throws where that would lose something: for a folder, a TorchScript archive, a change of format, or a file
 /// that has been replaced since.
 Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options = {});
-
-/// Writes a report or the like, whole or not at all. An existing file needs `overwrite`.
-/// It is no more readable than the files of `source`.
-void save_text(std::string_view text, const std::filesystem::path& path, bool overwrite = false,
-               const Origin& source = {});
 
 }  // namespace ckpt

@@ -28,10 +28,6 @@ struct Filter {
 /// Makes the value at `path` the root.
 void select_subtree(Checkpoint& checkpoint, std::string_view path);
 
-/// Notes what work on the weights alone may miss: tensors in no state dict, and a pickled module's extra
-/// state.
-void note_beside_weights(Checkpoint& checkpoint);
-
 /// Makes the model's state dict the root. With `averaged` it is the averaged copy, under the model's own
 /// names and with the model's entries where the trainer does not average them. `at` says where to look.
 ///

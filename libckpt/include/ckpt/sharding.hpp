@@ -26,16 +26,9 @@ struct Rows {
 
 /// Whole parameters go one by one to the rank with the fewest elements so far. This is their order in a
 /// group.
-enum class DealOrder : std::uint8_t {
+enum class PartitionOrder : std::uint8_t {
   largest_first,  ///< As in torch's ZeroRedundancyOptimizer.
   as_given,       ///< As in FairScale's OSS and ClassyVision.
 };
-
-/// For each group, the positions in it of one rank's parameters, in the order that the rank holds them.
-using Hand = std::vector<std::vector<std::size_t>>;
-
-/// Each rank's hand. `sizes` has the number of elements of each parameter, group by group.
-[[nodiscard]] std::vector<Hand> deal_parameters(const std::vector<std::vector<std::int64_t>>& sizes,
-                                                std::int64_t world_size, DealOrder order);
 
 }  // namespace ckpt

@@ -27,19 +27,4 @@ struct Statistics {
 [[nodiscard]] std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor> tensors,
                                                                    const RunOptions& run = {});
 
-struct Interval {
-  double low = 0;
-  double high = 0;
-};
-
-/// Counts of numbers in bins of equal width. The last bin has its upper edge too.
-using Histogram = std::vector<std::uint64_t>;
-
-/// A histogram of each tensor over its interval; numbers outside it, and NaN, are not counted. It is empty
-/// for a tensor that has no statistics, and for an interval that is not finite. Throws if a stored CRC is
-/// wrong.
-[[nodiscard]] std::vector<Histogram> histograms_of(std::span<const NamedTensor> tensors,
-                                                   std::span<const Interval> intervals, std::size_t bins,
-                                                   const RunOptions& run = {});
-
 }  // namespace ckpt

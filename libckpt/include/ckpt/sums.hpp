@@ -1,39 +1,19 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ckpt/io.hpp"
+#include "ckpt/location.hpp"
 
 // The SHA-256 of whole files, and the lists in which sha256sum keeps them. Digests are lower-case hex.
 
 namespace ckpt {
 
 /// Reads anything that can be opened, a pipe too.
-[[nodiscard]] std::string sha256_of_file(const std::filesystem::path& path, const RunOptions& run = {});
-[[nodiscard]] std::string sha256_of_standard_input(const RunOptions& run = {});
-
-struct FileSum {
-  std::string digest;
-  std::string name;
-};
-
-/// The line that sha256sum prints, with its newline.
-[[nodiscard]] std::string sum_line(const FileSum& sum);
-
-struct SumList {
-  std::vector<FileSum> sums;
-  std::vector<std::size_t> malformed_lines;  ///< Counted from 1.
-};
-
-/// Takes what `sha256sum -c` takes: text and binary lines, `--tag` lines, escaped names and comments.
-[[nodiscard]] SumList parse_sums(std::string_view text);
-
-/// The start of a digest that torch.hub would read out of a file name such as `resnet-0676ba61.pth`.
-[[nodiscard]] std::optional<std::string> digest_in_name(std::string_view file_name);
+[[nodiscard]] std::string sha256_of_file(const Location& location, const RunOptions& run = {});
 
 }  // namespace ckpt

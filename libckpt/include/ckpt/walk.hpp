@@ -38,12 +38,6 @@ void walk(Value root, const std::function<bool(const Visit&)>& visit);
 /// The value at a path. Throws ErrorKind::bad_request, naming what is there, if there is none.
 [[nodiscard]] Value value_at(Value root, std::string_view path);
 
-[[nodiscard]] std::string join_path(std::string_view parent, std::string_view label);
-/// A path for a message: "/" for the root.
-[[nodiscard]] std::string path_text(std::string_view path);
-/// A dict key as it stands in a path.
-[[nodiscard]] std::string key_text(Value key);
-
 /// Much like Python's `repr`, cut short at about `limit` characters.
 [[nodiscard]] std::string repr(Value value, std::size_t limit = 80);
 

@@ -6,9 +6,9 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "io/bytes.hpp"
+#include "base/bytes.hpp"
 #include "io/limits.hpp"
-#include "io/spill.hpp"
+#include "stores/spill.hpp"
 
 namespace ckpt {
 namespace {
@@ -33,7 +33,7 @@ class Blocks {
 
 void require_modest_growth(const ByteSource& compressed, std::uint64_t size) {
   // Fresh optimizer state is all zeros, and costs only room on the disk.
-  require_growth_within(Limit::inflation, compressed.size(), size, 1024 * kMiB,
+  require_growth_within(&Limits::inflation, compressed.size(), size, 1024 * kMiB,
                         "the growth of its compressed data");
 }
 

@@ -2,9 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ckpt/text.hpp"
-
-#include "io/fail.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/limits.hpp"
 
 namespace ckpt {
@@ -60,7 +59,7 @@ class TreeBuilder final : public Json::json_sax_t {
   bool enter(Value container) {
     add(container);
     open_.push_back(container);
-    require_within(Limit::depth, open_.size(), "its JSON's nesting");
+    require_within(&Limits::depth, open_.size(), "its JSON's nesting");
     return true;
   }
 
@@ -105,8 +104,6 @@ Json convert(Value value) {
 }  // namespace
 
 Value parse_json(std::string_view text, Tree& tree) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    corrupt("it is UTF-16 text; save it as UTF-8");
   TreeBuilder builder(tree);
   Json::sax_parse(text, &builder);
   return builder.root();

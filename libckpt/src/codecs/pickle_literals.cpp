@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt {
 namespace {

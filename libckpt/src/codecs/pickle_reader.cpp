@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/fail.hpp"
 #include "codecs/pickle.hpp"
 #include "codecs/pickle_literals.hpp"
 #include "codecs/pickle_opcodes.hpp"
-#include "io/fail.hpp"
 #include "io/limits.hpp"
 
 namespace ckpt {
@@ -74,8 +74,8 @@ class Machine {
   static constexpr std::uint64_t kOperationsBetweenChecks = 4096;
 
   void require_within_limits() const {
-    require_within(Limit::nodes, nodes_, "the number of values in its pickle");
-    require_within(Limit::pickle_bytes, in_.position() - start_, "its pickle");
+    require_within(&Limits::nodes, nodes_, "the number of values in its pickle");
+    require_within(&Limits::pickle_bytes, in_.position() - start_, "its pickle");
   }
 
   /// A call may copy its arguments, and the memo lets a pickle pass one large argument again and again.
@@ -88,7 +88,7 @@ class Machine {
       if (argument.is(Kind::string) || argument.is(Kind::bytes))
         copied_ += kCostOfByte * argument.text().size();
     }
-    require_growth_within(Limit::expansion, in_.position() - start_, copied_, 256 * kMiB,
+    require_growth_within(&Limits::expansion, in_.position() - start_, copied_, 256 * kMiB,
                           "what its pickle's shared references stand for");
   }
 
@@ -247,7 +247,7 @@ class Machine {
   std::string_view sized() {
     const auto length = in_.number<Length>();
     in_.require(length);
-    require_within(Limit::pickle_bytes, in_.position() - start_ + length, "its pickle");
+    require_within(&Limits::pickle_bytes, in_.position() - start_ + length, "its pickle");
     return in_.take(length);
   }
 

@@ -6,10 +6,10 @@
 #include <limits>
 #include <unordered_map>
 
+#include "base/fail.hpp"
 #include "codecs/pickle.hpp"
 #include "codecs/pickle_literals.hpp"
 #include "codecs/pickle_opcodes.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt {
 namespace {

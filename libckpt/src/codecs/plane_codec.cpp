@@ -5,7 +5,7 @@
 #define ZSTD_STATIC_LINKING_ONLY  // for the name of one parameter, which the shared library takes too
 #include <zstd.h>
 
-#include "io/bytes.hpp"
+#include "base/bytes.hpp"
 
 namespace ckpt {
 namespace {

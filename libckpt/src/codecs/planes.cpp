@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "io/bytes.hpp"
-#include "io/vectorised.hpp"
+#include "base/bytes.hpp"
+#include "base/vectorised.hpp"
 
 namespace ckpt {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "io/executor.hpp"
+#include "exec/executor.hpp"
 
 struct evp_md_ctx_st;
 

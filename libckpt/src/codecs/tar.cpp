@@ -3,8 +3,10 @@
 #include <charconv>
 #include <optional>
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "io/window.hpp"
 
 namespace ckpt {
 namespace {

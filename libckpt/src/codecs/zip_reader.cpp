@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "codecs/decompress.hpp"
 #include "codecs/zip_format.hpp"
 #include "io/byte_reader.hpp"
-#include "io/fail.hpp"
 #include "io/lazy.hpp"
 #include "io/limits.hpp"
+#include "io/window.hpp"
 
 namespace ckpt {
 namespace {
@@ -108,7 +109,18 @@ SourcePtr locate_data(const SourcePtr& archive, const Entry& entry) {
   return entry.method == zip::kDeflated ? inflate_to_spill(stored, entry.size) : stored;
 }
 
-class EntrySource final : public ByteSource {
+/// The padding before the data is not known without the local header, so the range allows for it.
+void announce_entry(const ByteSource& archive, const Entry& entry, std::uint64_t offset,
+                    std::uint64_t count) {
+  constexpr std::uint64_t kUsualPadding = 128;
+  const std::uint64_t header_size = zip::kLocalHeaderSize + entry.name.size();
+  const bool is_stored = entry.method == zip::kStored;
+  archive.will_read(entry.header_offset, header_size);
+  archive.will_read(entry.header_offset + header_size + (is_stored ? offset : 0),
+                    (is_stored ? count : entry.stored_size) + kUsualPadding);
+}
+
+class EntrySource final : public PartOfSource {
  public:
   EntrySource(SourcePtr archive, Entry entry)
       : archive_(std::move(archive)),
@@ -117,11 +129,18 @@ class EntrySource final : public ByteSource {
 
   std::string name() const override { return archive_->name(); }
   std::uint64_t size() const override { return entry_.size; }
-  Place place() const override { return entry_.method == zip::kStored ? data_.get()->place() : Place{this}; }
+  bool has_latency() const override { return archive_->has_latency(); }
+  Place place() const override {
+    return entry_.method == zip::kStored ? place_of(*data_.get()) : Place{this};
+  }
 
  private:
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
     data_.get()->read(offset, out);
+  }
+
+  void will_read_inside(std::uint64_t offset, std::uint64_t count) const override {
+    announce_entry(*archive_, entry_, offset, count);
   }
 
   SourcePtr archive_;
@@ -133,6 +152,15 @@ class EntrySource final : public ByteSource {
 
 bool starts_like_zip(std::string_view head) {
   return head.starts_with("PK\3\4");
+}
+
+void announce_zip_directory(const SourcePtr& archive) {
+  const CentralDirectory directory = locate_directory(*archive);
+  archive->will_read(directory.offset, directory.size);
+}
+
+void ZipReader::announce(const Entry& entry) const {
+  announce_entry(*archive_, entry, 0, entry.size);
 }
 
 ZipReader::ZipReader(SourcePtr archive) : archive_(std::move(archive)) {
@@ -182,14 +210,14 @@ std::string ZipReader::read(const Entry& entry) const {
   try {
     storage->verify();
   } catch (const Error& error) {
-    fail(error.kind(), error.where(), "record {}: {}", entry.name, error.message());
+    throw with_context(error, {}, "record " + entry.name);
   }
   return bytes;
 }
 
 void require_fit_for_memory(const Entry& entry) {
-  require_within(Limit::pickle_bytes, entry.size, fmt::format("its record {}", entry.name));
-  require_growth_within(Limit::inflation, entry.stored_size, entry.size, 16 * kMiB,
+  require_within(&Limits::pickle_bytes, entry.size, fmt::format("its record {}", entry.name));
+  require_growth_within(&Limits::inflation, entry.stored_size, entry.size, 16 * kMiB,
                         fmt::format("the growth of its record {}", entry.name));
 }
 

@@ -7,11 +7,14 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ckpt/storage.hpp"
+#include "io/storage.hpp"
 
 namespace ckpt {
 
 [[nodiscard]] bool starts_like_zip(std::string_view head);
+
+/// Reads the end of the archive, and announces its central directory.
+void announce_zip_directory(const SourcePtr& archive);
 
 /// The central directory of a zip archive. No entry's own bytes are touched until they are read.
 class ZipReader {
@@ -36,6 +39,9 @@ class ZipReader {
   [[nodiscard]] std::shared_ptr<const Storage> open(const Entry& entry) const;
   /// The whole entry, with its CRC verified.
   [[nodiscard]] std::string read(const Entry& entry) const;
+
+  /// See ByteSource::will_read.
+  void announce(const Entry& entry) const;
 
  private:
   SourcePtr archive_;

@@ -1,7 +1,7 @@
 #include "codecs/zip_scan.hpp"
 
+#include "base/bytes.hpp"
 #include "codecs/zip_format.hpp"
-#include "io/bytes.hpp"
 
 namespace ckpt {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/bytes.hpp"
 #include "codecs/zip_format.hpp"
-#include "io/bytes.hpp"
 
 namespace ckpt {
 namespace {

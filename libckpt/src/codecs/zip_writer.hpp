@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "model/file_plan.hpp"
+#include "stream/file_plan.hpp"
 
 namespace ckpt {
 

@@ -3,46 +3,15 @@
 #include <algorithm>
 #include <array>
 
-#include "ckpt/text.hpp"
-
-#include "codecs/tar.hpp"
-#include "codecs/zip_reader.hpp"
-#include "formats/safetensors.hpp"
-#include "formats/torch/readers.hpp"
-#include "io/fail.hpp"
-#include "model/bounds.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/table.hpp"
+#include "tree/bounds.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
-
-void read_safetensors_file(const SourcePtr& file, Checkpoint& out) {
-  Safetensors content = read_safetensors(file);
-  out.root = out.tree.dict();
-  for (auto& [name, tensor] : content.tensors)
-    out.tree.set(out.root, name, out.tree.tensor(std::move(tensor)));
-  out.metadata = std::move(content.metadata);
-  out.origin.format = Format::safetensors;
-  out.origin.layout = "safetensors";
-}
-
-void salvage_safetensors_file(const SourcePtr& file, Checkpoint& out) {
-  read_safetensors_file(with_announced_size(file), out);
-}
-
-using Read = void (*)(const SourcePtr& file, Checkpoint& out);
-
-struct Reader {
-  bool (*recognises)(std::string_view head);
-  Read read;
-  Read salvage;
-};
-
-constexpr auto kReaders = std::to_array<Reader>({
-    {starts_like_safetensors, read_safetensors_file, salvage_safetensors_file},
-    {starts_like_zip, read_torch_zip, salvage_torch_zip},
-    {starts_like_torch_legacy, read_torch_legacy, salvage_torch_legacy},
-    {starts_like_tar, read_torch_tar, read_torch_tar},
-});
 
 struct Foreign {
   std::string_view start;
@@ -50,50 +19,38 @@ struct Foreign {
 };
 
 constexpr auto kForeignFiles = std::to_array<Foreign>({
-    {"version https://git-lfs", "a Git LFS pointer, not the file itself; run `git lfs pull`"},
-    {"<?xml", "an XML document, probably a server's error reply; download it again"},
-    {"<", "an HTML page, probably a server's error or login page; download it again"},
-    {"{", "a JSON file, not a checkpoint"},
-    {"\x1f\x8b", "a gzip file; unpack it first"},
-    {"\x28\xb5\x2f\xfd", "a zstd file; unpack it first"},
+    {"version https://git-lfs", "it is a Git LFS pointer, not the file itself; run `git lfs pull`"},
+    {"<?xml", "it is an XML document, probably a server's error reply; download it again"},
+    {"<", "it is an HTML page, probably a server's error or login page; download it again"},
+    {"{", "it is a JSON file, not a checkpoint"},
+    {"\x1f\x8b", "it is a gzip file; unpack it first"},
+    {"\x28\xb5\x2f\xfd", "it is a zstd file; unpack it first"},
     {"\x89"
      "CKZ",
-     "a packed file; open it by itself, or `ckpt unpack` it"},
-    {"BZh", "a bzip2 file; unpack it first"},
-    {"\xfd\x37zXZ", "an xz file; unpack it first"},
-    {"GGUF", "a GGUF model, not a PyTorch checkpoint"},
-    {"\x89HDF", "an HDF5 file, not a PyTorch checkpoint"},
-    {"\x93NUMPY", "a NumPy array, not a PyTorch checkpoint"},
-    {"\x80", "a plain pickle, which torch.save did not write"},
+     "it is a packed file inside another input; open it by itself, or unpack it first"},
+    {"BZh", "it is a bzip2 file; unpack it first"},
+    {"\xfd\x37zXZ", "it is an xz file; unpack it first"},
+    {"GGUF", "it is a GGUF model, not a PyTorch checkpoint"},
+    {"\x89HDF", "it is an HDF5 file, not a PyTorch checkpoint"},
+    {"\x93NUMPY", "it is a NumPy array, not a PyTorch checkpoint"},
+    {"\x80", "it is a plain pickle, which torch.save did not write"},
 });
 
 std::string_view explain_foreign(std::string_view head) {
   if (head.empty()) return "the file is empty";
   if (head.find_first_not_of('\0') == std::string_view::npos)
-    return "it starts with zeros; the copy did not finish";
+    return "the file starts with zeros, so its copy did not finish";
   for (const Foreign& foreign : kForeignFiles) {
     if (trimmed(head).starts_with(foreign.start)) return foreign.explanation;
   }
-  if (is_utf8(head) && head.find('\0') == std::string_view::npos) return "a text file, not a checkpoint";
-  return "not a checkpoint: it is neither torch.save nor safetensors, or its start is damaged";
+  if (is_utf8(head) && head.find('\0') == std::string_view::npos)
+    return "it is a text file, not a checkpoint";
+  return "it is not a checkpoint: it is neither a torch.save nor a safetensors file, or its start is damaged";
 }
 
-Checkpoint read_with(Read Reader::* method, const SourcePtr& file) {
-  return in_file(file->name(), [&] {
-    const std::string head = head_of(*file);
-    const auto* reader =
-        std::ranges::find_if(kReaders, [&](const Reader& one) { return one.recognises(head); });
-    if (reader == kReaders.end()) corrupt("{}", explain_foreign(head));
-    Checkpoint out;
-    (reader->*method)(file, out);
-    // Of a file that is cut off, little may be left beside the tensors that it announces.
-    require_bounded(out.root, file->size(), /*counts_elements=*/method == &Reader::read);
-    out.origin.name = file->name();
-    out.origin.file = file;
-    out.origin.files = {{file->name(), file->size()}};
-    out.origin.classes = out.tree.global_names();
-    return out;
-  });
+FileReader::Read function_for(const FileReader& reader, Reading reading) {
+  if (reading == Reading::strict) return reader.read;
+  return reading == Reading::probe && reader.probe != nullptr ? reader.probe : reader.salvage;
 }
 
 }  // namespace
@@ -103,15 +60,45 @@ std::string head_of(const ByteSource& file) {
 }
 
 bool starts_like_checkpoint(std::string_view head) {
-  return std::ranges::any_of(kReaders, [head](const Reader& reader) { return reader.recognises(head); });
+  return reader_for(head) != nullptr;
 }
 
-Checkpoint read_file(const SourcePtr& file) {
-  return read_with(&Reader::read, file);
+void announce_ends(const ByteSource& file) {
+  // Fetching this much takes far less time than one more round trip.
+  constexpr std::uint64_t kEnd = 16 * kKiB;
+  file.will_read(0, kEnd);
+  file.will_read(file.size() - std::min(file.size(), kEnd), kEnd);
 }
 
-Checkpoint salvage_file(const SourcePtr& file) {
-  return read_with(&Reader::salvage, file);
+void announce_metadata(std::span<const SourcePtr> files) {
+  if (files.empty() || !files.front()->has_latency()) return;
+  for (const SourcePtr& file : files) announce_ends(*file);
+  for (const auto step : {&FileReader::announce_index, &FileReader::announce_metadata}) {
+    for (const SourcePtr& file : files) {
+      const FileReader* reader = reader_for(head_of(*file));
+      // Reading the file reports any damage, with the context that is missing here.
+      if (reader != nullptr && reader->*step != nullptr)
+        std::ignore = damage_in([&] { (reader->*step)(file); });
+    }
+  }
+}
+
+Checkpoint read_file(const SourcePtr& file, Reading reading) {
+  return in_file(file->name(), [&] {
+    announce_metadata(std::span(&file, 1));
+    const std::string head = head_of(*file);
+    const FileReader* reader = reader_for(head);
+    if (reader == nullptr) corrupt("{}", explain_foreign(head));
+    Checkpoint out;
+    function_for(*reader, reading)(file, out);
+    // A truncated file may be far smaller than the tensors that it describes.
+    require_bounded(out.root, file->size(), /*counts_elements=*/reading == Reading::strict);
+    out.origin.name = file->name();
+    out.origin.files = {{file->name(), file->size()}};
+    out.provenance->file = file;
+    out.provenance->classes = out.tree.global_names();
+    return out;
+  });
 }
 
 }  // namespace ckpt

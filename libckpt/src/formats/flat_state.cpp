@@ -4,13 +4,14 @@
 
 #include "ckpt/walk.hpp"
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "formats/folder.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/buffered.hpp"
-#include "model/numbers.hpp"
-#include "model/optimizer_state.hpp"
-#include "model/pieces.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "tensor/buffered.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/pieces.hpp"
+#include "tree/scalar.hpp"
 
 namespace ckpt {
 namespace {

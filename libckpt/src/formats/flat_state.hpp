@@ -10,7 +10,7 @@
 
 #include "ckpt/value.hpp"
 
-#include "model/pieces.hpp"
+#include "tensor/pieces.hpp"
 
 namespace ckpt {
 

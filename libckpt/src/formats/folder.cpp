@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "ckpt/text.hpp"
-
-#include "formats/file.hpp"
-#include "io/executor.hpp"
-#include "io/fail.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "exec/executor.hpp"
+#include "io/locations.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 
@@ -40,16 +40,25 @@ bool Folder::has_folder(std::string_view name) const {
 Checkpoint Folder::read(const std::string& name) const {
   if (name.find('/') == std::string::npos && !has_file(name))
     fail(ErrorKind::corrupt, this->name(), "{} is missing", name);
-  Checkpoint file = (is_salvaging ? salvage_file : read_file)(directory->file(name));
+  Checkpoint file = read_file(directory->file(name), reading);
   classes->add(file.tree);
   return file;
 }
 
-Surroundings::Surroundings(const std::filesystem::path& file) {
-  const std::filesystem::path own = std::filesystem::absolute(file).lexically_normal().parent_path();
-  folder = try_to_list(disk_directory(file.parent_path()));
-  folder_name = own.filename();
-  parent = disk_directory(own.parent_path());
+void Folder::announce(std::span<const std::string> names) const {
+  std::vector<SourcePtr> files;
+  for (const std::string& name : names) {
+    if (name.find('/') == std::string::npos && !has_file(name)) continue;
+    if (!files.emplace_back(directory->file(name))->has_latency()) return;
+  }
+  announce_metadata(files);
+}
+
+Surroundings::Surroundings(const Location& file) {
+  const Location own = parent_of(absolute(file));
+  folder = try_to_list(folder_at(parent_of(file)));
+  folder_name = base_name(own.name());
+  parent = folder_at(parent_of(own));
 }
 
 std::optional<Folder> Surroundings::folder_beside(const std::string& name) const {
@@ -89,6 +98,7 @@ std::vector<std::string> require_all_ranks(const RankFiles& files, std::int64_t 
 
 void read_each(const Folder& folder, const std::vector<std::string>& names, const RunOptions& run,
                const std::function<void(std::size_t, Checkpoint&)>& use) {
+  folder.announce(names);
   Executor(run).run(names.size(), [&](std::size_t index, Workspace& /*workspace*/) {
     Checkpoint file = folder.read(names[index]);
     in_file(std::string(file.origin.name), [&] { use(index, file); });
@@ -96,17 +106,17 @@ void read_each(const Folder& folder, const std::vector<std::string>& names, cons
 }
 
 std::string file_name_of(const Checkpoint& file) {
-  return std::filesystem::path(file.origin.name).filename();
+  return base_name(file.origin.name);
 }
 
 void doubt_last_rank(Checkpoint& out, const OpenOptions& options, std::int64_t count,
                      std::string_view evidence) {
   if (options.world_size) return;
-  out.doubt(
-      Doubt::Kind::partial,
-      fmt::format("the last rank's file may be missing: it has the files of {}, they do not record how many "
-                  "there were, and {}; pass --world-size N with the number of ranks that saved",
-                  counted(static_cast<std::uint64_t>(count), "rank"), evidence));
+  add_doubt(out, Doubt::Kind::partial,
+            fmt::format("the last rank's file may be missing: the folder has the files of {}, they do not "
+                        "record how many ranks there were, and {}",
+                        counted(static_cast<std::uint64_t>(count), "rank"), evidence),
+            {{Action::give_world_size, "with the number of ranks that saved"}});
 }
 
 void fail_mixed(const std::string& file, std::string_view difference) {

@@ -8,11 +8,14 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ckpt/open_options.hpp"
+
+#include "formats/file.hpp"
 
 namespace ckpt {
 
@@ -38,24 +41,27 @@ struct Folder {
   [[nodiscard]] bool has_folder(std::string_view name) const;
   [[nodiscard]] Folder folder(const std::string& name) const {
     Folder inner(directory->folder(name), classes);
-    inner.is_salvaging = is_salvaging;
+    inner.reading = reading;
     return inner;
   }
   /// Opens one checkpoint file of the folder.
   [[nodiscard]] Checkpoint read(const std::string& name) const;
+  /// Lets read() find these files' metadata fetched already. See ByteSource::will_read.
+  void announce(std::span<const std::string> names) const;
+  /// Whether a reader should give what is lost as tensors that throw when they are read, where it can.
+  [[nodiscard]] bool is_salvaging() const { return reading != Reading::strict; }
 
   DirectoryPtr directory;
   Directory::Listing listing;
   std::shared_ptr<ClassLog> classes;
-  /// Asks a reader to give what is lost as tensors that throw when they are read, where it can.
-  bool is_salvaging = false;
+  Reading reading = Reading::strict;
 };
 
 /// What lies around a file that was opened by itself. One may read a file in a folder that one may not list.
 struct Surroundings {
   /// For a file of which nothing else is known.
   Surroundings() = default;
-  explicit Surroundings(const std::filesystem::path& file);
+  explicit Surroundings(const Location& file);
 
   /// A folder beside the file's own; nullopt if there is none to list.
   [[nodiscard]] std::optional<Folder> folder_beside(const std::string& name) const;

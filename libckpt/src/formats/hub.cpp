@@ -1,19 +1,20 @@
 #include "formats/hub.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "codecs/json.hpp"
 #include "formats/file.hpp"
 #include "formats/lone_file.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/lost.hpp"
-#include "model/names.hpp"
+#include "io/locations.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/roles.hpp"
+#include "tensor/lost.hpp"
 
 namespace ckpt {
 namespace {
@@ -125,7 +126,7 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
     if (index->size() > kLargestIndex) corrupt("an index of {} bytes cannot be one", index->size());
     return parse_json(index->read(0, index->size()), json).at("weight_map");
   });
-  std::map<std::string, Checkpoint> shards = folder.is_salvaging
+  std::map<std::string, Checkpoint> shards = folder.is_salvaging()
                                                  ? salvage_shards(folder, weight_map.dict())
                                                  : read_shards(folder, weight_map.dict(), options.run);
 
@@ -172,7 +173,7 @@ std::string why_hub_shard(const Checkpoint& file, const Folder* beside) {
   return shards > 1 ? fmt::format("it is one of a Hub model's {} shards", shards) : "";
 }
 
-std::string hub_file_stem(const Folder* target, const Origin& input) {
+std::string hub_file_stem(const Folder* target, std::span<const Input> inputs) {
   if (target != nullptr) {
     if (const Names old = entry_points(*target); old.size() == 1 && !old.front().starts_with("pytorch_model"))
       return old.front().substr(0, std::min(old.front().find(".safetensors"), old.front().find(".bin")));
@@ -182,9 +183,11 @@ std::string hub_file_stem(const Folder* target, const Origin& input) {
       return std::string(is_diffusers ? kDiffusersStem : "model");
     }
   }
-  const bool is_from_diffusers = std::ranges::any_of(input.files, [](const FileEntry& file) {
-    return std::filesystem::path(file.name).filename().native().starts_with(kDiffusersStem);
-  });
+  const auto is_named_so = [](const Location& file) {
+    return base_name(file.name()).starts_with(kDiffusersStem);
+  };
+  const bool is_from_diffusers = std::ranges::any_of(
+      inputs, [&](const Input& input) { return std::ranges::any_of(input.files, is_named_so); });
   return std::string(is_from_diffusers ? kDiffusersStem : "model");
 }
 

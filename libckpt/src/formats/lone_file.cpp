@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "codecs/json.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/hub.hpp"
 #include "formats/ranks/ranks.hpp"
-#include "io/fail.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -125,7 +126,7 @@ std::string why_model_is_split(const Checkpoint& file, const Folder* beside) {
 
 void doubt_if_one_shard(Checkpoint& file, const Surroundings& around, const OpenOptions& options) {
   std::string why = in_file(file.origin.name, [&] { return why_one_shard(file, around, options); });
-  if (!why.empty()) file.doubt(Doubt::Kind::partial, std::move(why));
+  if (!why.empty()) add_doubt(file, Doubt::Kind::partial, std::move(why));
 }
 
 }  // namespace ckpt

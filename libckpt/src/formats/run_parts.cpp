@@ -5,8 +5,10 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/substitute.hpp"
+#include "base/fail.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
+#include "tree/substitute.hpp"
 
 namespace ckpt {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "ckpt/checkpoint.hpp"
 
-#include "model/optimizer_state.hpp"
+#include "pytorch/optimizer_state.hpp"
 
 namespace ckpt {
 

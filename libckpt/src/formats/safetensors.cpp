@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 
+#include "base/fail.hpp"
 #include "codecs/json.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/fail.hpp"
-#include "model/lost.hpp"
+#include "io/window.hpp"
+#include "tensor/lost.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt {
 namespace {
@@ -65,7 +67,7 @@ Located read_entry(const SourcePtr& file, std::uint64_t data_start, const std::s
   }
   const std::uint64_t start = data_start + static_cast<std::uint64_t>(begin);
   auto storage = std::make_shared<Storage>(window(file, start, static_cast<std::uint64_t>(end - begin)));
-  return {{name, Tensor::contiguous(known->dtype, std::move(shape), std::move(storage))}, start};
+  return {{name, contiguous_tensor(known->dtype, std::move(shape), std::move(storage))}, start};
 }
 
 Value read_header(const ByteSource& source, std::uint64_t size, Tree& tree) {
@@ -133,6 +135,25 @@ SourcePtr with_announced_size(const SourcePtr& source) {
   }
   return lost_bytes(source, kLengthSize + header_size + static_cast<std::uint64_t>(end),
                     std::string(kCutOff));
+}
+
+void read_safetensors_file(const SourcePtr& file, Checkpoint& out) {
+  Safetensors content = read_safetensors(file);
+  out.root = out.tree.dict();
+  for (auto& [name, tensor] : content.tensors)
+    out.tree.set(out.root, name, out.tree.tensor(std::move(tensor)));
+  out.metadata = std::move(content.metadata);
+  out.origin.format = Format::safetensors;
+  out.origin.layout = "safetensors";
+}
+
+void salvage_safetensors_file(const SourcePtr& file, Checkpoint& out) {
+  read_safetensors_file(with_announced_size(file), out);
+}
+
+void announce_safetensors_header(const SourcePtr& file) {
+  file->will_read(kLengthSize,
+                  std::min(load<std::uint64_t>(file->read(0, kLengthSize).data()), kLargestHeader));
 }
 
 bool safetensors_can_hold(const Tensor& tensor) {

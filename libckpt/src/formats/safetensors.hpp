@@ -6,9 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "ckpt/checkpoint.hpp"
 #include "ckpt/tensor.hpp"
 
-#include "model/file_plan.hpp"
+#include "stream/file_plan.hpp"
 
 namespace ckpt {
 
@@ -24,6 +25,10 @@ struct Safetensors {
 
 /// A file that is cut off or runs on, at the size that its header gives. Reading what it lacks throws.
 [[nodiscard]] SourcePtr with_announced_size(const SourcePtr& source);
+
+void read_safetensors_file(const SourcePtr& file, Checkpoint& out);
+void salvage_safetensors_file(const SourcePtr& file, Checkpoint& out);
+void announce_safetensors_header(const SourcePtr& file);
 
 [[nodiscard]] bool safetensors_can_hold(const Tensor& tensor);
 

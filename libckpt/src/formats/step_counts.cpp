@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "formats/folder.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 
@@ -24,7 +25,7 @@ void StepCounts::require_one_save(Checkpoint& out) const {
         fmt::format("tensor \"{}\" is {}, like every step count here, but those in {} are all {}",
                     own.first_tensor, own.step, fullest_file, fullest.step);
     if (own.counts > 1) fail_mixed(file, difference);
-    out.doubt(Doubt::Kind::mixed,
+    add_doubt(out, Doubt::Kind::mixed,
               fmt::format("in {}, {}, so unless that parameter missed steps, the file is from another save",
                           file, difference));
   }

@@ -27,6 +27,9 @@ void ByteReader::refill(std::uint64_t count) {
   // A skip often passes over one tensor to a few bytes before the next, so reading ahead then starts anew.
   const std::uint64_t ahead =
       buffer_.empty() ? 0 : std::clamp<std::uint64_t>(2 * buffer_.size(), 512, 64 * kKiB);
+  // Announcing several times what was read so far takes few round trips for a pickle of any size.
+  if (ahead > 0) source_->will_read(offset, 4 * (read_in_a_row_ += ahead));
+  if (ahead == 0) read_in_a_row_ = 0;
   buffer_ = source_->read(offset, std::max(count, std::min(ahead, source_->size() - offset)));
   buffer_offset_ = offset;
   cursor_ = 0;

@@ -6,7 +6,7 @@
 
 #include "ckpt/io.hpp"
 
-#include "io/bytes.hpp"
+#include "base/bytes.hpp"
 
 namespace ckpt {
 
@@ -44,6 +44,7 @@ class ByteReader {
   std::string buffer_;
   std::uint64_t buffer_offset_;
   std::size_t cursor_ = 0;
+  std::uint64_t read_in_a_row_ = 0;
 };
 
 }  // namespace ckpt

@@ -4,7 +4,8 @@
 #include <array>
 #include <ranges>
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
+#include "io/locations.hpp"
 
 namespace ckpt {
 namespace {
@@ -42,7 +43,8 @@ class SetDirectory final : public Directory {
 
   SourcePtr file(const std::string& entry) const override {
     const auto found = set_->files.find(inside(entry));
-    if (found == set_->files.end()) fail(ErrorKind::io, name(), "it has no file \"{}\"", entry);
+    if (found == set_->files.end())
+      fail(ErrorKind::not_found, name(), "the folder has no file \"{}\"", entry);
     return found->second;
   }
 
@@ -59,13 +61,12 @@ class SetDirectory final : public Directory {
 
 }  // namespace
 
-FileSet file_set_on_disk(const std::filesystem::path& path) {
-  std::error_code ignored;
-  FileSet set{path, std::filesystem::is_directory(path, ignored)};
+FileSet file_set_at(const Location& location) {
+  FileSet set{location.name(), is_folder(location)};
   if (set.is_folder) {
-    add_all(*disk_directory(path), {}, set);
+    add_all(*folder_at(location), {}, set);
   } else {
-    set.files.emplace("", file_source(path));
+    set.files.emplace("", file_at(location));
   }
   return set;
 }

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
 
 #include "ckpt/io.hpp"
+#include "ckpt/location.hpp"
 
 namespace ckpt {
 
@@ -19,7 +19,7 @@ struct FileSet {
 };
 
 /// Follows symbolic links.
-[[nodiscard]] FileSet file_set_on_disk(const std::filesystem::path& path);
+[[nodiscard]] FileSet file_set_at(const Location& location);
 
 [[nodiscard]] DirectoryPtr directory_of(FileSet set);
 

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <optional>
 
+#include "io/limits.hpp"
+
 namespace ckpt {
 
 /// A value that the first thread to need it computes. A failure is thrown to each caller in turn.
@@ -16,6 +18,7 @@ class Lazy {
     // Not std::call_once, which hangs after an exception on several platforms.
     const std::scoped_lock lock(mutex_);
     if (!value_) {
+      const LimitScope scope(limits_);
       value_ = make_();
       make_ = nullptr;
     }
@@ -25,6 +28,7 @@ class Lazy {
  private:
   mutable std::mutex mutex_;
   mutable std::function<T()> make_;
+  LimitsPtr limits_ = LimitScope::current();
   mutable std::optional<T> value_;
 };
 

@@ -1,62 +1,35 @@
 #include "io/limits.hpp"
 
-#include <array>
-#include <atomic>
+#include <algorithm>
+#include <utility>
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt {
 namespace {
 
-struct Setting {
-  std::string_view name;
-  std::atomic<std::uint64_t> value;
-};
-
-std::array<Setting, 6>& settings() {
-  static std::array<Setting, 6> by_limit = {{
-      {"depth", 2000},  // twice what Python's own recursion limit lets it pickle
-      {"pickle-bytes", 4'000'000'000},
-      {"nodes", 200'000'000},
-      {"rank", 64},  // where PyTorch's kernels stop
-      {"inflation", 200},
-      {"expansion", 1000},
-  }};
-  return by_limit;
-}
-
-Setting& setting(Limit limit) {
-  return settings().at(static_cast<std::size_t>(limit));
-}
-
-[[noreturn]] void refuse(Limit limit, std::string_view what) {
-  unsupported("{0} is past the limit {1}={2}; if you trust the file, raise it with --limit {1}=N", what,
-              limit_name(limit), limit_value(limit));
-}
+thread_local const LimitsPtr* limits_in_force = nullptr;
 
 }  // namespace
 
-std::string_view limit_name(Limit limit) {
-  return setting(limit).name;
+LimitScope::LimitScope(LimitsPtr limits)
+    : limits_(std::move(limits)), outer_(std::exchange(limits_in_force, limits_ ? &limits_ : nullptr)) {}
+
+LimitScope::~LimitScope() {
+  limits_in_force = outer_;
 }
 
-std::optional<Limit> limit_from_name(std::string_view name) {
-  for (std::size_t index = 0; index < settings().size(); ++index) {
-    if (settings().at(index).name == name) return static_cast<Limit>(index);
-  }
-  return std::nullopt;
-}
-
-std::uint64_t limit_value(Limit limit) {
-  return setting(limit).value.load(std::memory_order_relaxed);
-}
-
-void set_limit(Limit limit, std::uint64_t value) {
-  setting(limit).value = value;
+LimitsPtr LimitScope::current() {
+  return limits_in_force != nullptr ? *limits_in_force : nullptr;
 }
 
 void require_within(Limit limit, std::uint64_t amount, std::string_view what) {
-  if (amount > limit_value(limit)) refuse(limit, what);
+  static constexpr Limits kDefaults;
+  const std::uint64_t most = (limits_in_force != nullptr ? **limits_in_force : kDefaults).*limit;
+  if (amount <= most) return;
+  const std::string_view name = std::ranges::find(kLimitNames, limit, &NamedLimit::limit)->name;
+  unsupported({{Action::raise_limit, "with a larger N if you trust the file", fmt::format("{}=N", name)}},
+              "{} exceeds the limit {}={}", what, name, most);
 }
 
 void require_growth_within(Limit limit, std::uint64_t from, std::uint64_t to, std::uint64_t allowance,

@@ -1,7 +1,9 @@
+#include <algorithm>
+
 #include "ckpt/io.hpp"
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt {
 namespace {
@@ -22,35 +24,14 @@ class MemorySource final : public ByteSource {
   std::string bytes_;
 };
 
-class Window final : public ByteSource {
- public:
-  Window(SourcePtr whole, std::uint64_t offset, std::uint64_t size)
-      : whole_(std::move(whole)), offset_(offset), size_(size) {}
-
-  std::string name() const override { return whole_->name(); }
-  std::uint64_t size() const override { return size_; }
-  Place place() const override {
-    const Place whole = whole_->place();
-    return {whole.file, whole.offset + offset_};
-  }
-
- private:
-  void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
-    whole_->read(offset_ + offset, out);
-  }
-
-  SourcePtr whole_;
-  std::uint64_t offset_;
-  std::uint64_t size_;
-};
-
 }  // namespace
 
 void ByteSource::require_range(std::uint64_t offset, std::uint64_t count) const {
   if (offset > size() || count > size() - offset) {
     fail(ErrorKind::corrupt, name(),
-         "cut off or damaged: {} bytes are due at offset {}, but it ends at {}; copy it again", count, offset,
-         size());
+         "the file is truncated or damaged: it has {} bytes, but {} bytes are needed at offset {}; copy it "
+         "again",
+         size(), count, offset);
   }
 }
 
@@ -66,13 +47,12 @@ std::string ByteSource::read(std::uint64_t offset, std::uint64_t count) const {
   return bytes;
 }
 
-SourcePtr memory_source(std::string name, std::string bytes) {
-  return std::make_shared<MemorySource>(std::move(name), std::move(bytes));
+void ByteSource::will_read(std::uint64_t offset, std::uint64_t count) const {
+  if (offset < size() && count > 0) will_read_inside(offset, std::min(count, size() - offset));
 }
 
-SourcePtr window(SourcePtr source, std::uint64_t offset, std::uint64_t size) {
-  source->require_range(offset, size);
-  return std::make_shared<Window>(std::move(source), offset, size);
+SourcePtr memory_source(std::string name, std::string bytes) {
+  return std::make_shared<MemorySource>(std::move(name), std::move(bytes));
 }
 
 }  // namespace ckpt

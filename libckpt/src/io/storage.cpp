@@ -1,11 +1,11 @@
-#include "ckpt/storage.hpp"
+#include "io/storage.hpp"
 
 #include <algorithm>
 #include <iterator>
 
-#include "io/bytes.hpp"
-#include "io/crc.hpp"
-#include "io/fail.hpp"
+#include "base/bytes.hpp"
+#include "base/crc.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt {
 namespace {
@@ -85,7 +85,9 @@ void Storage::verify() const {
   const std::uint32_t actual = checked_.empty() ? 0 : checked_.begin()->second.crc;
   if (actual != *expected_crc_) {
     fail(ErrorKind::corrupt, name(),
-         "damaged: the CRC-32 is {:08x}, but {:08x} was stored; copy the file again", actual, *expected_crc_);
+         {{Action::recover, "to rescue the undamaged tensors if you have no other copy"}},
+         "the data is damaged: its CRC-32 is {:08x}, but the file records {:08x}; copy the file again",
+         actual, *expected_crc_);
   }
 }
 

@@ -5,15 +5,19 @@
 #include <numeric>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/names.hpp"
-#include "model/numbers.hpp"
-#include "model/quantization.hpp"
-#include "model/weight_kinds.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/quantization.hpp"
+#include "pytorch/roles.hpp"
+#include "pytorch/weight_kinds.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/source.hpp"
+#include "tree/doubts.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -169,8 +173,8 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
   for (const Checkpoint& input : checkpoints) {
     inputs.push_back(
         in_file(input.origin.name, [&] { return state_dict_of(scratch, choose_weights(input.root)); }));
-    out.origin.files.insert(out.origin.files.end(), input.origin.files.begin(), input.origin.files.end());
-    out.origin.other_inputs.push_back(input.origin);
+    add_inputs(out, input);
+    inherit_missing_weights(out, input);
   }
   const std::string& last_name = checkpoints.back().origin.name;
   for (std::size_t input = 0; input < inputs.size(); ++input) {

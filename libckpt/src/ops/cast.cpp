@@ -5,17 +5,19 @@
 #include <unordered_set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/names.hpp"
-#include "model/numbers.hpp"
-#include "model/optimizer_state.hpp"
-#include "model/quantization.hpp"
-#include "model/roles.hpp"
-#include "model/tiles.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "pytorch/quantization.hpp"
+#include "pytorch/roles.hpp"
+#include "stream/tiles.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

@@ -5,12 +5,13 @@
 #include <atomic>
 #include <cstring>
 
-#include "io/crc.hpp"
-#include "io/fail.hpp"
-#include "io/vectorised.hpp"
-#include "model/checksums.hpp"
-#include "model/numbers.hpp"
-#include "model/tiles.hpp"
+#include "base/crc.hpp"
+#include "base/fail.hpp"
+#include "base/vectorised.hpp"
+#include "stream/checksums.hpp"
+#include "stream/tiles.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt {
 namespace {
@@ -174,7 +175,7 @@ struct UncheckedTile {
 /// Where the elements are stored just as they are, reads past the storage's own checksumming.
 UncheckedTile read_unchecked(const NamedTensor& named, const Tile& tile, Buffer& buffer) {
   const Tensor& tensor = named.tensor;
-  const View* view = tensor.view();
+  const View* view = view_of(tensor);
   if (view == nullptr || !view->storage->has_checksum() ||
       *view != View{view->storage, view->offset, contiguous_strides(tensor.shape())})
     return {{tensor.dtype(), read_tile(named, tile, buffer)}};
@@ -183,7 +184,7 @@ UncheckedTile read_unchecked(const NamedTensor& named, const Tile& tile, Buffer&
                              static_cast<std::uint64_t>(tile.count) * width};
   const std::span<std::byte> bytes = buffer.take(range.size);
   in_tensor(named.name, [&] {
-    const ByteSource::Place place = view->storage->place();
+    const Place place = view->storage->place();
     place.file->read(place.offset + range.offset, bytes);
   });
   return {{tensor.dtype(), bytes}, view->storage.get(), range};

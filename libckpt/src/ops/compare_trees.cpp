@@ -8,8 +8,10 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/name_fitting.hpp"
+#include "base/fail.hpp"
+#include "pytorch/name_fitting.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

@@ -7,11 +7,12 @@
 
 #include "ckpt/roles.hpp"
 
-#include "io/fail.hpp"
-#include "model/names.hpp"
-#include "model/quantization.hpp"
+#include "base/fail.hpp"
 #include "ops/compare_tensors.hpp"
 #include "ops/globs.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/quantization.hpp"
+#include "pytorch/roles.hpp"
 
 namespace ckpt {
 namespace {
@@ -135,7 +136,7 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
                                   .change = changes[index]});
   }
   report.modules = by_module(first_root, trees.tensors, changes);
-  report.tensors_compared = changes.size();
+
   for (std::size_t index = 0; auto& [one, other, is_packed] : trees.tensors)
     report.tensors.push_back({std::move(one.name), one.tensor, other.tensor, changes[index++]});
   return report;

@@ -1,17 +1,19 @@
 // docs/weights-digest.md specifies this. Users store the digests: any change needs a new scheme name.
-#include "ckpt/digest.hpp"
+#include "ops/digest.hpp"
 
 #include <algorithm>
 
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "codecs/sha256.hpp"
-#include "io/fail.hpp"
-#include "model/checksums.hpp"
-#include "model/names.hpp"
-#include "model/roles.hpp"
-#include "model/tiles.hpp"
-#include "model/weight_kinds.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/roles.hpp"
+#include "pytorch/weight_kinds.hpp"
+#include "stream/checksums.hpp"
+#include "stream/tiles.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {
@@ -78,37 +80,6 @@ std::vector<NamedTensor> entries_of(Value weights) {
   return entries;
 }
 
-std::vector<Sha256::Digest> digest_tensors(std::span<const NamedTensor> tensors, Executor& executor) {
-  const auto started = [&](std::size_t index) {
-    Sha256 hash;
-    hash.add(bytes_of(tensor_header(tensors[index].tensor)));
-    return hash;
-  };
-  std::vector<Sha256::Digest> digests(tensors.size());
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
-    if (tensors[index].tensor.numel() == 0) digests[index] = started(index).finish();
-  }
-  Sha256 current;
-  scan(
-      executor, tensors,
-      [](const Tile& /*tile*/, std::span<const std::byte> bytes) {
-        std::vector<Sha256::Digest> leaves;
-        for (std::size_t start = 0; start < bytes.size(); start += kLeafSize) {
-          leaves.push_back(
-              Sha256().add(bytes.subspan(start, std::min(kLeafSize, bytes.size() - start))).finish());
-        }
-        return leaves;
-      },
-      [&](const Tile& tile, const std::vector<Sha256::Digest>& leaves) {
-        if (tile.first == 0) current = started(tile.tensor);
-        current.add(std::as_bytes(std::span(leaves)));
-        if (tile.first + tile.count == tensors[tile.tensor].tensor.numel())
-          digests[tile.tensor] = current.finish();
-      });
-  verify_checksums(executor, tensors);
-  return digests;
-}
-
 /// The scheme would count these as weights, and a digest never changes its value.
 void require_no_training_state(Value state_dict) {
   for (const auto& [key, value] : state_dict.dict()) {
@@ -120,44 +91,78 @@ void require_no_training_state(Value state_dict) {
   }
 }
 
-WeightsDigest digest_part(const Part& part, Executor& executor) {
+}  // namespace
+
+WeightsHasher::WeightsHasher(const Part& part) : part_(part) {
   Tree scratch;
   const Value weights = state_dict_of(scratch, part);
   require_readable_weights(weights, "a digest would leave them out");
   if (part.is_state_dict()) require_no_training_state(part.value);
-  const std::vector<NamedTensor> entries = entries_of(weights);
-  const std::vector<std::size_t> firsts = first_of_ties(entries);
-  std::vector<NamedTensor> distinct;
-  std::vector<std::size_t> position(entries.size());
-  for (std::size_t index = 0; index < entries.size(); ++index) {
-    position[index] = firsts[index] == index ? distinct.size() : position[firsts[index]];
-    if (firsts[index] == index) distinct.push_back(entries[index]);
+  entries_ = entries_of(weights);
+  const std::vector<std::size_t> firsts = first_of_ties(entries_);
+  for (std::size_t index = 0; index < entries_.size(); ++index) {
+    positions_.push_back(firsts[index] == index ? distinct_.size() : positions_[firsts[index]]);
+    if (firsts[index] == index) distinct_.push_back(entries_[index]);
   }
-  const std::vector<Sha256::Digest> digests = digest_tensors(distinct, executor);
+  digests_.resize(distinct_.size());
+  for (std::size_t index = 0; index < distinct_.size(); ++index) {
+    if (distinct_[index].tensor.numel() == 0) digests_[index] = started(index).finish();
+  }
+}
 
-  WeightsDigest result{.path = part.path, .role = part.role};
+Sha256 WeightsHasher::started(std::size_t tensor) const {
+  Sha256 hash;
+  hash.add(bytes_of(tensor_header(distinct_[tensor].tensor)));
+  return hash;
+}
+
+WeightsHasher::Leaves WeightsHasher::leaves_of(std::span<const std::byte> tile) {
+  Leaves leaves;
+  for (std::size_t start = 0; start < tile.size(); start += kLeafSize)
+    leaves.push_back(Sha256().add(tile.subspan(start, std::min(kLeafSize, tile.size() - start))).finish());
+  return leaves;
+}
+
+void WeightsHasher::add(const Tile& tile, const Leaves& leaves) {
+  if (tile.first == 0) current_ = started(tile.tensor);
+  current_.add(std::as_bytes(std::span(leaves)));
+  if (tile.first + tile.count == distinct_[tile.tensor].tensor.numel())
+    digests_[tile.tensor] = current_.finish();
+}
+
+WeightsDigest WeightsHasher::finish() const {
+  WeightsDigest result{.path = part_.path, .role = part_.role};
   std::string text;
   append_text(text, kWeightsDigestScheme);
-  append<std::uint64_t>(text, entries.size());
+  append<std::uint64_t>(text, entries_.size());
   Sha256 whole;
   whole.add(bytes_of(text));
-  for (std::size_t index = 0; index < entries.size(); ++index) {
+  for (std::size_t index = 0; index < entries_.size(); ++index) {
+    const Sha256::Digest& digest = digests_[positions_[index]];
     text.clear();
-    append_text(text, entries[index].name);
-    whole.add(bytes_of(text)).add(digests[position[index]]);
-    result.tensors.push_back({entries[index].name, hex(digests[position[index]])});
+    append_text(text, entries_[index].name);
+    whole.add(bytes_of(text)).add(digest);
+    result.tensors.push_back({entries_[index].name, hex(digest)});
   }
   result.digest = hex(whole.finish());
   return result;
 }
 
-}  // namespace
-
 std::vector<WeightsDigest> digest_weights(const Checkpoint& checkpoint, const RunOptions& run) {
   return in_file(checkpoint.origin.name, [&] {
     Executor executor(run);
     std::vector<WeightsDigest> digests;
-    for (const Part& part : require_weights(checkpoint.root)) digests.push_back(digest_part(part, executor));
+    for (const Part& part : require_weights(checkpoint.root)) {
+      WeightsHasher hasher(part);
+      scan(
+          executor, hasher.tensors(),
+          [](const Tile& /*tile*/, std::span<const std::byte> bytes) {
+            return WeightsHasher::leaves_of(bytes);
+          },
+          [&](const Tile& tile, const WeightsHasher::Leaves& leaves) { hasher.add(tile, leaves); });
+      verify_checksums(executor, hasher.tensors());
+      digests.push_back(hasher.finish());
+    }
     return digests;
   });
 }

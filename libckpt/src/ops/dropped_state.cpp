@@ -5,8 +5,11 @@
 
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/slot_matching.hpp"
+#include "base/fail.hpp"
+#include "pytorch/slot_matching.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -19,9 +22,9 @@ struct FilteredModel {
   bool is_dropped_whole = false;
 };
 
-FilteredModel filtered(const Part& model, const Filter& filter, const Origin& origin) {
+FilteredModel filtered(const Part& model, const Filter& filter, const Provenance& provenance) {
   const Unwrapping bare = Unwrapping::of(keys_of(model.value));
-  FilteredModel result{.candidates = parameter_candidates(model.value, origin.buffer_names)};
+  FilteredModel result{.candidates = parameter_candidates(model.value, provenance.buffer_names)};
   for (Candidate& candidate : result.candidates) candidate.name = bare(candidate.name);
   std::vector<NamedTensor> tensors;
   for (const auto& [key, value] : model.value.dict()) {
@@ -126,7 +129,7 @@ void add_flat_state(const Part& optimizer, std::span<const FilteredModel> models
 void add_state(const Part& optimizer, std::span<const FilteredModel> models, Checkpoint& checkpoint,
                Names& paths) {
   Groups groups = read_groups(optimizer.value);
-  if (!all_named(groups)) name_in_order(groups, checkpoint.origin.parameter_names);
+  if (!all_named(groups)) name_in_order(groups, checkpoint.provenance->parameter_names);
   if (!all_named(groups)) checkpoint.note(std::string(kModelOrderAssumed));
   const auto fates = agreed_fates(models, [&](const FilteredModel& model) {
     return all_named(groups) ? fates_by_name(slot_names(groups), model) : fates_by_order(groups, model);
@@ -178,7 +181,7 @@ Names state_of_dropped_weights(Checkpoint& checkpoint, std::span<const Part> par
   FilteredModel joint;
   for (const Part& part : parts) {
     if (part.role != Role::weights || (optimizers.empty() && pickled.empty())) continue;
-    FilteredModel& model = models.emplace_back(filtered(part, filter, checkpoint.origin));
+    FilteredModel& model = models.emplace_back(filtered(part, filter, *checkpoint.provenance));
     append_to(joint, model, part.path + '.');
     if (model.is_dropped_whole) model.dropped.clear();  // its own optimizer is then wanted by itself
   }

@@ -5,7 +5,7 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/select.hpp"
 
-#include "model/names.hpp"
+#include "pytorch/names.hpp"
 
 namespace ckpt {
 

@@ -6,10 +6,11 @@
 
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/copy_names.hpp"
-#include "model/modules.hpp"
-#include "model/roles.hpp"
+#include "base/fail.hpp"
+#include "pytorch/copy_names.hpp"
+#include "pytorch/modules.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt {
 namespace {

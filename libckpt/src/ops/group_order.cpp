@@ -6,6 +6,8 @@
 
 #include <fmt/ranges.h>
 
+#include "tree/provenance.hpp"
+
 namespace ckpt {
 namespace {
 
@@ -73,15 +75,15 @@ bool could_be_by_wrapped_module(const std::vector<Slot>& slots, const Positions&
 }  // namespace
 
 GroupOrder who_ordered(Value optimizer, const Groups& groups, const Positions* positions,
-                       const Origin& origin) {
+                       const Checkpoint& checkpoint) {
   const std::vector<Value> states = states_of(groups);
   if (states.empty()) return GroupOrder::user;  // there is nothing to pair wrongly
-  if (origin.group_order != GroupOrder::unknown) return origin.group_order;
+  if (checkpoint.provenance->group_order != GroupOrder::unknown) return checkpoint.provenance->group_order;
   if (std::ranges::all_of(states, has_step_first)) return GroupOrder::user;
   const bool is_fsdps = std::ranges::all_of(states, has_keys_as_fsdp_sorts_them);
   // Another tool may have reordered the keys of a single file, but only FSDP shares one `step` among
   // parameters.
-  const bool is_surely_fsdps = is_fsdps && (origin.world_size || shares_step_counts(optimizer));
+  const bool is_surely_fsdps = is_fsdps && (checkpoint.origin.world_size || shares_step_counts(optimizer));
   if (positions == nullptr) return is_surely_fsdps ? GroupOrder::unknown : GroupOrder::user;
   const bool fits_wrapping = std::ranges::all_of(
       groups, [&](const Group& group) { return could_be_by_wrapped_module(group.slots, *positions); });
@@ -99,10 +101,10 @@ void mark_order_as_settled(const Groups& groups) {
   }
 }
 
-bool needs_arranging(Value optimizer, const Origin& origin) {
+bool needs_arranging(Value optimizer, const Checkpoint& checkpoint) {
   if (!is_optimizer_state(optimizer)) return false;
-  return origin.group_order == GroupOrder::wrapper ||
-         (origin.group_order == GroupOrder::unknown && is_keyed_by_name(optimizer)) ||
+  return checkpoint.provenance->group_order == GroupOrder::wrapper ||
+         (checkpoint.provenance->group_order == GroupOrder::unknown && is_keyed_by_name(optimizer)) ||
          shares_step_counts(optimizer);
 }
 

@@ -6,7 +6,8 @@
 
 #include "ckpt/checkpoint.hpp"
 
-#include "model/optimizer_state.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 
@@ -16,13 +17,13 @@ using Positions = std::unordered_map<std::string, std::size_t>;
 /// What the state of an optimizer that is keyed by name shows of who ordered its groups.
 /// `positions` is null if the model's order is not known.
 [[nodiscard]] GroupOrder who_ordered(Value optimizer, const Groups& groups, const Positions* positions,
-                                     const Origin& origin);
+                                     const Checkpoint& checkpoint);
 
 /// Leaves the state so that who_ordered() takes the order for the script's from now on, where it has a
 /// `step`.
 void mark_order_as_settled(const Groups& groups);
 
 /// Whether arrange_optimizers() with its defaults might change or refuse anything.
-[[nodiscard]] bool needs_arranging(Value optimizer, const Origin& origin);
+[[nodiscard]] bool needs_arranging(Value optimizer, const Checkpoint& checkpoint);
 
 }  // namespace ckpt

@@ -1,12 +1,14 @@
+#include "ops/histogram.hpp"
+
 #include <algorithm>
 #include <cmath>
 
 #include "ckpt/statistics.hpp"
 
-#include "io/fail.hpp"
-#include "model/checksums.hpp"
-#include "model/numbers.hpp"
-#include "model/tiles.hpp"
+#include "base/fail.hpp"
+#include "stream/checksums.hpp"
+#include "stream/tiles.hpp"
+#include "tensor/numbers.hpp"
 
 namespace ckpt {
 namespace {

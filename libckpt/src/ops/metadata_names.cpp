@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/fail.hpp"
 #include "codecs/json.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "io/vectorised.hpp"
-#include "model/numbers.hpp"
+#include "base/vectorised.hpp"
+#include "tensor/numbers.hpp"
 
 namespace ckpt {
 namespace {

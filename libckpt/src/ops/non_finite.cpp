@@ -1,7 +1,7 @@
 #include "ops/non_finite.hpp"
 
-#include "io/bytes.hpp"
-#include "io/vectorised.hpp"
+#include "base/bytes.hpp"
+#include "base/vectorised.hpp"
 #include "ops/moments.hpp"
 
 namespace ckpt {

@@ -4,13 +4,15 @@
 #include <unordered_map>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/slot_matching.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "ops/group_order.hpp"
 #include "ops/optimizer_fit.hpp"
+#include "pytorch/slot_matching.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -48,12 +50,12 @@ class Arranger {
     const OptimizerKeys saved_keys =
         is_keyed_by_name(optimizer_.value) ? OptimizerKeys::name : OptimizerKeys::index;
     const OptimizerKeys keys = options_.keys == OptimizerKeys::as_opened ? saved_keys : options_.keys;
-    Origin& origin = checkpoint_.origin;
-    if (!all_named(groups_)) name_in_order(groups_, origin.parameter_names);
+    Provenance& provenance = *checkpoint_.provenance;
+    if (!all_named(groups_)) name_in_order(groups_, provenance.parameter_names);
     if (!all_named(groups_) &&
         (keys == OptimizerKeys::name || options_.order == ParameterOrder::model || options_.parameters)) {
       const Value model = models_.size() == 1 ? models_.front() : Value();
-      if (name_slots(groups_, model, origin.buffer_names, options_.parameters))
+      if (name_slots(groups_, model, provenance.buffer_names, options_.parameters))
         checkpoint_.note(std::string(kModelOrderAssumed));
     }
 
@@ -63,11 +65,11 @@ class Arranger {
       write_groups(checkpoint_.tree, optimizer_.value, groups_,
                    keys == OptimizerKeys::name ? KeyedBy::name : KeyedBy::position);
     separate_step_counts(checkpoint_.tree, optimizer_.value);
-    const bool is_ours_to_settle = origin.group_order != GroupOrder::unknown ||
+    const bool is_ours_to_settle = provenance.group_order != GroupOrder::unknown ||
                                    options_.order == ParameterOrder::saved || options_.parameters;
     if (keys == OptimizerKeys::name && options_.order != ParameterOrder::any && is_ours_to_settle)
       mark_order_as_settled(groups_);
-    origin.parameter_names = all_named(groups_) && !is_one_of_several_ ? slot_names(groups_) : Names();
+    provenance.parameter_names = all_named(groups_) && !is_one_of_several_ ? slot_names(groups_) : Names();
   }
 
  private:
@@ -86,7 +88,7 @@ class Arranger {
 
   /// Where each stands in the model; nullopt if no model has them all.
   std::optional<Positions> model_order() const {
-    if (!checkpoint_.origin.keeps_model_order) return std::nullopt;
+    if (!checkpoint_.provenance->keeps_model_order) return std::nullopt;
     for (const Value model : models_) {
       if (auto positions = positions_in(keys_of(model))) return positions;
     }
@@ -126,7 +128,7 @@ class Arranger {
     if (!positions)
       bad_request("--params does not list all parameters of {}, which are {}", where, list_some(saved_order));
     // FairScale's files need the list to name their parts, and its groups need not be the saved ones.
-    if (checkpoint_.origin.group_order == GroupOrder::wrapper) {
+    if (checkpoint_.provenance->group_order == GroupOrder::wrapper) {
       if (options_.order != ParameterOrder::saved) sort_groups(*positions);
       return;
     }
@@ -154,13 +156,13 @@ class Arranger {
   }
 
   void undo_order_of_wrapper(const std::optional<Positions>& positions) {
-    const Origin& origin = checkpoint_.origin;
-    if (!is_keyed_by_name(optimizer_.value) && origin.group_order != GroupOrder::wrapper) return;
+    const Provenance& provenance = *checkpoint_.provenance;
+    if (!is_keyed_by_name(optimizer_.value) && provenance.group_order != GroupOrder::wrapper) return;
     const std::string where = path_text(optimizer_.path);
     const std::string disorder = positions ? first_disorder(*positions) : "";
     if (positions && disorder.empty()) return;
     const GroupOrder order =
-        who_ordered(optimizer_.value, groups_, positions ? &*positions : nullptr, origin);
+        who_ordered(optimizer_.value, groups_, positions ? &*positions : nullptr, checkpoint_);
     if (order == GroupOrder::user) return;
     if (!positions)
       ambiguous(
@@ -212,12 +214,12 @@ void arrange_optimizers(Checkpoint& checkpoint, const ArrangeOptions& options) {
             options.parameters)
           unsupported("{} is flattened, which has lost its groups; load it with set_optimizer_state_dict",
                       path_text(part.path));
-      } else if (is_asked || checkpoint.origin.world_size || needs_arranging(part.value, checkpoint.origin)) {
+      } else if (is_asked || checkpoint.origin.world_size || needs_arranging(part.value, checkpoint)) {
         Arranger(checkpoint, options, parts, part).run();
       }
     }
   });
-  if (options.order != ParameterOrder::any) checkpoint.origin.group_order = GroupOrder::user;
+  if (options.order != ParameterOrder::any) checkpoint.provenance->group_order = GroupOrder::user;
   if (!checkpoint.origin.world_size) return;
   for (const Misfit& misfit : check_optimizer_fit(checkpoint.root)) {
     if (misfit.is_certain)

@@ -4,12 +4,13 @@
 #include <map>
 #include <set>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/optimizer_state.hpp"
-#include "model/slot_matching.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "pytorch/roles.hpp"
+#include "pytorch/slot_matching.hpp"
 
 namespace ckpt {
 namespace {

@@ -1,3 +1,5 @@
+#include "ops/outline.hpp"
+
 #include <algorithm>
 #include <set>
 #include <unordered_map>
@@ -8,7 +10,7 @@
 #include "ckpt/summary.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/bytes.hpp"
+#include "base/bytes.hpp"
 
 namespace ckpt {
 namespace {

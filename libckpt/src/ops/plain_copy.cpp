@@ -5,13 +5,15 @@
 
 #include <fmt/ranges.h>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/copy_names.hpp"
-#include "model/numbers.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "ops/renaming.hpp"
+#include "pytorch/copy_names.hpp"
+#include "pytorch/roles.hpp"
+#include "tensor/numbers.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

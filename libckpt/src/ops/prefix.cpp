@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <set>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/roles.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "ops/renaming.hpp"
+#include "ops/wrappers.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

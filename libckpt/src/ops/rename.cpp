@@ -3,7 +3,7 @@
 #include <regex>
 #include <utility>
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
 #include "ops/renaming.hpp"
 
 namespace ckpt {
@@ -21,13 +21,11 @@ class CompiledMap {
     } catch (const std::regex_error& error) {
       bad_request("\"{}\" is not a regular expression: {}", map.pattern, error.what());
     }
-    const std::string text =
-        std::regex_replace(map.replacement, std::regex(R"(\\g<(\d)>)"), R"(\$1)");  // Python's form
+    const std::string& text = map.replacement;
     for (std::size_t index = 0; index < text.size(); ++index) {
       const bool is_group =
           (text[index] == '\\' || text[index] == '$') && text[index + 1] >= '0' && text[index + 1] <= '9';
       if (!is_group) {
-        if (text[index] == '\\' && text[index + 1] == '.') continue;  // as people write it in the pattern
         if (text[index] == '\\')
           bad_request(R"(in "{}", a backslash must stand before a group's number)", map.replacement);
         format_.append(text[index] == '$' ? 2 : 1, text[index]);

@@ -2,12 +2,13 @@
 #include <map>
 
 #include "ckpt/rename.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/name_fitting.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "ops/renaming.hpp"
+#include "pytorch/name_fitting.hpp"
+#include "pytorch/roles.hpp"
 
 namespace ckpt {
 namespace {

@@ -5,12 +5,14 @@
 
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/copy_names.hpp"
-#include "model/optimizer_state.hpp"
-#include "model/roles.hpp"
+#include "base/fail.hpp"
 #include "ops/fixed_averages.hpp"
 #include "ops/metadata_names.hpp"
+#include "pytorch/copy_names.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -225,7 +227,7 @@ RenameReport carry_out(Checkpoint& checkpoint, const std::vector<Renaming>& rena
       std::ranges::find_if(renamings, [](const Renaming& one) { return one.part.is_state_dict(); });
   if (model != renamings.end())
     checkpoint.metadata = renamed_metadata(checkpoint.metadata, model->names, model->rule);
-  for (Names* names : {&checkpoint.origin.parameter_names, &checkpoint.origin.buffer_names}) {
+  for (Names* names : {&checkpoint.provenance->parameter_names, &checkpoint.provenance->buffer_names}) {
     if (const Renaming* owner = model_with(*names, renamings))
       std::ranges::transform(*names, names->begin(), owner->rule);
   }

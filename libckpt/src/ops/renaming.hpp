@@ -8,7 +8,7 @@
 #include "ckpt/prefix.hpp"
 #include "ckpt/roles.hpp"
 
-#include "model/names.hpp"
+#include "pytorch/names.hpp"
 
 namespace ckpt {
 

@@ -7,10 +7,12 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/globals.hpp"
-#include "model/modules.hpp"
-#include "model/numpy.hpp"
+#include "base/fail.hpp"
+#include "pytorch/globals.hpp"
+#include "pytorch/modules.hpp"
+#include "pytorch/numpy.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

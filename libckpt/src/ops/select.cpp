@@ -1,13 +1,15 @@
 #include "ckpt/select.hpp"
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/names.hpp"
-#include "model/roles.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "ops/plain_copy.hpp"
+#include "ops/select.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 

@@ -6,12 +6,13 @@
 #include "ckpt/select.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/copy_names.hpp"
+#include "base/fail.hpp"
 #include "ops/dropped_state.hpp"
 #include "ops/fixed_averages.hpp"
 #include "ops/globs.hpp"
 #include "ops/metadata_names.hpp"
+#include "pytorch/copy_names.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

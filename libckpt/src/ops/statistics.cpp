@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "model/checksums.hpp"
-#include "model/numbers.hpp"
-#include "model/tiles.hpp"
 #include "ops/moments.hpp"
+#include "stream/checksums.hpp"
+#include "stream/tiles.hpp"
+#include "tensor/numbers.hpp"
 
 namespace ckpt {
 

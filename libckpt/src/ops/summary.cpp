@@ -6,7 +6,11 @@
 #include "ckpt/prefix.hpp"
 #include "ckpt/walk.hpp"
 
-#include "model/optimizer_state.hpp"
+#include "ops/wrappers.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "pytorch/roles.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {

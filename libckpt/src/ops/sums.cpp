@@ -3,35 +3,17 @@
 #include <algorithm>
 #include <cctype>
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
+#include "base/bytes.hpp"
+#include "base/text.hpp"
 #include "codecs/sha256.hpp"
-#include "io/bytes.hpp"
-#include "io/descriptor.hpp"
-#include "io/executor.hpp"
+#include "exec/executor.hpp"
+#include "io/locations.hpp"
+#include "ops/sums.hpp"
 
 namespace ckpt {
 namespace {
 
 constexpr std::size_t kDigestLength = 64;
-
-std::string sha256_of_stream(const Descriptor& input, const RunOptions& run) {
-  Executor executor(run);
-  struct stat status{};
-  if (::fstat(input.get(), &status) == 0) executor.expect(static_cast<std::uint64_t>(status.st_size));
-  ::posix_fadvise(input.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
-  Sha256 sha;
-  Buffer buffer;
-  const std::span<std::byte> block = buffer.take(kBlockSize);
-  while (const std::size_t count = input.read_some(block)) {
-    sha.add(block.first(count));
-    executor.advance(count);
-    executor.throw_if_cancelled();
-  }
-  return hex(sha.finish());
-}
 
 std::optional<std::string> unescaped(std::string_view name) {
   std::string plain;
@@ -82,19 +64,29 @@ std::optional<FileSum> parse_line(std::string_view line) {
 
 }  // namespace
 
-std::string sha256_of_file(const std::filesystem::path& path, const RunOptions& run) {
-  // The files of /proc and /sys do not have the size that they claim, and a small file gains nothing from
-  // threads.
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored) &&
-                               std::filesystem::file_size(path, ignored) > kBlockSize) {
-    Executor executor(run);
-    return hex(sha256_of(*file_source(path), executor));
+std::string sha256_of_stream(const Stream& input, const RunOptions& run) {
+  Executor executor(run);
+  Sha256 sha;
+  Buffer buffer;
+  const std::span<std::byte> block = buffer.take(kBlockSize);
+  for (std::size_t count = kBlockSize; count == kBlockSize;) {
+    count = input(block);
+    sha.add(block.first(count));
+    executor.advance(count);
+    executor.throw_if_cancelled();
   }
-  return sha256_of_stream(Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC), path, "open"), run);
+  return hex(sha.finish());
 }
 
-std::string sha256_of_standard_input(const RunOptions& run) {
-  return sha256_of_stream(Descriptor(::dup(STDIN_FILENO), "-", "open"), run);
+std::string sha256_of_file(const Location& location, const RunOptions& run) {
+  // The files of /proc and /sys do not have the size that they claim, and a small file gains nothing from
+  // threads.
+  if (const auto entry = entry_at(location);
+      entry && entry->kind == StoreEntry::Kind::file && entry->size > kBlockSize) {
+    Executor executor(run);
+    return hex(sha256_of(*file_at(location), executor));
+  }
+  return sha256_of_stream(location.store()->stream(location.name()), run);
 }
 
 std::string sum_line(const FileSum& sum) {
@@ -111,7 +103,7 @@ std::string sum_line(const FileSum& sum) {
 }
 
 SumList parse_sums(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = without_bom(text);
   SumList list;
   for (std::size_t number = 1; !text.empty(); ++number) {
     std::string_view line = text.substr(0, text.find('\n'));

@@ -4,23 +4,26 @@
 #include <mutex>
 #include <set>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "codecs/sha256.hpp"
 #include "codecs/zip_reader.hpp"
 #include "formats/file.hpp"
 #include "formats/ranks/families.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/torch/archive.hpp"
-#include "io/fail.hpp"
-#include "model/globals.hpp"
-#include "model/numbers.hpp"
-#include "model/quantization.hpp"
-#include "model/soundness.hpp"
-#include "model/zero_runs.hpp"
 #include "ops/non_finite.hpp"
 #include "ops/optimizer_fit.hpp"
+#include "pytorch/globals.hpp"
+#include "pytorch/quantization.hpp"
+#include "stream/soundness.hpp"
+#include "stream/zero_runs.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 #include "workflows/side_files.hpp"
 
 namespace ckpt {
@@ -72,24 +75,25 @@ void check_side_file(const Checkpoint& file, const std::string& name, const Chec
     if (misfit.is_certain)
       report.findings.push_back({Finding::Kind::optimizer, true, join_path(name, misfit.path), misfit.text});
   }
-  for (const std::string& global : file.origin.classes) {
+  for (const std::string& global : file.provenance->classes) {
     if (is_dangerous_global(global)) {
       report.findings.push_back({Finding::Kind::runs_code, true, global,
-                                 fmt::format("can run code or reach files, and {} names it", name)});
+                                 fmt::format("it can run code or reach files, and {} names it", name)});
     } else if (options.strict && !is_allowed_global(global)) {
-      report.findings.push_back({Finding::Kind::unknown_class, true, global,
-                                 fmt::format("weights_only=True refuses it, and {} names it", name)});
+      report.findings.push_back(
+          {Finding::Kind::unknown_class, true, global,
+           fmt::format("torch.load refuses it with weights_only=True, and {} names it", name)});
     }
   }
 }
 
-void check_rest_of_file(const Origin& origin, const Directory& folder, const std::string& name,
+void check_rest_of_file(const Provenance& provenance, const Directory& folder, const std::string& name,
                         const Places& checked, const CheckOptions& options, CheckReport& report) {
   std::optional<Checkpoint> file;
   try {
     file = read_side_file(folder, name);
   } catch (const Error& error) {
-    report.findings.push_back({Finding::Kind::damage, true, name, error.message()});
+    report.findings.push_back({Finding::Kind::damage, true, name, describe(error, error.where())});
   }
   if (!file) return;
   std::vector<NamedTensor> unread = list_tensors(file->root);
@@ -99,40 +103,42 @@ void check_rest_of_file(const Origin& origin, const Directory& folder, const std
            std::ranges::all_of(own, [&](const auto& place) { return checked.contains(place); });
   });
   check_tensors(*file, std::move(unread), name, options, report);
-  check_other_records(file->origin.file, name, report);
-  if (std::ranges::binary_search(origin.side_files, name)) check_side_file(*file, name, options, report);
+  check_other_records(file->provenance->file, name, report);
+  if (std::ranges::binary_search(provenance.side_files, name)) check_side_file(*file, name, options, report);
 }
 
 void check_rest_of_folder(const Checkpoint& checkpoint, const CheckOptions& options, CheckReport& report) {
-  const Origin& origin = checkpoint.origin;
-  std::vector<DirectoryPtr> folders = {origin.folder};
-  for (const std::string& name : origin.folder->list().folders) {
-    if (DirectoryPtr tag = origin.folder->folder(name); tag->name() == origin.name)
+  const Provenance& provenance = *checkpoint.provenance;
+  std::vector<DirectoryPtr> folders = {provenance.folder};
+  for (const std::string& name : provenance.folder->list().folders) {
+    if (DirectoryPtr tag = provenance.folder->folder(name); tag->name() == checkpoint.origin.name)
       folders.push_back(std::move(tag));
   }
   const Places checked = places_of(list_tensors(checkpoint.root));
   for (const DirectoryPtr& folder : folders) {
     for (const std::string& name : folder->list().files) {
       if (has_checkpoint_extension(name) && !name.starts_with('.'))
-        check_rest_of_file(origin, *folder, name, checked, options, report);
+        check_rest_of_file(provenance, *folder, name, checked, options, report);
     }
   }
 }
 
-void check_for_zeros(std::span<const NamedTensor> tensors, std::span<const std::string> damage,
-                     std::string_view prefix, const CheckOptions& options, CheckReport& report) {
-  if (options.accept_zeros || !std::ranges::all_of(damage, &std::string::empty)) return;
+}  // namespace
+
+void check_for_zeros(std::span<const NamedTensor> tensors, std::string_view prefix,
+                     const CheckOptions& options, CheckReport& report) {
+  if (options.accept_zeros) return;
   const std::vector<bool> unwritten = find_unwritten(tensors, Evidence::strong, options.run);
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (unwritten[index])
       report.findings.push_back(
-          {Finding::Kind::damage, true, join_path(prefix, tensors[index].name),
-           "the file is all zeros from the middle of a tensor to its end, as an unfinished copy leaves it; "
-           "if they are true values, pass --accept-zeros"});
+          {Finding::Kind::damage,
+           true,
+           join_path(prefix, tensors[index].name),
+           "the file is all zeros from the middle of a tensor to its end, as an unfinished copy leaves it",
+           {{Action::accept_zeros, "if the zeros are real values"}}});
   }
 }
-
-}  // namespace
 
 void check_tensors(const Checkpoint& checkpoint, std::vector<NamedTensor> tensors, std::string_view prefix,
                    const CheckOptions& options, CheckReport& report) {
@@ -151,7 +157,7 @@ void check_tensors(const Checkpoint& checkpoint, std::vector<NamedTensor> tensor
         counts[tile.tensor].infinities += found.infinities;
       });
   report.tensors += tensors.size();
-  check_for_zeros(tensors, damage, prefix, options, report);
+  if (std::ranges::all_of(damage, &std::string::empty)) check_for_zeros(tensors, prefix, options, report);
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const auto& [path, tensor] = tensors[index];
     if (!damage[index].empty()) {
@@ -171,13 +177,13 @@ void check_tensors(const Checkpoint& checkpoint, std::vector<NamedTensor> tensor
 }
 
 void check_all_else(const Checkpoint& checkpoint, const CheckOptions& options, CheckReport& report) {
-  const Origin& origin = checkpoint.origin;
-  check_tensors(checkpoint, origin.copies, {}, options, report);
-  if (origin.file) check_other_records(origin.file, {}, report);
-  if (origin.folder) check_rest_of_folder(checkpoint, options, report);
-  if (origin.compression != "ckz" || !report.passed()) return;
-  origin.folder ? check_packed_folder(*origin.folder, {}, options, report)
-                : check_packed_file(*origin.file, {}, options, report);
+  const Provenance& provenance = *checkpoint.provenance;
+  check_tensors(checkpoint, provenance.copies, {}, options, report);
+  if (provenance.file) check_other_records(provenance.file, {}, report);
+  if (provenance.folder) check_rest_of_folder(checkpoint, options, report);
+  if (!provenance.is_packed || !report.passed()) return;
+  provenance.folder ? check_packed_folder(*provenance.folder, {}, options, report)
+                    : check_packed_file(*provenance.file, {}, options, report);
 }
 
 }  // namespace ckpt

@@ -1,12 +1,15 @@
 #include "workflows/flat_weights.hpp"
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/names.hpp"
-#include "model/weight_kinds.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/table.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/roles.hpp"
+#include "pytorch/weight_kinds.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {
@@ -30,8 +33,8 @@ bool may_have_unread_optimizer(const Checkpoint& checkpoint) {
 
 const Tensor& plain_tensor(const std::string& name, Value value) {
   const auto refuse = [&](std::string_view reason) {
-    unsupported("safetensors cannot hold tensor \"{}\", which is {}; write a .pt file, or --exclude it", name,
-                reason);
+    unsupported({{Action::exclude, "to drop that tensor", name}},
+                "safetensors cannot hold tensor \"{}\", which is {}; write a .pt file instead", name, reason);
   };
   if (!value.is(Kind::tensor)) refuse("sparse, nested or of a subclass");
   const Tensor& tensor = value.tensor();
@@ -49,7 +52,7 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
   Names left_out = entries_beside(root, part.path);
   Safetensors content{.metadata = checkpoint.metadata};
   // transformers refuses a file without this entry. A rewritten safetensors file keeps what it had.
-  if (checkpoint.origin.format != Format::safetensors) content.metadata.emplace("format", "pt");
+  if (!traits_of(checkpoint.origin.format).has_own_metadata) content.metadata.emplace("format", "pt");
 
   if (part.is_state_dict()) {
     for (const Dict::Entry& entry : part.value.dict()) {
@@ -66,8 +69,8 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
     } else if (name.find("_packed_params") != std::string::npos) {
       unsupported("safetensors cannot hold the quantized weights in \"{}\"; write a .pt file", name);
     } else if (!list_tensors(value).empty()) {
-      unsupported("safetensors cannot hold the tensors inside \"{}\"; write a .pt file, or --exclude it",
-                  name);
+      unsupported({{Action::exclude, "to drop that entry", name}},
+                  "safetensors cannot hold the tensors inside \"{}\"; write a .pt file instead", name);
     } else {
       left_out.push_back(join_path(part.path, name));
     }

@@ -9,6 +9,8 @@
 
 namespace ckpt {
 
+constexpr const char* kSumsName = "SHA256SUMS";
+
 [[nodiscard]] std::string manifest_text(const std::string& stem, const Published& published,
                                         const Summary& summary);
 

@@ -2,116 +2,117 @@
 
 #include <algorithm>
 
-#include "ckpt/text.hpp"
+#include "ckpt/cast.hpp"
+#include "ckpt/walk.hpp"
 
-#include "codecs/decompress.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "codecs/json.hpp"
-#include "formats/file.hpp"
-#include "formats/hub.hpp"
-#include "formats/lone_file.hpp"
-#include "io/fail.hpp"
-#include "io/file_version.hpp"
-#include "model/doubts.hpp"
-#include "workflows/open_folder.hpp"
-#include "workflows/packed_input.hpp"
+#include "formats/input.hpp"
+#include "formats/packed/input.hpp"
+#include "formats/table.hpp"
+#include "tree/doubts.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
 
-Checkpoint open_plain_file(const SourcePtr& file, const Surroundings& around, const OpenOptions& options) {
-  const std::string name = std::filesystem::path(file->name()).filename();
-  if (name.ends_with(".distcp") || name == ".metadata")
-    fail(ErrorKind::bad_request, file->name(), "it is a part of a DCP checkpoint; name its folder");
-  Checkpoint out = read_file(file);
-  doubt_if_one_shard(out, around, options);
-  return out;
-}
-
-Checkpoint marked_compressed(Checkpoint checkpoint, std::string compression, std::vector<FileEntry> files) {
-  checkpoint.origin.layout += compression == "ckz" ? ", packed" : ", in zstd";
-  checkpoint.origin.compression = std::move(compression);
-  checkpoint.origin.files = std::move(files);
-  return checkpoint;
-}
-
-Checkpoint open_any_file(const SourcePtr& file, const Surroundings& around, const OpenOptions& options) {
-  const std::string head = head_of(*file);
-  if (starts_like_zstd(head) && !starts_like_checkpoint(head))
-    return marked_compressed(open_plain_file(unzstd_to_spill(file), around, options), "zstd",
-                             {{file->name(), file->size()}});
-  if (!packed::starts_like_packed(head)) return open_plain_file(file, around, options);
-
-  const PackedInput input = open_packed(file, options.base, options.run);
-  const FileSet set = input.archive->files();
-  return marked_compressed(set.is_folder ? open_folder(directory_of(set), options, /*is_salvaging=*/false)
-                                         : open_plain_file(set.files.at(""), around, options),
-                           "ckz", input.inputs);
-}
-
-Checkpoint open_path(const std::filesystem::path& path, const OpenOptions& options) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
-    return open_folder(disk_directory(path), options, /*is_salvaging=*/false);
-  std::string version = version_of(path);
-  const SourcePtr file = file_source(path);
-  Checkpoint out =
-      is_hub_index(*file) ? open_hub_index(path, options) : open_any_file(file, Surroundings(path), options);
-  out.origin.file_version = std::move(version);
-  return out;
-}
-
-Checkpoint without_doubt(Checkpoint checkpoint, const OpenOptions& options) {
+Checkpoint settled(Checkpoint checkpoint, const OpenOptions& options) {
   const Origin& origin = checkpoint.origin;
   if (options.world_size && origin.world_size && origin.world_size != options.world_size) {
-    fail(ErrorKind::corrupt, origin.name, "it has the files of {}, but the world size was given as {}",
+    fail(ErrorKind::corrupt, origin.name,
+         "the folder has the files of {}, but the world size was given as {}",
          counted(static_cast<std::uint64_t>(*origin.world_size), "rank"), *options.world_size);
   }
   settle_doubts(checkpoint, options);
+  checkpoint.provenance->limits = LimitScope::current();
+  // Each shard was on its own rank's device, which means nothing for the whole.
+  if (!checkpoint.provenance->file) move_to_cpu(checkpoint);
   if (options.drop_metadata) checkpoint.metadata = {{"format", "pt"}};
+  return checkpoint;
+}
+
+bool ends_in_readable_element(const NamedTensor& named) {
+  const Tensor& tensor = named.tensor;
+  if (!tensor.has_data() || tensor.numel() == 0) return false;
+  std::string last(element_size(tensor.dtype()), '\0');
+  return damage_in([&] { tensor.read(tensor.numel() - 1, writable_bytes_of(last)); }).empty();
+}
+
+/// Asks the readers themselves, so that recover() is suggested only where it has something to rescue.
+bool is_worth_recovering(const Location& location, const OpenOptions& options) {
+  try {
+    const Checkpoint left = read_input(location, options, Reading::probe);
+    require_no_doubt(left, options);
+    return std::ranges::any_of(list_tensors(left.root), ends_in_readable_element);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Checkpoint read_with_advice(const Location& location, const OpenOptions& options, Reading reading) {
+  try {
+    return read_input(location, options, reading);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::corrupt) throw;
+    Remedies remedies = error.remedies();
+    std::erase_if(remedies, [](const Remedy& remedy) { return remedy.action == Action::recover; });
+    if (reading == Reading::strict && is_worth_recovering(location, options))
+      remedies.push_back({Action::recover, "to rescue the tensors that are intact"});
+    throw with_remedies(error, std::move(remedies));
+  }
+}
+
+Checkpoint as_only_input(Checkpoint checkpoint, const OpenOptions& options) {
+  require_options_used(std::span(&checkpoint, 1), options);
   return checkpoint;
 }
 
 }  // namespace
 
-void require_options_used(std::span<const Origin> inputs, const OpenOptions& options) {
+void require_options_used(std::span<const Checkpoint> inputs, const OpenOptions& options) {
   const auto require = [&](bool is_given, std::string_view purpose, const auto& applies) {
-    if (!is_given || std::ranges::any_of(inputs, applies)) return;
+    if (!is_given || std::ranges::any_of(inputs, applies, &Checkpoint::origin)) return;
     if (inputs.size() != 1) bad_request("{}, and none of the inputs is one", purpose);
-    fail(ErrorKind::bad_request, inputs.front().name, "{}, and this is {}", purpose, inputs.front().layout);
+    const Origin& only = inputs.front().origin;
+    fail(ErrorKind::bad_request, only.name, "{}, and this input's format is {}", purpose, only.layout);
   };
-  require(options.tag.has_value(), "--tag is for a DeepSpeed folder",
-          [](const Origin& input) { return input.format == Format::deepspeed; });
+  require(options.tag.has_value(), "a tag can be chosen only in a DeepSpeed folder",
+          [](const Origin& input) { return traits_of(input.format).takes_tag; });
   require(options.world_size > 1, "the number of ranks can be checked only for a folder of the ranks' shards",
           [](const Origin& input) { return input.world_size.has_value(); });
-  require(options.sharded_by.has_value(), "--sharded-by is for a folder with one file per rank",
-          [](const Origin& input) { return input.format == Format::rank_files; });
-  require(options.base.has_value(), "--base is for a file that was packed against a base",
-          [](const Origin& input) { return input.compression == "ckz" && input.files.size() > 1; });
+  require(options.sharded_by.has_value(),
+          "the sharding optimizer can be named only for a folder with one file per rank",
+          [](const Origin& input) { return traits_of(input.format).takes_sharded_by; });
+  if (options.bases.empty()) return;
+  std::vector<Input> read;
+  for (const Checkpoint& input : inputs)
+    std::ranges::copy(input.provenance->inputs, std::back_inserter(read));
+  require_bases_used(options.bases, read);
 }
 
-Checkpoint accepted(Checkpoint checkpoint, const OpenOptions& options) {
-  checkpoint = without_doubt(std::move(checkpoint), options);
-  require_options_used(std::span(&checkpoint.origin, 1), options);
-  return checkpoint;
+Checkpoint open_one_of_several(const Location& location, const OpenOptions& options, Reading reading) {
+  const LimitScope scope(options.limits);
+  return settled(read_with_advice(location, options, reading), options);
 }
 
-Checkpoint open_one_of_several(const std::filesystem::path& path, const OpenOptions& options) {
-  return without_doubt(open_path(path, options), options);
-}
-
-Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
-  return accepted(open_path(path, options), options);
+Checkpoint open(const Location& location, const OpenOptions& options) {
+  return as_only_input(open_one_of_several(location, options), options);
 }
 
 Checkpoint open(const SourcePtr& file, const OpenOptions& options) {
-  return accepted(open_any_file(file, {}, options), options);
+  const LimitScope scope(options.limits);
+  return as_only_input(settled(read_input(file, options), options), options);
 }
 
 Checkpoint open(const DirectoryPtr& folder, const OpenOptions& options) {
-  return accepted(open_folder(folder, options, /*is_salvaging=*/false), options);
+  const LimitScope scope(options.limits);
+  return as_only_input(settled(read_input(folder, options), options), options);
 }
 
-ParameterGroups read_parameter_groups(const std::filesystem::path& path) {
-  const SourcePtr file = file_source(path);
+ParameterGroups read_parameter_groups(const Location& location) {
+  const SourcePtr file = file_at(location);
   return in_file(file->name(), [&] {
     Tree tree;
     const Value root = parse_json(file->read(0, file->size()), tree);
@@ -120,7 +121,8 @@ ParameterGroups read_parameter_groups(const std::filesystem::path& path) {
              std::ranges::all_of(group.items(), [](Value name) { return name.is(Kind::string); });
     };
     if (!root.is(Kind::list) || root.items().empty() || !std::ranges::all_of(root.items(), is_names)) {
-      bad_request(R"(expected a list of groups, each a list of keys, as in [["fc.weight"], ["fc.bias"]])");
+      bad_request(
+          R"(the file must hold a list of groups, each a list of keys, as in [["fc.weight"], ["fc.bias"]])");
     }
     ParameterGroups groups;
     for (const Value group : root.items()) {

@@ -1,22 +1,22 @@
 #include "ckpt/pack.hpp"
 
 #include <array>
+#include <set>
 #include <unordered_map>
 
+#include "base/fail.hpp"
 #include "codecs/decompress.hpp"
 #include "formats/file.hpp"
-#include "io/fail.hpp"
-#include "io/staging.hpp"
-#include "model/names.hpp"
-#include "workflows/packed_input.hpp"
+#include "formats/packed/input.hpp"
+#include "formats/packed/regions.hpp"
+#include "pytorch/names.hpp"
 #include "workflows/packed_neighbours.hpp"
-#include "workflows/regions.hpp"
+#include "workflows/packed_report.hpp"
 #include "workflows/target.hpp"
 
 namespace ckpt {
 namespace {
 
-namespace fs = std::filesystem;
 using packed::Region;
 
 /// Finds a tensor in the base: in the file of the same name if it can, as each rank has its own part, and
@@ -65,44 +65,45 @@ class BaseMatcher {
   std::map<const std::string*, std::uint32_t> positions_;
 };
 
-void require_packable(const FileSet& input, const fs::path& output, const PackOptions& options) {
+void require_packable(const FileSet& input, const PackOptions& options) {
   if (options.level < 1 || options.level > kHighestPackLevel)
-    bad_request("the level is {}; expected 1 to {}", options.level, kHighestPackLevel);
+    bad_request("the level is {}, but must be from 1 to {}", options.level, kHighestPackLevel);
   if (input.is_folder && input.files.empty())
     fail(ErrorKind::bad_request, input.name, "the folder holds no file");
   if (!input.is_folder && packed::starts_like_packed(head_of(*input.files.at(""))))
     fail(ErrorKind::bad_request, input.name, "it is packed already");
   if (!input.is_folder && starts_like_zstd(head_of(*input.files.at(""))))
     fail(ErrorKind::bad_request, input.name, "it is compressed already; run `zstd -d` first");
-  require_file_target(output, options.overwrite);
-  require_not_an_input({.files = entries_of(input)}, output);
-  require_outside(input.name, output);
 }
 
 /// The input is often deleted next, and nothing would then restore it.
-void require_independent(const BaseFiles& base, const FileSet& input) {
-  std::error_code ignored;
-  std::set<fs::path> own;
-  for (const FileEntry& file : entries_of(input)) own.insert(fs::weakly_canonical(file.name, ignored));
-  for (const FileEntry& file : base.inputs()) {
-    if (own.contains(fs::weakly_canonical(file.name, ignored)))
-      fail(
-          ErrorKind::bad_request, file.name,
-          "the base is this input itself, or was packed against it, so the packed file could not restore it");
+void require_independent(const BaseFiles& base, const Input& input) {
+  const auto resolved = [](const Location& file) {
+    return std::pair(file.store(), file.store()->resolve(file.name()));
+  };
+  std::set<std::pair<std::shared_ptr<const Store>, std::string>> own;
+  std::ranges::transform(input.files, std::inserter(own, own.end()), resolved);
+  for (const Input& link : base.inputs()) {
+    for (const Location& file : link.files) {
+      if (own.contains(resolved(file)))
+        fail(ErrorKind::bad_request, file.name(),
+             "the base is this input itself, or was packed against it, so the packed file could not restore "
+             "it");
+    }
   }
 }
 
-void refer_to_base(const BaseFiles& base, const fs::path& path, Regions& regions, packed::Index& index,
+void refer_to_base(const BaseFiles& base, Regions& regions, packed::Index& index,
                    const PackOptions& options) {
   BaseMatcher matcher(base, options.run);
   for (auto& [file, in_file] : regions) {
     for (Region& region : in_file) matcher.match(file, region, index);
   }
+  const Location& location = options.bases.front();
   if (index.base_files.empty())
-    fail(ErrorKind::bad_request, path,
+    fail(ErrorKind::bad_request, location.name(),
          "this base has no tensor of the same name, dtype and size as one of the input's");
-  const fs::path whole = fs::absolute(path).lexically_normal();
-  index.base_name = (whole.has_filename() ? whole : whole.parent_path()).filename();
+  index.base_name = base_name(absolute(location).name());
   for (packed::FileRecord& record : index.base_files) {
     if (!options.dry_run) record.sha256 = base.sha256(record.name);
   }
@@ -110,45 +111,53 @@ void refer_to_base(const BaseFiles& base, const fs::path& path, Regions& regions
 
 }  // namespace
 
-Packed pack(const fs::path& input, const fs::path& output, const PackOptions& options) {
-  const FileSet set = file_set_on_disk(input);
-  require_packable(set, output, options);
+Packed pack(const Location& input, const Location& output, const PackOptions& options) {
+  const FileSet set = file_set_at(input);
+  require_packable(set, options);
+  std::vector<Input> inputs = {input_of(input, set)};
+  require_not_an_input(inputs, output);
+  require_file_target(output, options.overwrite);
+  if (lies_inside(input, output))
+    fail(ErrorKind::bad_request, output.name(), "the output lies inside the input; name a place outside {}",
+         input.name());
+  const std::string replaced = options.overwrite ? version_of(output) : "";
+
   Regions regions = find_regions(set, options.run);
   const bool has_tensors = !regions.empty();
   packed::Index index{set.is_folder, {set.folders.begin(), set.folders.end()}};
-  Access access = access_of({.name = input, .files = entries_of(set)});
-  for (const std::string& folder : set.folders) access.limit_to(input / folder);
-  if (options.base) {
-    const BaseFiles base(*options.base, options.run);
+  if (!options.bases.empty()) {
+    const BaseFiles base(options.bases.front(), std::span(options.bases).subspan(1), options.run);
+    require_bases_used(options.bases, base.inputs());
+    require_not_an_input(base.inputs(), output);
+    require_independent(base, inputs.front());
+    refer_to_base(base, regions, index, options);
     // With the input, the difference gives the base away.
-    access.limit_to(*options.base);
-    for (const FileEntry& file : base.inputs()) access.limit_to(file.name);
-    require_not_an_input({.files = base.inputs()}, output);
-    require_independent(base, set);
-    refer_to_base(base, *options.base, regions, index, options);
+    std::ranges::copy(base.inputs(), std::back_inserter(inputs));
   }
 
   std::uint64_t packed_size = 0;
   if (options.dry_run) {
     for (const auto& [path, file] : set.files) index.files.push_back({path, file->size()});
   } else {
-    StagedFile sink(output, options.overwrite, options.sync, access);
+    WriteRules rules = rules_for(output, inputs, options.sync);
+    for (const std::string& folder : set.folders) rules.sources.push_back(input / folder);
+    FileOutput file_output(output, rules, replaced);
     Executor executor(options.run);
     for (const auto& [path, file] : set.files) executor.expect(file->size());
-    packed::Writer writer(sink, options.level, executor);
+    packed::Writer writer(file_output.sink(), options.level, executor);
     for (const auto& [path, file] : set.files)
       index.files.push_back(writer.add(path, *file, std::move(regions[path])));
     packed_size = writer.finish(index);
-    if (options.base) require_no_circle(index, input, output, *options.base);
+    if (!options.bases.empty()) require_no_cycle(index, input, output, options.bases.front());
     require_not_the_only_base(output, &index);
     executor.throw_if_cancelled();
-    sink.commit();
+    file_output.commit();
   }
-  Packed result = describe(index, packed_size);
+  Packed result = report_of(index, packed_size);
   if (!has_tensors)
     result.notes.push_back(
         {Note::Level::warning,
-         fmt::format("{} does not open as a checkpoint, so it gets plain zstd", set.name)});
+         fmt::format("{} does not open as a checkpoint, so it is compressed with plain zstd", set.name)});
   return result;
 }
 

@@ -1,71 +1,72 @@
 #include "workflows/packed_neighbours.hpp"
 
 #include <algorithm>
-#include <fstream>
+#include <map>
+#include <ranges>
 #include <set>
 
-#include "io/fail.hpp"
-#include "io/staging.hpp"
-#include "workflows/packed_input.hpp"
+#include "base/fail.hpp"
+#include "formats/file.hpp"
+#include "formats/packed/input.hpp"
+#include "io/locations.hpp"
 
 namespace ckpt {
 namespace {
 
-namespace fs = std::filesystem;
-
 struct Neighbour {
-  fs::path path;
+  Location location;
   packed::Index index;  ///< Without its blocks.
 };
 
-fs::path without_final_slash(const fs::path& path) {
-  const fs::path whole = fs::absolute(path).lexically_normal();
-  return whole.has_filename() ? whole : whole.parent_path();
+/// By their absolute names.
+using Locations = std::map<std::string, Location>;
+
+void add_location(Locations& places, const Location& location) {
+  const Location whole = absolute(location);
+  places.emplace(whole.name(), whole);
 }
 
-bool is_packed_file(const fs::path& path) {
-  std::error_code ignored;
-  std::string head(packed::header().size(), '\0');
-  // Not through a ByteSource, which would refuse a neighbour that is being written.
-  return fs::is_regular_file(path, ignored) &&
-         std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head)) &&
-         packed::starts_like_packed(head);
-}
-
-std::vector<fs::path> entries_in(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    if (!entry->path().filename().native().starts_with('.')) entries.push_back(entry->path());
+/// Without hidden entries, and empty for a folder that cannot be listed.
+Directory::Listing visible_in(const Location& folder) {
+  try {
+    Directory::Listing listing = folder_at(folder)->list();
+    for (auto* names : {&listing.files, &listing.folders})
+      std::erase_if(*names, [](const std::string& name) { return name.starts_with('.'); });
+    return listing;
+  } catch (const Error&) {
+    return {};
   }
-  return entries;
 }
 
-std::vector<Neighbour> read_packed(const std::set<fs::path>& files) {
+std::vector<Neighbour> read_packed(const Locations& files) {
   std::vector<Neighbour> found;
-  for (const fs::path& path : files) {
-    if (!is_packed_file(path)) continue;
-    std::ignore = damage_in([&] {  // a damaged file is nobody's base
-      found.push_back({path, packed::read_index(file_source(path))});
-      for (packed::FileRecord& record : found.back().index.files) record.blocks = {};
-    });
+  for (const Location& location : files | std::views::values) {
+    try {
+      if (!is_file(location) || !packed::starts_like_packed(head_of(*file_at(location)))) continue;
+      packed::Index index = packed::read_index(file_at(location));
+      for (packed::FileRecord& record : index.files) record.blocks = {};
+      found.push_back({location, std::move(index)});
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a damaged or unfinished file is nobody's base
+    }
   }
   return found;
 }
 
-void add_named_as_packed(const fs::path& folder, std::set<fs::path>& files) {
-  std::ranges::copy_if(entries_in(folder), std::inserter(files, files.end()),
-                       [](const fs::path& path) { return path.extension() == ".ckz"; });
+void add_named_as_packed(const Location& folder, Locations& files) {
+  for (const std::string& name : visible_in(folder).files) {
+    if (name.ends_with(".ckz")) add_location(files, folder / name);
+  }
 }
 
-/// All in the folders. Where those differ, as with a folder for each step, also the .ckz files in their
+/// All files in the folders. Where those differ, as with a folder for each step, also the .ckz files in their
 /// siblings.
-std::set<fs::path> files_around(const std::set<fs::path>& folders) {
-  std::set<fs::path> files;
-  for (const fs::path& folder : folders) {
-    std::ranges::copy(entries_in(folder), std::inserter(files, files.end()));
+Locations files_around(const Locations& folders) {
+  Locations files;
+  for (const Location& folder : folders | std::views::values) {
+    for (const std::string& name : visible_in(folder).files) add_location(files, folder / name);
     if (folders.size() == 1) continue;
-    for (const fs::path& sibling : entries_in(folder.parent_path())) add_named_as_packed(sibling, files);
+    for (const std::string& sibling : visible_in(parent_of(folder)).folders)
+      add_named_as_packed(parent_of(folder) / sibling, files);
   }
   return files;
 }
@@ -104,62 +105,63 @@ std::optional<int> chain_length(const packed::Index& index, std::span<const pack
 }
 
 bool has_plain_base(const Neighbour& dependent) {
-  const fs::path plain = dependent.path.parent_path() / dependent.index.base_name;
+  const Location plain = parent_of(dependent.location) / dependent.index.base_name;
   return std::ranges::all_of(dependent.index.base_files, [&](const packed::FileRecord& record) {
-    const fs::path file = record.name.empty() ? plain : plain / record.name;
-    if (std::error_code ignored; !fs::is_regular_file(file, ignored)) return false;
+    const Location file = record.name.empty() ? plain : plain / record.name;
     Executor executor({});
-    return sha256_of(*file_source(file), executor) == record.sha256;
+    return is_file(file) && sha256_of(*file_at(file), executor) == record.sha256;
   });
 }
 
 }  // namespace
 
-void require_no_circle(const packed::Index& index, const fs::path& input, const fs::path& output,
-                       const fs::path& base) {
-  const auto folder = [](const fs::path& path) { return without_final_slash(path).parent_path(); };
-  const std::vector<Neighbour> neighbours =
-      read_packed(files_around({folder(input), folder(output), folder(base)}));
+void require_no_cycle(const packed::Index& index, const Location& input, const Location& output,
+                      const Location& base) {
+  Locations folders;
+  for (const Location* location : {&input, &output, &base})
+    add_location(folders, parent_of(absolute(*location)));
+  const std::vector<Neighbour> neighbours = read_packed(files_around(folders));
   std::vector<const packed::Index*> all = {&index};
   for (const Neighbour& one : neighbours) {
-    if (!same_file(one.path, output)) all.push_back(&one.index);
+    if (!is_same_file(one.location, output)) all.push_back(&one.index);
   }
-  const std::optional<int> length = chain_length(index, all, without_final_slash(input).filename().native());
+  const std::optional<int> length = chain_length(index, all, base_name(absolute(input).name()));
   if (!length)
-    fail(ErrorKind::bad_request, base,
+    fail(ErrorKind::bad_request, base.name(),
          "this base has itself been packed against the input, so without the plain files neither could be "
-         "restored; leave out --base");
+         "restored; pack the input without a base");
   if (*length > kLongestChain)
-    fail(
-        ErrorKind::bad_request, base,
-        "this base ends a chain of {} packed files, which is the most that can be unpacked; leave out --base",
-        kLongestChain);
+    fail(ErrorKind::bad_request, base.name(),
+         "this base ends a chain of {} packed files, which is the most that can be unpacked; pack the input "
+         "without a base",
+         kLongestChain);
 }
 
-void require_not_the_only_base(const fs::path& target, const packed::Index* replacement) {
-  if (!path_exists(target)) return;
-  const fs::path whole = without_final_slash(target);
-  std::set<fs::path> files;
-  add_named_as_packed(whole.parent_path(), files);
+void require_not_the_only_base(const Location& target, const packed::Index* replacement) {
+  if (!exists(target)) return;
+  const std::string whole = absolute(target).name();
+  Locations files;
+  add_named_as_packed(parent_of(absolute(target)), files);
   if (files.size() == files.count(whole)) return;
-  files.insert(whole);
+  add_location(files, target);
   const std::vector<Neighbour> neighbours = read_packed(files);
-  const auto replaced = std::ranges::find(neighbours, whole, &Neighbour::path);
+  const auto is_target = [&](const Neighbour& one) { return one.location.name() == whole; };
+  const auto replaced = std::ranges::find_if(neighbours, is_target);
   for (const Neighbour& dependent : neighbours) {
     const auto is_other_holder = [&](const Neighbour& other) {
-      return &other != &dependent && other.path != whole && holds_base_of(other.index, dependent.index);
+      return &other != &dependent && !is_target(other) && holds_base_of(other.index, dependent.index);
     };
-    if (dependent.path == whole || dependent.index.base_files.empty() ||
+    if (is_target(dependent) || dependent.index.base_files.empty() ||
         std::ranges::any_of(neighbours, is_other_holder) ||
         (replacement != nullptr && holds_base_of(*replacement, dependent.index)))
       continue;
     const bool is_needed = replaced != neighbours.end()
                                ? holds_base_of(replaced->index, dependent.index) && !has_plain_base(dependent)
-                               : dependent.index.base_name == whole.filename() && has_plain_base(dependent);
+                               : dependent.index.base_name == base_name(whole) && has_plain_base(dependent);
     if (is_needed)
-      fail(ErrorKind::bad_request, target,
+      fail(ErrorKind::bad_request, target.name(),
            "it is the base that {} needs to be unpacked; name another output, or pack this base first",
-           dependent.path.filename().string());
+           base_name(dependent.location.name()));
   }
 }
 

@@ -1,53 +1,83 @@
+// Each file takes two passes over the weights. The first writes them. The second reads the staged file back,
+// for its SHA-256, the weights digest, NaN and infinity, and a comparison with what was written.
 #include "ckpt/publish.hpp"
 
 #include <algorithm>
-#include <list>
+#include <map>
 
-#include "ckpt/ckpt.hpp"
+#include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/file.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "io/lock_file.hpp"
-#include "io/staging.hpp"
-#include "model/doubts.hpp"
+#include "formats/writers.hpp"
+#include "ops/sums.hpp"
+#include "stream/checksums.hpp"
+#include "tree/doubts.hpp"
+#include "workflows/check.hpp"
+#include "workflows/check_bytes.hpp"
 #include "workflows/manifest.hpp"
 #include "workflows/release_weights.hpp"
+#include "workflows/save.hpp"
+#include "workflows/survey.hpp"
+#include "workflows/target.hpp"
 
 namespace ckpt {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr std::string_view kSumsName = "SHA256SUMS";
 constexpr std::size_t kDigitsInName = 8;
 
 std::string file_stem(std::string name) {
-  if (name.empty() || name.find_first_of("/\\") != std::string::npos || name != printable(name)) {
+  if (name.empty() || name.find_first_of("/\\") != std::string::npos || name != printable(name))
     bad_request("\"{}\" cannot be the start of a file's name", name);
-  }
   std::ranges::replace(name, '.', '_');
   return name;
 }
 
-void require_sound(Checkpoint& checkpoint, const PublishOptions& options) {
-  for (const Finding& finding :
-       check(checkpoint, {.accept_zeros = options.accept_zeros, .only_the_tree = true, .run = options.run})
-           .findings) {
-    if (finding.kind == Finding::Kind::damage) corrupt("tensor \"{}\": {}", finding.subject, finding.text);
-    if (finding.kind == Finding::Kind::runs_code) {
-      unsupported(
-          "its pickle names {}, which can run code; if you trust the weights, `ckpt convert --safe` first",
-          finding.subject);
-    }
+/// All that can be told without reading the tensors through.
+void require_plausible(Checkpoint& checkpoint, std::span<const NamedTensor> tensors,
+                       const PublishOptions& options) {
+  const CheckOptions checking{.accept_zeros = options.accept_zeros, .run = options.run};
+  CheckReport report;
+  check_for_zeros(tensors, {}, checking, report);
+  check_metadata(checkpoint, checking, report);
+  for (const Finding& finding : report.findings) {
+    if (finding.kind == Finding::Kind::damage)
+      corrupt(finding.remedies, "tensor \"{}\": {}", finding.subject, finding.text);
+    if (finding.kind == Finding::Kind::runs_code)
+      unsupported({{Action::make_safe, "if you trust the weights"}},
+                  "the checkpoint's pickle names {}, which can run code", finding.subject);
     if (finding.kind == Finding::Kind::optimizer && finding.fails)
       checkpoint.warn(fmt::format("{}: {}", finding.subject, finding.text));
   }
 }
 
+void require_finite(Checkpoint& weights, const Survey& found, const PublishOptions& options) {
+  if (found.non_finite.empty()) return;
+  const std::string text = "there is NaN or infinity in " + list_some(found.non_finite);
+  if (!options.allow_non_finite) bad_request({{Action::allow_non_finite, "if that is intended"}}, "{}", text);
+  weights.warn(text);
+}
+
+std::map<std::string, std::string> layouts_in(Value root) {
+  std::map<std::string, std::string> layouts;
+  for (const auto& [path, tensor] : list_tensors(root))
+    layouts.emplace(path, fmt::format("{} {}", dtype_name(tensor.dtype()), shape_text(tensor.shape())));
+  return layouts;
+}
+
+bool has_crcs(const Survey& found, std::span<const NamedTensor> written,
+              std::span<const std::uint32_t> crcs) {
+  for (std::size_t index = 0; index < written.size(); ++index) {
+    const auto read = found.crcs.find(written[index].name);
+    if (read != found.crcs.end() && read->second != crcs[index]) return false;
+  }
+  return true;
+}
+
 /// What the list holds already stays, since a folder may hold many releases.
-std::string sums_text(const fs::path& path, const std::vector<PublishedFile>& files) {
-  std::string text = text_or_nothing(path);
+std::string sums_text(const Location& list, const std::vector<PublishedFile>& files) {
+  std::string text = text_or_nothing(list);
   if (!text.empty() && !text.ends_with('\n')) text += '\n';
   const std::vector<FileSum> listed = parse_sums(text).sums;
   for (const PublishedFile& file : files) {
@@ -55,122 +85,130 @@ std::string sums_text(const fs::path& path, const std::vector<PublishedFile>& fi
     if (known == listed.end()) {
       text += sum_line({file.sha256, file.name});
     } else if (known->digest != file.sha256) {
-      fail(ErrorKind::bad_request, path, "it lists {} with another digest", file.name);
+      fail(ErrorKind::bad_request, list.name(), "it lists {} with another digest", file.name);
     }
   }
   return text;
 }
 
-/// Files that appear together, once all are written and checked.
-class Release {
+class Publisher {
  public:
-  Release(fs::path folder, const PublishOptions& options) : folder_(std::move(folder)), options_(options) {
-    std::error_code error;
-    made_folder_ = fs::create_directories(folder_, error);
-    if (error) fail(ErrorKind::io, folder_, "cannot create the folder: {}", error.message());
-  }
-  Release(const Release&) = delete;
-  Release& operator=(const Release&) = delete;
+  Publisher(Checkpoint& weights, Location folder, std::string stem, const PublishOptions& options)
+      : weights_(weights),
+        folder_(std::move(folder)),
+        stem_(std::move(stem)),
+        options_(options),
+        summary_(summarize(weights.root)),
+        published_({.manifest = stem_ + ".json", .totals = summary_.totals}) {}
 
-  ~Release() {
-    staged_.clear();
-    if (std::error_code ignored; made_folder_) fs::remove(folder_, ignored);  // only if it is empty
+  /// Checks what write() would, as far as that is possible without the files' names.
+  void rehearse() {
+    take(survey(weights_, nullptr, options_.run));
+    const Location manifest = folder_ / published_.manifest;
+    if (exists(manifest) &&
+        !could_be_manifest(text_or_nothing(manifest), stem_, published_, summary_, options_.formats))
+      require_file_target(manifest, options_.overwrite);
   }
 
-  PublishedFile add_weights(Checkpoint& weights, OutputFormat format, const std::string& stem,
-                            const std::string& digest) {
-    const std::string_view extension = format == OutputFormat::torch ? "pth" : "safetensors";
-    StagedFile& file = staged_.emplace_back(folder_ / fmt::format("{}-unnamed.{}", stem, extension),
-                                            options_.overwrite, options_.sync);
-    const Saved saved = save(weights, file, {.format = format, .run = options_.run});
-    weights.notes.insert(weights.notes.end(), saved.notes.begin(), saved.notes.end());
-    if (digest_weights(read_file(file_source(file.temporary_path())), options_.run).front().digest !=
-        digest) {
-      unsupported("the {} file does not read back as the weights that went in", output_format_name(format));
-    }
-    PublishedFile result{.format = format,
-                         .size = saved.files.front().size,
-                         .sha256 = sha256_of_file(file.temporary_path(), options_.run)};
-    result.name = fmt::format("{}-{}.{}", stem, result.sha256.substr(0, kDigitsInName), extension);
-    const fs::path target = folder_ / result.name;
-    if (path_exists(target) && sha256_of_file(target, options_.run) == result.sha256) {
-      staged_.pop_back();
+  void write() {
+    transaction_ = folder_.store()->begin(
+        folder_.name(), {.name = folder_.name(), .sync = options_.sync, .is_collection = true});
+    for (const OutputFormat format : options_.formats) add_weights(format);
+  }
+
+  void commit() {
+    transaction_->lock();  // others may be adding to the list too
+    add_text(kSumsName, sums_text(folder_ / kSumsName, published_.files), /*overwrite=*/true);
+    add_text(published_.manifest, manifest_text(stem_, published_, summary_), options_.overwrite);
+    transaction_->commit(published_.manifest);
+  }
+
+  [[nodiscard]] const Published& published() const { return published_; }
+
+ private:
+  void take(const Survey& found) {
+    if (!published_.weights_digest.empty()) return;
+    require_finite(weights_, found, options_);
+    published_.weights_digest = found.weights_digest;
+  }
+
+  void add_weights(OutputFormat format) {
+    const std::string_view extension = traits_of(format).extension;
+    const std::string unnamed = fmt::format("{}-unnamed{}", stem_, extension);
+    Saved saved{.format = format};
+    const FilePlan plan = plan_file(weights_, {}, saved);
+    std::ranges::move(saved.notes, std::back_inserter(weights_.notes));
+    const std::unique_ptr<StagedFile> sink = transaction_->create(unnamed);
+    Executor executor(options_.run);
+    const std::vector<std::uint32_t> crcs = plan.write_with_crcs(*sink, executor);
+    sink->finish();
+
+    const SourcePtr file = transaction_->read_back(unnamed);
+    const Checkpoint read_back = read_file(file);
+    const Survey found = survey(read_back, file.get(), options_.run);
+    take(found);
+    if (layouts_in(read_back.root) != layouts_in(weights_.root) || !has_crcs(found, plan.tensors(), crcs) ||
+        found.weights_digest != published_.weights_digest)
+      unsupported("the {} file does not read back as the weights that were written",
+                  output_format_name(format));
+
+    const std::string name = fmt::format("{}-{}{}", stem_, found.sha256.substr(0, kDigitsInName), extension);
+    published_.files.push_back({name, format, plan.size(), found.sha256});
+    if (exists(folder_ / name) && sha256_of_file(folder_ / name, options_.run) == found.sha256) {
+      transaction_->discard(unnamed);
     } else {
-      file.retarget(target);
+      claim(name, options_.overwrite);
+      transaction_->rename(unnamed, name);
     }
-    return result;
   }
 
   /// Leaves a file alone that already has this text.
   void add_text(const std::string& name, const std::string& text, bool overwrite) {
-    const fs::path target = folder_ / name;
-    if (path_exists(target)) {
-      std::string old = text_or_nothing(target);
-      if (old == text) return;
-      replaced_texts_.emplace_back(target, std::move(old));
-    }
-    require_file_target(target, overwrite);
-    StagedFile& file = staged_.emplace_back(target, overwrite, options_.sync);
-    file.reserve(text.size());
-    file.write(0, bytes_of(text));
+    if (exists(folder_ / name) && text_or_nothing(folder_ / name) == text) return;
+    claim(name, overwrite);
+    write_text(*transaction_, name, text);
   }
 
-  /// Several renames are not one step, so a failure among them undoes those before it.
-  void commit() {
-    std::vector<fs::path> added;
-    try {
-      for (StagedFile& file : staged_) {
-        if (!path_exists(file.target())) added.push_back(file.target());
-        file.commit();
-      }
-    } catch (const Error&) {
-      std::error_code ignored;
-      for (const fs::path& path : added) fs::remove(path, ignored);
-      for (const auto& [path, text] : replaced_texts_) save_text(text, path, /*overwrite=*/true);
-      throw;
-    }
+  void claim(const std::string& name, bool overwrite) {
+    if (!exists(folder_ / name)) return;
+    require_file_target(folder_ / name, overwrite);
+    transaction_->supersede(name, version_of(folder_ / name));
   }
 
- private:
-  fs::path folder_;
+  Checkpoint& weights_;
+  Location folder_;
+  std::string stem_;
   const PublishOptions& options_;
-  bool made_folder_ = false;
-  std::list<StagedFile> staged_;
-  std::vector<std::pair<fs::path, std::string>> replaced_texts_;
+  Summary summary_;
+  Published published_;
+  std::unique_ptr<Transaction> transaction_;
 };
 
 }  // namespace
 
-Published publish(Checkpoint checkpoint, const fs::path& folder, const PublishOptions& options) {
+Published publish(Checkpoint checkpoint, const Location& folder, const PublishOptions& options) {
   const std::string stem = file_stem(options.name);
-  if (folder.empty()) bad_request("the folder's name is empty");
-  if (options.formats.empty() || std::ranges::count(options.formats, OutputFormat::hub) > 0)
-    bad_request("weights are published as torch, safetensors or both");
+  if (folder.name().empty()) bad_request("the folder's name is empty");
+  if (options.formats.empty() ||
+      std::ranges::any_of(options.formats, [](OutputFormat format) { return traits_of(format).is_folder; }))
+    bad_request("weights can be published as torch, safetensors or both");
   return in_file(checkpoint.origin.name, [&] {
-    require_frozen_weights(checkpoint.origin, "a release");
-    require_sound(checkpoint, options);
+    require_frozen_weights(checkpoint, "a release");
+    const std::vector<NamedTensor> whole_input = list_tensors(checkpoint.root);
+    require_plausible(checkpoint, whole_input, options);
     reduce_to_release(checkpoint, options);
     if (stem != options.name)
-      checkpoint.note(
-          fmt::format("named it {}, since torch.hub may take what stands before a dot for the hash", stem));
-    const Summary summary = summarize(checkpoint.root);
-    Published published{.manifest = stem + ".json",
-                        .weights_digest = digest_weights(checkpoint, options.run).front().digest,
-                        .totals = summary.totals};
-    if (!options.dry_run) {
-      Release release(folder, options);
-      for (const OutputFormat format : options.formats)
-        published.files.push_back(release.add_weights(checkpoint, format, stem, published.weights_digest));
-      const LockFile turn(folder / ".ckpt-sums.lock");  // others may be adding to the list too
-      release.add_text(std::string(kSumsName), sums_text(folder / kSumsName, published.files),
-                       /*overwrite=*/true);
-      release.add_text(published.manifest, manifest_text(stem, published, summary), options.overwrite);
-      release.commit();
-    } else if (const fs::path manifest = folder / published.manifest;
-               path_exists(manifest) &&
-               !could_be_manifest(text_or_nothing(manifest), stem, published, summary, options.formats)) {
-      require_file_target(manifest, options.overwrite);
-    }
+      checkpoint.note(fmt::format(
+          "named the release {}, since torch.hub may take what stands before a dot for the hash", stem));
+
+    Publisher publisher(checkpoint, folder, stem, options);
+    options.dry_run ? publisher.rehearse() : publisher.write();
+    // Damage anywhere casts doubt on the weights too. This reads only what has not been read yet.
+    Executor executor(options.run);
+    verify_checksums(executor, whole_input);
+    executor.throw_if_cancelled();
+    if (!options.dry_run) publisher.commit();
+    Published published = publisher.published();
     published.notes = std::move(checkpoint.notes);
     return published;
   });

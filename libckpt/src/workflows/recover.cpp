@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/checksums.hpp"
-#include "model/lost.hpp"
-#include "model/names.hpp"
-#include "model/soundness.hpp"
-#include "model/substitute.hpp"
-#include "model/zero_runs.hpp"
-#include "workflows/salvage.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "pytorch/names.hpp"
+#include "stream/checksums.hpp"
+#include "stream/soundness.hpp"
+#include "stream/zero_runs.hpp"
+#include "tensor/lost.hpp"
+#include "tree/doubts.hpp"
+#include "tree/provenance.hpp"
+#include "tree/substitute.hpp"
+#include "workflows/open.hpp"
 #include "workflows/side_files.hpp"
 
 namespace ckpt {
@@ -112,10 +114,10 @@ void take_out(Checkpoint& checkpoint, Value gap) {
 
 /// They are no part of the result, but the user who runs recover has to learn what is damaged.
 void add_damaged_side_files(Recovered& result, const RunOptions& run) {
-  const Origin& origin = result.checkpoint.origin;
-  for (const std::string& name : origin.folder ? origin.side_files : Names()) {
+  const Provenance& provenance = *result.checkpoint.provenance;
+  for (const std::string& name : provenance.folder ? provenance.side_files : Names()) {
     std::string damage = damage_in([&] {
-      const std::optional<Checkpoint> file = read_side_file(*origin.folder, name);
+      const std::optional<Checkpoint> file = read_side_file(*provenance.folder, name);
       Executor executor(run);
       if (file) verify_checksums(executor, list_tensors(file->root));
     });
@@ -123,26 +125,30 @@ void add_damaged_side_files(Recovered& result, const RunOptions& run) {
   }
 }
 
-void add_unwritten(std::span<const NamedTensor> tensors, std::vector<std::string>& damage,
-                   const RunOptions& run) {
+/// Returns the positions of the tensors that it added.
+std::unordered_set<std::size_t> add_unwritten(std::span<const NamedTensor> tensors,
+                                              std::vector<std::string>& damage, const RunOptions& run) {
   std::vector<NamedTensor> readable;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (damage[index].empty()) readable.push_back(tensors[index]);
   }
   const std::vector<bool> unwritten = find_unwritten(readable, Evidence::any, run);
-  for (std::size_t index = 0; std::string& found : damage) {
-    if (found.empty() && unwritten[index++])
-      found =
-          "it lies in a run of zeros, as an unfinished copy leaves; if they are true values, pass "
-          "--accept-zeros";
+  std::unordered_set<std::size_t> added;
+  for (std::size_t index = 0, next = 0; index < damage.size(); ++index) {
+    if (!damage[index].empty() || !unwritten[next++]) continue;
+    damage[index] = "it lies in a run of zeros, such as an unfinished copy leaves";
+    added.insert(index);
   }
+  return added;
 }
 
 }  // namespace
 
-Recovered recover(const std::filesystem::path& path, const RecoverOptions& options) {
-  Recovered result{salvage(path, options.open)};
+Recovered recover(const Location& location, const RecoverOptions& options) {
+  Recovered result{open_one_of_several(location, options.open, Reading::salvage)};
   Checkpoint& checkpoint = result.checkpoint;
+  require_options_used(std::span(&checkpoint, 1), options.open);
+  const LimitScope scope(checkpoint.provenance->limits);
   // The order has to be settled while the model still has all of its names. Damage shows again below.
   std::ignore = damage_in([&] {
     arrange_optimizers(checkpoint, {.order = options.order, .parameters = options.open.parameters});
@@ -150,14 +156,17 @@ Recovered recover(const std::filesystem::path& path, const RecoverOptions& optio
   std::vector<NamedTensor> tensors;
   const std::vector<Holder> holders = find_holders(checkpoint.root, tensors);
   std::vector<std::string> damage = find_damage(tensors, checkpoint.origin.name, options.open.run);
-  if (!options.accept_zeros) add_unwritten(tensors, damage, options.open.run);
+  std::unordered_set<std::size_t> zeroed;
+  if (!options.accept_zeros) zeroed = add_unwritten(tensors, damage, options.open.run);
 
   std::vector<Holder> lost;
   std::unordered_set<std::string> listed;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (damage[index].empty() || !listed.insert(holders[index].path).second) continue;
     lost.push_back(holders[index]);
-    result.losses.push_back({holders[index].path, damage[index]});
+    Loss& loss = result.losses.emplace_back(Loss{holders[index].path, damage[index]});
+    if (zeroed.contains(index))
+      loss.remedies.push_back({Action::accept_zeros, "if the zeros are real values"});
   }
   const Value gap = checkpoint.tree.list();
   Substitutes replaced = find_stand_ins(lost, options);
@@ -171,16 +180,17 @@ Recovered recover(const std::filesystem::path& path, const RecoverOptions& optio
     if (!is_covered_by_checksums(tensors[index].tensor)) ++result.unverified;
   }
   if (result.tensors == 0 && !result.losses.empty())
-    fail(ErrorKind::corrupt, path, "nothing can be rescued: of {}, none is whole ({})",
-         counted(tensors.size(), "tensor"), result.losses.front().reason);
+    fail(ErrorKind::corrupt, location.name(), result.losses.front().remedies,
+         "nothing can be rescued: of {}, none is whole ({})", counted(tensors.size(), "tensor"),
+         result.losses.front().reason);
 
   checkpoint.root = substitute(checkpoint.root, replaced);
   take_out(checkpoint, gap);
   add_damaged_side_files(result, options.open.run);
 
   if (options.fill_from != nullptr) {
-    std::ranges::copy(options.fill_from->origin.files, std::back_inserter(checkpoint.origin.files));
-    checkpoint.origin.other_inputs.push_back(options.fill_from->origin);
+    add_inputs(checkpoint, *options.fill_from);
+    inherit_missing_weights(checkpoint, *options.fill_from);
   }
   return result;
 }

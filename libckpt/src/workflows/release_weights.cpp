@@ -4,11 +4,15 @@
 
 #include "ckpt/ckpt.hpp"
 
-#include "io/fail.hpp"
-#include "model/numpy.hpp"
-#include "model/pieces.hpp"
-#include "model/quantization.hpp"
-#include "model/weight_kinds.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/writers.hpp"
+#include "pytorch/numpy.hpp"
+#include "pytorch/roles.hpp"
+#include "pytorch/weight_kinds.hpp"
+#include "tensor/pieces.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {
@@ -50,15 +54,14 @@ void drop_entries_without_weights(Checkpoint& checkpoint, const PublishOptions& 
         is_modules ? holds_text(entry.value)
                    : is_container && (holds_text(entry.value) || holds_plain_numbers(entry.value));
     if (may_be_private && !options.keep_extra_state)
-      bad_request(
-          "\"{}\" holds {}, which may be private, but the model may need it to load; pass --keep-extra-state "
-          "to publish it, or drop it first with `ckpt convert --exclude`",
-          key, is_modules ? "text" : "more than tensors");
+      bad_request({{Action::keep_extra_state, "to publish it"}, {Action::exclude, "to drop it", key}},
+                  "\"{}\" holds {}, which may be private, but the model may need it to load", key,
+                  is_modules ? "text" : "more than tensors");
     kept.push_back(entry);
   }
   if (dropped.empty()) return;
   checkpoint.root.dict().assign(kept);
-  checkpoint.note("left out entries that are no tensors: " + list_some(dropped, 8));
+  checkpoint.note("left out entries that are not tensors: " + list_some(dropped, 8));
 }
 
 /// `version`, and the like of spectral norm's {"spectral_norm": {"weight.version": 1}}.
@@ -75,7 +78,7 @@ Value versions_in(Tree& tree, Value metadata, int levels) {
 }
 
 bool fills_its_storage(const Tensor& tensor) {
-  const View* view = tensor.view();
+  const View* view = view_of(tensor);
   return view == nullptr ||
          (view->strides == contiguous_strides(tensor.shape()) && tensor.byte_size() == view->storage->size());
 }
@@ -106,22 +109,6 @@ void detach_all(Checkpoint& checkpoint) {
   checkpoint.tree.set(attributes, "_metadata", versions_in(checkpoint.tree, metadata, 2));
 }
 
-void require_finite(Checkpoint& checkpoint, const PublishOptions& options) {
-  const Quantization quantization(checkpoint.root);
-  std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
-  std::erase_if(tensors, [&](const NamedTensor& named) { return quantization.is_packed(named.tensor); });
-  const std::vector<std::optional<Statistics>> statistics = statistics_of(tensors, options.run);
-  Names faulty;
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
-    const std::optional<Statistics>& numbers = statistics[index];
-    if (numbers && numbers->nans + numbers->infinities > 0) faulty.push_back(tensors[index].name);
-  }
-  if (faulty.empty()) return;
-  if (!options.allow_non_finite)
-    bad_request("NaN or infinity in {}; if that is meant, pass --allow-non-finite", list_some(faulty));
-  checkpoint.warn(fmt::format("NaN or infinity in {}", list_some(faulty)));
-}
-
 }  // namespace
 
 void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
@@ -129,18 +116,18 @@ void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
   drop_entries_without_weights(checkpoint, options);
   for (const Simplified& value : make_safe(checkpoint)) {
     if (value.became.empty() && value.path.find("<attributes>") == std::string::npos)
-      unsupported(
-          "{} is a {}, which weights_only=True refuses, and the model may not load without it; drop it first "
-          "with `ckpt convert --exclude`",
-          path_text(value.path), value.was);
+      unsupported({{Action::exclude, "to drop it", value.path}},
+                  "{} is a {}, which weights_only=True refuses, and the model may not load without it",
+                  path_text(value.path), value.was);
   }
   require_readable_weights(checkpoint.root, "it cannot be published");
   strip_prefix(checkpoint, {.anywhere = options.anywhere, .keep_inner_modules = options.keep_inner_modules});
   checkpoint.metadata.insert_or_assign("format", "pt");
-  if (std::ranges::count(options.formats, OutputFormat::torch) > 0)
+  if (std::ranges::any_of(options.formats,
+                          [](OutputFormat format) { return !traits_of(format).holds_only_weights; }))
     require_no_needed_metadata(checkpoint.metadata);
   if (options.dtype) cast(checkpoint, *options.dtype, {.allow_overflow = options.allow_non_finite});
-  require_finite(checkpoint, options);
+
   detach_all(checkpoint);
 }
 

@@ -1,9 +1,9 @@
 #include "workflows/side_files.hpp"
 
-#include "ckpt/text.hpp"
-
+#include "base/text.hpp"
 #include "formats/file.hpp"
 #include "formats/ranks/families.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 
@@ -16,12 +16,13 @@ std::optional<Checkpoint> read_side_file(const Directory& folder, const std::str
 }
 
 void add_side_files(Checkpoint& first, Checkpoint& second) {
-  if (!first.origin.folder || !second.origin.folder || first.origin.format != second.origin.format) return;
+  if (!first.provenance->folder || !second.provenance->folder || first.origin.format != second.origin.format)
+    return;
   for (Checkpoint* side : {&first, &second}) {
-    if (!side->origin.side_files.empty())
-      side->note("compared the files beside it too: " + list_some(side->origin.side_files));
-    for (const std::string& name : side->origin.side_files) {
-      if (const std::optional<Checkpoint> file = read_side_file(*side->origin.folder, name))
+    if (!side->provenance->side_files.empty())
+      side->note("compared the files beside it too: " + list_some(side->provenance->side_files));
+    for (const std::string& name : side->provenance->side_files) {
+      if (const std::optional<Checkpoint> file = read_side_file(*side->provenance->folder, name))
         side->tree.set(side->root, name, side->tree.copy(file->root));
     }
   }

@@ -2,152 +2,177 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "ckpt/open.hpp"
 
-#include "formats/deepspeed/deepspeed.hpp"
-#include "formats/ranks/families.hpp"
-#include "formats/ranks/ranks.hpp"
-#include "io/fail.hpp"
-#include "io/staging.hpp"
-#include "model/roles.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "formats/any_folder.hpp"
+#include "pytorch/roles.hpp"
 #include "workflows/packed_neighbours.hpp"
 
 namespace ckpt {
 namespace {
 
-namespace fs = std::filesystem;
-
-bool lies_inside(const fs::path& folder, const fs::path& path) {
-  std::error_code ignored;
-  for (fs::path above = fs::weakly_canonical(fs::absolute(path), ignored); above.has_relative_path();) {
-    above = above.parent_path();
-    if (same_file(above, folder)) return true;
-  }
-  return false;
-}
-
-/// Empty, or a model's folder with its config.json and no weights.
-bool awaits_weights(const Directory::Listing& listing) {
-  const auto is_weights = [](const std::string& name) {
-    return has_checkpoint_extension(name) || name.ends_with(".index.json") || name.ends_with(".distcp");
-  };
-  return listing.files.size() + listing.folders.size() == 0 ||
-         (std::ranges::count(listing.files, "config.json") > 0 &&
-          std::ranges::none_of(listing.files, is_weights));
-}
-
-std::vector<fs::path> files_to_supersede(const fs::path& folder, const Origin& input, bool has_optimizer) {
-  std::error_code ignored;
-  if (!fs::is_directory(folder, ignored)) bad_request("it is a file, and the output is a folder");
-  const Directory::Listing listing = disk_directory(folder)->list();
-  if (awaits_weights(listing)) return {};
-  Checkpoint opened;
-  try {
-    opened = open(folder, {.allow_partial = true, .allow_mixed = true});
-  } catch (const Error& error) {
-    bad_request("--force replaces a folder only if it is a checkpoint ({})", error.message());
-  }
-  const Origin& old = opened.origin;
-  std::vector<fs::path> names;
-  if (!same_file(old.name, folder)) {
-    // A DeepSpeed folder is one checkpoint only if that is its one tag.
-    const Folder listed(disk_directory(folder));
-    if (std::ranges::count_if(listing.folders, [&](const std::string& name) {
-          return is_deepspeed_folder(listed.folder(name));
-        }) > 1)
-      bad_request("--force replaces a folder only if it is a checkpoint, and this one holds {} and more",
-                  old.name);
-    // Opening does not read all of its files.
-    for (const std::string& name : disk_directory(old.name)->list().files) {
-      if (name.ends_with("_states.pt"))
-        names.push_back((fs::path(old.name) / name).lexically_relative(folder));
+/// The files of the inputs, by their identities.
+class InputFiles {
+ public:
+  /// Lists a folder's unread members only if the output lies in that folder, or around it.
+  InputFiles(Inputs inputs, const Location& output) : store_(output.store()) {
+    for (const auto& [location, files, role] : inputs) {
+      std::ranges::for_each(files, [this](const Location& file) { add(file); });
+      const bool is_near =
+          is_same_file(location, output) || lies_inside(location, output) || lies_inside(output, location);
+      if (!is_near || !is_folder(location)) continue;
+      for (const std::string& name : member_files(folder_at(location))) add(location / name);
     }
   }
-  for (const FileEntry& file : old.files) {
-    require_not_an_input(input, file.name);
-    names.push_back(fs::path(file.name).lexically_relative(folder));
+
+  void require_without(const Location& location, Remedies remedies = {}) const {
+    if (const auto entry = entry_at(location); entry && identities_.contains(entry->identity))
+      fail(ErrorKind::bad_request, location.name(), std::move(remedies),
+           "it is an input; name another output");
   }
-  if (holds_optimizer_state(opened.root) && !has_optimizer)
+
+ private:
+  void add(const Location& file) {
+    if (const auto entry = file.store() == store_ ? entry_at(file) : std::nullopt;
+        entry && !entry->identity.empty())
+      identities_.insert(entry->identity);
+  }
+
+  std::shared_ptr<const Store> store_;
+  std::set<std::string> identities_;
+};
+
+void require_parent_folder(const Location& location) {
+  if (const Location parent = parent_of(location); !is_folder(parent))
+    fail(ErrorKind::not_found, location.name(), "cannot create: there is no folder {}", parent.name());
+}
+
+void require_replaceable(const Location& folder, bool has_optimizer) {
+  Checkpoint old;
+  try {
+    old = open(folder, {.allow_partial = true, .allow_mixed = true});
+  } catch (const Error& error) {
     bad_request(
-        "it holds a run's optimizer state, and the output has none to put in its place; name another folder");
-  return names;
-}
-
-/// Work on the weights alone does not open an optimizer's shards, which are the input all the same.
-bool is_unread_shard(const Origin& input, const fs::path& path) {
-  std::error_code ignored;
-  const fs::path real = fs::weakly_canonical(path, ignored);
-  if (!fs::is_directory(input.name, ignored) || !lies_inside(input.name, real)) return false;
-  const std::string name = real.filename();
-  if (name.ends_with(".distcp") || name.ends_with(".metadata") || name.ends_with("_states.pt") ||
-      is_named_for_optimizer(name) ||
-      (input.format == Format::deepspeed && lies_inside(fs::path(input.name) / "zero", real)))
-    return true;
-  return input.format == Format::rank_files &&
-         std::ranges::any_of(find_families(Folder(disk_directory(real.parent_path()))),
-                             [&](const Family& family) {
-                               return family.files.size() > 1 &&
-                                      std::ranges::count(family.files | std::views::values, name) > 0;
-                             });
-}
-
-bool belongs_to(const Origin& input, const fs::path& path) {
-  return is_unread_shard(input, path) ||
-         std::ranges::any_of(input.files,
-                             [&](const FileEntry& file) { return same_file(file.name, path); }) ||
-         std::ranges::any_of(input.other_inputs,
-                             [&](const Origin& other) { return belongs_to(other, path); });
+        "the output folder must be empty, hold a config.json without weights, or be a checkpoint to replace "
+        "({})",
+        describe(error, folder.name()));
+  }
+  if (old.provenance->is_one_of_several)
+    bad_request("the output folder holds {} and other checkpoints, and only a single one can be replaced",
+                old.origin.name);
+  if (holds_optimizer_state(old.root) && !has_optimizer)
+    bad_request(
+        "the folder holds a run's optimizer state, and the output has none to put in its place; name another "
+        "folder");
 }
 
 }  // namespace
 
-void require_not_an_input(const Origin& input, const fs::path& path) {
-  if (!path_exists(path) || !belongs_to(input, path)) return;
-  const bool can_be_in_place = input.compression.empty() && same_file(input.name, path);
-  fail(ErrorKind::bad_request, path, "it is an input; name another output{}",
-       can_be_in_place ? ", or pass --in-place" : "");
+void require_not_an_input(Inputs inputs, const Location& location, Remedies remedies) {
+  if (exists(location)) InputFiles(inputs, location).require_without(location, std::move(remedies));
 }
 
-Access access_of(const Origin& input) {
-  Access access;
-  const auto add = [&access](const Origin& origin, const auto& add_other) -> void {
-    access.limit_to(origin.name);
-    std::error_code ignored;
-    const bool is_folder = fs::is_directory(origin.name, ignored);
-    for (const FileEntry& file : origin.files) {
-      access.limit_to(file.name);
-      if (is_folder) access.limit_to(folder_of(file.name));
+void require_file_target(const Location& location, bool overwrite) {
+  const std::string& name = location.name();
+  if (name.empty()) bad_request("the output's name is empty");
+  const std::optional<StoreEntry> entry = entry_at(location);
+  if (entry && entry->is_stream)
+    fail(ErrorKind::bad_request, name, "it stands for a stream such as standard output; name a file");
+  if (name.ends_with('/') || (entry && entry->kind == StoreEntry::Kind::folder))
+    fail(ErrorKind::bad_request, name, "it is a folder; name the file to write");
+  if (entry && entry->kind == StoreEntry::Kind::special)
+    fail(ErrorKind::bad_request, name, "it is not a regular file");
+  if (entry && !overwrite) fail_exists(name);
+  require_parent_folder(location);
+}
+
+WriteRules rules_for(const Location& output, Inputs inputs, bool sync) {
+  WriteRules rules{.name = output.name(), .sync = sync};
+  for (const auto& [location, files, role] : inputs) {
+    if (role == Input::Role::settings) continue;
+    rules.sources.push_back(location);
+    std::set<std::string> folders;
+    for (const Location& file : files) {
+      if (file.name() == location.name()) continue;
+      rules.sources.push_back(file);
+      if (const Location parent = parent_of(file); folders.insert(parent.name()).second)
+        rules.sources.push_back(parent);
     }
-    for (const Origin& other : origin.other_inputs) add_other(other, add_other);
-  };
-  add(input, add);
-  return access;
+  }
+  return rules;
 }
 
-FolderTarget require_folder_target(const Origin& input, const fs::path& path, bool overwrite,
+FileOutput::FileOutput(const Location& location, const WriteRules& rules, const std::string& replaced_version)
+    : name_(base_name(location.name())),
+      transaction_(location.store()->begin(parent_of(location).name(), rules)) {
+  if (!replaced_version.empty()) transaction_->supersede(name_, replaced_version);
+  file_ = transaction_->create(name_);
+}
+
+std::string FileOutput::commit() {
+  file_->finish();
+  std::string version = transaction_->staged().at(name_);
+  transaction_->commit(name_);
+  return version;
+}
+
+void write_text(Transaction& transaction, const std::string& name, std::string_view text) {
+  const std::unique_ptr<StagedFile> file = transaction.create(name);
+  file->reserve(text.size());
+  file->write(0, bytes_of(text));
+  file->finish();
+}
+
+std::vector<std::string> FolderTarget::superseded_names() const {
+  const auto names = superseded | std::views::keys;
+  return {names.begin(), names.end()};
+}
+
+std::unique_ptr<Transaction> FolderTarget::begin(const WriteRules& rules) const {
+  std::unique_ptr<Transaction> transaction = location.store()->begin(location.name(), rules);
+  for (const auto& [name, version] : superseded) transaction->supersede(name, version);
+  return transaction;
+}
+
+void FolderTarget::commit(Transaction& transaction, const std::string& last) const {
+  transaction.lock();
+  if (const DirectoryPtr folder = folder_at(location); is_folder(location) && folder->list() != listing) {
+    for (const std::string& name : member_files(folder)) {
+      if (!superseded.contains(name) && !std::ranges::binary_search(listing.files, name))
+        fail_changed((location / name).name());
+    }
+  }
+  transaction.commit(last);
+}
+
+FolderTarget require_folder_target(Inputs inputs, const Location& location, bool overwrite,
                                    bool has_optimizer) {
-  if (path.empty()) bad_request("the output's name is empty");
-  std::error_code unresolved;
-  FolderTarget target{.path = fs::weakly_canonical(path, unresolved), .access = access_of(input)};
-  if (unresolved) fail(ErrorKind::io, path, "cannot create: {}", unresolved.message());
-  if (!target.path.has_filename()) target.path = target.path.parent_path();
-  target.exists = path_exists(target.path);
-  if (!target.exists) {
-    require_file_target(target.path, false);
+  if (location.name().empty()) bad_request("the output's name is empty");
+  FolderTarget target{.location = location};
+  if (!exists(location)) {
+    require_parent_folder(location);
     return target;
   }
-  if (fs::is_directory(target.path, unresolved)) target.versions = versions_below(target.path);
-  target.superseded = in_file(path, [&] { return files_to_supersede(target.path, input, has_optimizer); });
-  if (!target.superseded.empty() && !overwrite)
-    fail(ErrorKind::bad_request, path, "it exists already; pass --force to replace the checkpoint in it");
-  if (!target.superseded.empty()) require_not_the_only_base(target.path);
+  in_file(location.name(), [&] {
+    if (!is_folder(location)) bad_request("it is a file, and the output is a folder");
+    target.listing = folder_at(location)->list();
+    if (awaits_weights(target.listing)) return;
+    const InputFiles input_files(inputs, location);
+    for (const std::string& name : member_files(folder_at(location))) {
+      input_files.require_without(location / name);
+      target.superseded.emplace(name, version_of(location / name));
+    }
+    require_replaceable(location, has_optimizer);
+    if (!overwrite)
+      fail(ErrorKind::exists, {}, {{Action::overwrite, "to replace the checkpoint in it"}},
+           "the output exists already");
+    require_not_the_only_base(location);
+  });
   return target;
-}
-
-void require_outside(const fs::path& input, const fs::path& path) {
-  if (lies_inside(input, path))
-    fail(ErrorKind::bad_request, path, "it lies inside the input; name a place outside {}", input.string());
 }
 
 }  // namespace ckpt

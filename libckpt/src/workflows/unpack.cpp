@@ -1,29 +1,29 @@
 #include <algorithm>
+#include <ranges>
 
 #include "ckpt/pack.hpp"
-#include "ckpt/text.hpp"
 
-#include "io/fail.hpp"
-#include "io/staging.hpp"
-#include "model/roles.hpp"
-#include "workflows/open_folder.hpp"
-#include "workflows/packed_input.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/any_folder.hpp"
+#include "formats/packed/input.hpp"
+#include "formats/packed/regions.hpp"
+#include "pytorch/roles.hpp"
 #include "workflows/packed_neighbours.hpp"
-#include "workflows/regions.hpp"
+#include "workflows/packed_report.hpp"
 #include "workflows/target.hpp"
 
 namespace ckpt {
 namespace {
 
-namespace fs = std::filesystem;
 using packed::Block;
 
 /// Whether a packed folder has optimizer state; nullopt if it is no checkpoint.
 std::optional<bool> has_optimizer_state(const FileSet& folder) {
   try {
-    return holds_optimizer_state(open_folder(directory_of(folder), {}, /*is_salvaging=*/false).root);
+    return holds_optimizer_state(read_folder(directory_of(folder), {}).root);
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::io) throw;
+    if (is_external(error)) throw;
     return error.kind() == ErrorKind::ambiguous ? std::optional(true)
                                                 : std::nullopt;  // its order is not settled
   }
@@ -31,28 +31,30 @@ std::optional<bool> has_optimizer_state(const FileSet& folder) {
 
 class Unpacker {
  public:
-  Unpacker(const packed::Archive& archive, const PackOptions& options, const Access& access)
-      : archive_(archive), options_(options), access_(access), executor_(options.run) {
+  Unpacker(const packed::Archive& archive, const RunOptions& run)
+      : archive_(archive), run_(run), executor_(run) {
     for (const packed::FileRecord& record : archive.index().files) executor_.expect(record.size);
   }
 
-  void to_file(const fs::path& path) {
-    restore(archive_.index().files.front(), StagedFile(path, options_.overwrite, options_.sync, access_));
+  void to_file(FileOutput output) {
+    restore(archive_.index().files.front(), output.sink());
+    output.commit();
   }
 
-  void to_folder(const FolderTarget& target) {
-    StagedFolder staged(target.path);
-    for (const std::string& folder : archive_.index().folders)
-      create_folders(staged.temporary_path() / folder);
-    for (const packed::FileRecord& record : archive_.index().files)
-      restore(record, StagedFile(staged.temporary_path() / record.name, false, options_.sync || target.exists,
-                                 access_));
-    target.exists ? staged.replace(target.superseded, target.versions)
-                  : staged.commit(options_.sync, access_);
+  void to_folder(const FolderTarget& target, const WriteRules& rules) {
+    const packed::Index& index = archive_.index();
+    const std::unique_ptr<Transaction> transaction = target.begin(rules);
+    for (const std::string& folder : index.folders) transaction->create_folder(folder);
+    for (const packed::FileRecord& record : index.files) {
+      const std::unique_ptr<StagedFile> file = transaction->create(record.name);
+      restore(record, *file);
+      file->finish();
+    }
+    target.commit(*transaction, {});
   }
 
  private:
-  void restore(const packed::FileRecord& record, StagedFile sink) {
+  void restore(const packed::FileRecord& record, ByteSink& sink) {
     sink.reserve(record.size);
     Sha256 sha;
     std::vector<const Block*> damaged;
@@ -70,23 +72,22 @@ class Unpacker {
                            });
     if (!damaged.empty()) fail_damaged(record, damaged);
     if (const Sha256::Digest digest = sha.finish(); digest != record.sha256)
-      corrupt("damaged: {} comes out with the SHA-256 {}, but {} was stored",
+      corrupt("the packed file is damaged: {} comes out with the SHA-256 {}, but {} was stored",
               record.name.empty() ? "it" : record.name, hex(digest), hex(record.sha256));
     executor_.throw_if_cancelled();
-    sink.commit();
   }
 
   [[noreturn]] void fail_damaged(const packed::FileRecord& record,
                                  const std::vector<const Block*>& blocks) const {
     std::vector<std::string> tensors;
-    Regions regions = find_regions(archive_.files(), options_.run);
+    Regions regions = find_regions(archive_.files(), run_);
     for (const packed::Region& region : regions[record.name]) {
       const auto next = std::ranges::upper_bound(
           blocks, region.offset, {}, [](const Block* block) { return block->offset + block->size; });
       if (next != blocks.end() && (*next)->offset < region.offset + region.size)
         tensors.push_back('"' + region.name + '"');
     }
-    corrupt("damaged: {}, the first at byte {}, in {}{}; copy the file again",
+    corrupt("the packed file is damaged: {}, the first at byte {}, in {}{}; copy the file again",
             counted(blocks.size(), "block fails its checksum", "blocks fail their checksums"),
             blocks.front()->stored_offset,
             tensors.empty() ? "the metadata"
@@ -95,45 +96,57 @@ class Unpacker {
   }
 
   const packed::Archive& archive_;
-  const PackOptions& options_;
-  Access access_;
+  const RunOptions& run_;
   Executor executor_;
 };
 
+FolderTarget target_for(const PackedInput& opened, const Location& output, bool overwrite) {
+  const std::optional<bool> has_optimizer =
+      exists(output) ? has_optimizer_state(opened.archive->files()) : std::nullopt;
+  FolderTarget target = require_folder_target(opened.inputs, output, overwrite, has_optimizer.value_or(true));
+  if (!has_optimizer) target.superseded.clear();  // other files take no checkpoint's place
+  // Unlike a checkpoint that we write, a packed folder may bring its own config.json.
+  if (!overwrite && !target.listing.files.empty())
+    fail(ErrorKind::exists, output.name(), {{Action::overwrite, "to unpack into it"}},
+         "the output exists already");
+  for (const packed::FileRecord& record : opened.archive->index().files) {
+    if (const Location file = output / record.name; overwrite && exists(file)) {
+      require_not_an_input(opened.inputs, file);
+      require_file_target(file, overwrite);
+      target.superseded.try_emplace(record.name, version_of(file));
+    }
+  }
+  return target;
+}
+
 }  // namespace
 
-Packed unpack(const fs::path& input, const fs::path& output, const PackOptions& options) {
-  const PackedInput opened = open_packed(file_source(input), options.base, options.run);
+Packed unpack(const Location& input, const Location& output, const PackOptions& options) {
+  const PackedInput opened = open_packed(file_at(input), input, options.bases, options.run);
   const packed::Index& index = opened.archive->index();
-  const Origin origin{.files = opened.inputs};
-  if (options.base && index.base_files.empty())
-    fail(ErrorKind::bad_request, input, "it was not packed against a base; leave out --base");
+  require_bases_used(options.bases, opened.inputs);
   std::optional<FolderTarget> folder;
   if (index.is_folder) {
-    const std::optional<bool> has_optimizer =
-        path_exists(output) ? has_optimizer_state(opened.archive->files()) : std::nullopt;
-    folder = require_folder_target(origin, output, options.overwrite, has_optimizer.value_or(true));
-    if (!has_optimizer) folder->superseded.clear();  // other files take no checkpoint's place
-    // Unlike a checkpoint that we write, a packed folder may bring its own config.json.
-    if (std::error_code ignored; folder->exists && !options.overwrite && !fs::is_empty(folder->path, ignored))
-      fail(ErrorKind::bad_request, output, "it exists already; pass --force to unpack into it");
+    folder = target_for(opened, output, options.overwrite);
   } else {
-    require_not_an_input(origin, output);
+    require_not_an_input(opened.inputs, output);
     require_file_target(output, options.overwrite);
     require_not_the_only_base(output, &index);
   }
+  const std::string replaced = options.overwrite ? version_of(output) : "";
   for (std::size_t position = 0; position < index.base_files.size(); ++position)
     opened.base->verify(position);
   if (!options.dry_run) {
-    Unpacker unpacker(*opened.archive, options, access_of(origin));
-    in_file(input, [&] { folder ? unpacker.to_folder(*folder) : unpacker.to_file(output); });
+    Unpacker unpacker(*opened.archive, options.run);
+    const WriteRules rules = rules_for(output, opened.inputs, options.sync);
+    in_file(input.name(), [&] {
+      folder ? unpacker.to_folder(*folder, rules) : unpacker.to_file({output, rules, replaced});
+    });
   }
-  Packed result = describe(index, opened.inputs.front().size);
+  Packed result = report_of(index, opened.files.front().size);
   if (folder && !folder->superseded.empty())
     result.notes.push_back(
-        {Note::Level::warning,
-         "this takes the place of " +
-             list_some(std::vector<std::string>(folder->superseded.begin(), folder->superseded.end()))});
+        {Note::Level::warning, "the output takes the place of " + list_some(folder->superseded_names())});
   return result;
 }
 

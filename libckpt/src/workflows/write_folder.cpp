@@ -3,65 +3,81 @@
 #include <algorithm>
 #include <iterator>
 
-#include "io/fail.hpp"
-#include "io/staging.hpp"
-#include "model/checksums.hpp"
-#include "model/rank_loads.hpp"
-#include "workflows/shared_stage.hpp"
+#include "base/fail.hpp"
+#include "stream/checksums.hpp"
+#include "tensor/rank_loads.hpp"
+#include "workflows/receipts.hpp"
 
 namespace ckpt {
 namespace {
 
-namespace fs = std::filesystem;
-
 class FolderWriter {
  public:
-  FolderWriter(const FolderPlan& plan, const FolderTarget& target, const SaveOptions& options)
+  FolderWriter(const FolderPlan& plan, Inputs inputs, const FolderTarget& target, const SaveOptions& options)
       : plan_(plan),
+        inputs_(inputs),
         target_(target),
         options_(options),
         executor_(options.run),
-        sync_(options.sync || target.exists) {}
+        rules_(rules_for(target.location, inputs, options.sync)) {}
 
   void write_alone() {
-    StagedFolder staged(target_.path);
+    transaction_ = target_.begin(rules_);
     std::vector<const PlannedFile*> all;
     for (const PlannedFile& file : data_files()) all.push_back(&file);
-    for_each_file(all, [&](const PlannedFile& file, Executor& executor) {
-      write(file, staged.temporary_path(), executor);
-    });
+    for_each_file(all, [&](const PlannedFile& file, Executor& executor) { write(file, executor); });
     verify_checksums(executor_, plan_.sources);
-    finish(staged);
+    finish();
   }
 
-  void write_in_team(const Team& team, const Origin& input, Division division) {
-    SharedStage stage(target_.path, plan_, team,
-                      division == Division::by_size ? job_digest(plan_, input, team) : "");
+  void write_in_team(const Team& team, Division division) {
+    const std::string digest = division == Division::by_size ? job_digest(plan_, inputs_, team) : "";
+    require_same_job(team, digest);
+    Receipts receipts = begin_together(team, team.job.empty() ? "" : digest);
     std::vector<const PlannedFile*> own = share_of(team, division);
-    std::erase_if(own, [&](const PlannedFile* file) { return stage.is_finished(*file, executor_); });
+    std::erase_if(own, [&](const PlannedFile* file) { return receipts.is_finished(*file, executor_); });
     for_each_file(own, [&](const PlannedFile& file, Executor& executor) {
-      write(file, stage.folder(), executor);
-      stage.mark_finished(file, executor);
+      write(file, executor);
+      receipts.mark_finished(file, executor);
     });
     try {
-      if (division == Division::by_size) {
-        verify_together(plan_.sources, team, options_.run);
-      } else {
-        verify_own_sources(own, team);
-      }
+      division == Division::by_size ? verify_together(plan_.sources, team, options_.run)
+                                    : verify_own_sources(own, team);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::corrupt) stage.disown();
+      if (error.kind() == ErrorKind::corrupt) receipts.disown();
       throw;
     }
     if (team.rank == 0) {
-      StagedFolder staged(target_.path, stage.folder());
-      finish(staged);
-      stage.remove();
+      receipts.discard(plan_);
+      finish();
     }
+    transaction_.reset();
     team.exchange({});
   }
 
  private:
+  static void require_same_job(const Team& team, const std::string& digest) {
+    const std::vector<std::string> digests = team.exchange(digest);
+    const auto other =
+        std::ranges::find_if(digests, [&](const std::string& one) { return one != digests.front(); });
+    if (other != digests.end())
+      bad_request("ranks 0 and {} differ in their arguments, their input files or their release of ckpt",
+                  other - digests.begin());
+  }
+
+  Receipts begin_together(const Team& team, const std::string& job) {
+    rules_.role = team.rank == 0 ? WriteRules::Role::leader : WriteRules::Role::member;
+    if (team.rank != 0) team.exchange({});
+    transaction_ = target_.begin(rules_);
+    Receipts receipts(*transaction_, job);
+    if (team.rank == 0) {
+      receipts.take_over();
+      team.exchange({});
+    }
+    if (!job.empty()) receipts.look();
+    return receipts;
+  }
+
   [[nodiscard]] bool has_index() const { return plan_.files.back().plan.tensors().empty(); }
   [[nodiscard]] std::span<const PlannedFile> data_files() const {
     return std::span(plan_.files).first(plan_.files.size() - (has_index() ? 1 : 0));
@@ -94,20 +110,16 @@ class FolderWriter {
     });
   }
 
-  void write(const PlannedFile& file, const fs::path& folder, Executor& executor) const {
-    const fs::path path = folder / file.name;
-    create_folders(path.parent_path());
-    write_as(file.plan, path, executor);
-    if (file.alias.empty()) return;
-    std::error_code no_links;
-    fs::create_hard_link(path, folder / file.alias, no_links);
-    if (no_links) write_as(file.plan, folder / file.alias, executor);
+  void write(const PlannedFile& file, Executor& executor) const {
+    write_as(file.plan, file.name, executor);
+    if (!file.alias.empty() && !transaction_->link(file.name, file.alias))
+      write_as(file.plan, file.alias, executor);
   }
 
-  void write_as(const FilePlan& plan, const fs::path& path, Executor& executor) const {
-    StagedFile sink(path, true, sync_, target_.access);
-    plan.write_unverified(sink, executor);
-    sink.commit();
+  void write_as(const FilePlan& plan, const std::string& name, Executor& executor) const {
+    const std::unique_ptr<StagedFile> file = transaction_->create(name);
+    plan.write_unverified(*file, executor);
+    file->finish();
   }
 
   /// Ranks that hold shards have no storages in common, so each verifies its own and tells the others.
@@ -122,27 +134,28 @@ class FolderWriter {
     }
   }
 
-  void finish(StagedFolder& staged) {
-    if (has_index()) write(plan_.files.back(), staged.temporary_path(), executor_);
+  void finish() {
+    if (has_index()) write(plan_.files.back(), executor_);
     executor_.throw_if_cancelled();
-    target_.exists ? staged.replace(target_.superseded, target_.versions)
-                   : staged.commit(sync_, target_.access);
+    target_.commit(*transaction_, plan_.files.back().name);
   }
 
   const FolderPlan& plan_;
+  Inputs inputs_;
   const FolderTarget& target_;
   const SaveOptions& options_;
   Executor executor_;
-  bool sync_;
+  WriteRules rules_;
+  std::unique_ptr<Transaction> transaction_;
 };
 
 }  // namespace
 
-void write_folder(const FolderPlan& plan, const Origin& input, const FolderTarget& target,
+void write_folder(const FolderPlan& plan, Inputs inputs, const FolderTarget& target,
                   const SaveOptions& options, Division division) {
   if (options.dry_run) return;
-  FolderWriter writer(plan, target, options);
-  options.team ? writer.write_in_team(*options.team, input, division) : writer.write_alone();
+  FolderWriter writer(plan, inputs, target, options);
+  options.team ? writer.write_in_team(*options.team, division) : writer.write_alone();
 }
 
 }  // namespace ckpt

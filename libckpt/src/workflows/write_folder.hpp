@@ -2,7 +2,7 @@
 
 #include "ckpt/save.hpp"
 
-#include "model/folder_plan.hpp"
+#include "stream/folder_plan.hpp"
 #include "workflows/target.hpp"
 
 namespace ckpt {
@@ -14,7 +14,7 @@ enum class Division : std::uint8_t {
 };
 
 /// Writes the folder, alone or as a member of `options.team`.
-void write_folder(const FolderPlan& plan, const Origin& input, const FolderTarget& target,
+void write_folder(const FolderPlan& plan, Inputs inputs, const FolderTarget& target,
                   const SaveOptions& options, Division division = Division::by_size);
 
 }  // namespace ckpt

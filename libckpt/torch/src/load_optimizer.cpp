@@ -1,14 +1,17 @@
 #include <fmt/ranges.h>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/torch.hpp"
 #include "ckpt/walk.hpp"
 
-#include "model/numbers.hpp"
-#include "model/optimizer_state.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "name_lookup.hpp"
 #include "optimizer_fields.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "tensor/numbers.hpp"
+#include "tree/provenance.hpp"
+#include "tree/scalar.hpp"
 
 namespace ckpt::torch {
 namespace {
@@ -80,7 +83,7 @@ Groups saved_groups(const Checkpoint& checkpoint) {
   if (parts.size() != 1)
     bad_request("it holds {}, and one is needed", counted(parts.size(), "optimizer state"));
   Groups groups = read_groups(parts.front().value);
-  name_in_order(groups, checkpoint.origin.parameter_names);
+  name_in_order(groups, checkpoint.provenance->parameter_names);
   return groups;
 }
 

@@ -2,11 +2,12 @@
 #include <unordered_set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/torch.hpp"
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "name_lookup.hpp"
+#include "pytorch/roles.hpp"
 
 namespace ckpt::torch {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "ckpt/torch.hpp"
 
-#include "model/names.hpp"
+#include "pytorch/names.hpp"
 
 namespace ckpt::torch {
 

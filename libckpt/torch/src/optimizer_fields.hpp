@@ -11,7 +11,7 @@
 
 #include "ckpt/value.hpp"
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt::torch {
 

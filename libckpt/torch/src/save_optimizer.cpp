@@ -1,7 +1,7 @@
 #include "ckpt/torch.hpp"
 
-#include "model/optimizer_state.hpp"
 #include "optimizer_fields.hpp"
+#include "pytorch/optimizer_state.hpp"
 
 namespace ckpt::torch {
 namespace {

@@ -3,10 +3,10 @@
 #include <c10/core/ScalarType.h>
 
 #include "ckpt/io.hpp"
-#include "ckpt/storage.hpp"
 #include "ckpt/torch.hpp"
 
-#include "io/fail.hpp"
+#include "base/fail.hpp"
+#include "io/storage.hpp"
 
 namespace ckpt::torch {
 namespace {
@@ -80,7 +80,7 @@ Tensor from_torch(const at::Tensor& tensor) {
     unsupported("only dense tensors of plain dtypes can be saved");
   const auto memory =
       std::make_shared<TensorMemory>(tensor.detach().cpu().resolve_conj().resolve_neg().contiguous());
-  return Tensor::contiguous(type->first, tensor.sizes().vec(), std::make_shared<Storage>(memory));
+  return Tensor::from_source(type->first, tensor.sizes().vec(), memory);
 }
 
 }  // namespace ckpt::torch

@@ -1,8 +1,8 @@
-#include "ckpt/select.hpp"
+#include "commands/inspect.hpp"
 
 #include "commands.hpp"
 #include "input.hpp"
-#include "json.hpp"
+#include "page.hpp"
 #include "reports/inspection.hpp"
 
 namespace ckpt::cli {
@@ -18,45 +18,34 @@ class Inspect final : public Command {
   }
 
   void declare(Arguments& arguments) override {
-    arguments.required("IN", path_, "A checkpoint file, a folder of shards or a Hub index");
-    arguments.option({"--at", "PATH", "Show only what lies at this path"}, at_);
-    arguments.flag("--all", all_, "Fold no layers and shorten no lists");
-    arguments.flag("--stats", statistics_, "Read every tensor for its range, mean, deviation and zeros");
+    arguments.required("IN", request_.input, kInputHelp);
+    arguments.option({"--at", "PATH", "Show only what is at this path, such as 'optimizer'"}, request_.at);
+    arguments.answers(Action::choose_subtree);
+    arguments.flag("--all", request_.all,
+                   "Show every entry, instead of folding repeated layers and shortening lists");
+    arguments.flag("--stats", request_.statistics,
+                   "Read every tensor, and show its range, mean, standard deviation and share of zeros");
     page_.declare(arguments);
-    input_.declare(arguments);
+    declare_opening(arguments, request_.opening);
   }
 
   Exit run(Console& console) override {
-    page_.validate(console);
-    auto& [checkpoint, summary, statistics] = inspection_;
-    checkpoint = input_.open(path_, Need::anything, console);
-    if (!at_.empty()) select_subtree(checkpoint, at_);
-    summary = summarize(checkpoint.root);
-    if (statistics_ || page_.is_wanted())
-      statistics = statistics_of(inspection_.tensors(), console.run_options());
-    console.notes(checkpoint.notes);
-    if (page_.is_wanted())
-      page_.write(inspection_page(inspection_, all_, console.run_options()), checkpoint.origin, console);
-    if (console.json()) {
-      console.result(inspection_json(inspection_));
-    } else if (!page_.is_wanted()) {
-      console.line(origin_text(checkpoint), Style::bold);
-      print_facts(inspection_, all_, console);
-      console.line();
-      statistics_ ? print_statistics(inspection_, console) : print_tree(inspection_, !all_, console);
-    }
+    request_.page = page_.parsed(console);
+    const commands::InspectResult& result = console.call(request_);
+    page_.report(result.page, console);
+    if (console.json() || request_.page) return Exit::yes;
+    const commands::Inspection& inspection = result.inspection;
+    console.line(commands::InputSummary(inspection.checkpoint).text(), Style::bold);
+    print_facts(inspection, request_.all, console);
+    console.line();
+    request_.statistics ? print_statistics(inspection, console)
+                        : print_tree(inspection, !request_.all, console);
     return Exit::yes;
   }
 
  private:
-  std::string path_;
-  std::string at_;
-  bool all_ = false;
-  bool statistics_ = false;
-  PageOutput page_;
-  Input input_;
-  // Kept to the end of the process, which frees it faster than its destructor.
-  Inspection inspection_;
+  commands::InspectRequest request_;
+  PageArguments page_;
 };
 
 }  // namespace

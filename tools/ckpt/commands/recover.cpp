@@ -1,30 +1,23 @@
-#include "ckpt/recover.hpp"
+#include "commands/recover.hpp"
 
 #include <algorithm>
 
-#include "ckpt/text.hpp"
-#include "ckpt/walk.hpp"
-
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "json.hpp"
+#include "input.hpp"
+#include "options.hpp"
 #include "output.hpp"
 #include "table.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt::cli {
 namespace {
 
-Json losses_json(const std::vector<Loss>& losses) {
-  Json list = Json::array();
-  for (const auto& [path, reason, filled] : losses)
-    list.push_back({{"path", path}, {"reason", reason}, {"filled", filled}});
-  return list;
-}
-
 void print_losses(const std::vector<Loss>& losses, Console& console) {
   Table table("<<<");
-  for (const auto& [path, reason, filled] : losses)
+  for (const auto& [path, reason, remedies, filled] : losses)
     table.row({filled ? Table::Cell("filled", Style::yellow) : Table::Cell("lost", Style::red),
-               path_text(path), reason});
+               path_text(path), console.advised(reason, remedies)});
   table.print(console);
 }
 
@@ -33,56 +26,38 @@ class Recover final : public Command {
   [[nodiscard]] Help help() const override {
     return {
         "recover",
-        "Rescue every whole tensor from a cut-off or damaged checkpoint",
+        "Rescue every intact tensor from a truncated or damaged checkpoint",
         {"ckpt recover last.pt rescued.pt", "ckpt recover run/step-900 rescued.pt --fill-from run/step-800"}};
   }
 
   void declare(Arguments& arguments) override {
-    arguments.required("IN", path_, "A damaged file, or a folder with a shard missing");
+    arguments.required("IN", request_.input, "A damaged file, or a folder with a shard missing");
     output_.declare_without_in_place(arguments);
     arguments.option(
-        {"--fill-from", "OLDER", "Take what is lost from this checkpoint, and list it as filled"},
-        older_path_);
-    declare_accept_zeros(arguments, options_.accept_zeros);
-    declare_parameter_order(arguments, options_.order);
-    input_.declare(arguments);
+        {"--fill-from", "OLDER", "Take each lost tensor from this older checkpoint, and list it as filled"},
+        request_.fill_from);
+    declare_accept_zeros(arguments, request_.accept_zeros);
+    declare_parameter_order(arguments, request_.order);
+    declare_opening(arguments, request_.opening);
   }
 
   Exit run(Console& console) override {
-    output_.validate();
-    const std::optional<Checkpoint> older =
-        older_path_ ? std::optional(input_.open_other(*older_path_, Need::what_is_settled, console))
-                    : std::nullopt;
-    options_.open = input_.options(console);
-    options_.fill_from = older ? &*older : nullptr;
-    const Recovered recovered = recover(path_, options_);
-    const Saved saved = output_.write(recovered.checkpoint, console);
-    if (recovered.unverified > 0)
-      console.note(
-          {Note::Level::info, counted(recovered.unverified, "rescued tensor has", "rescued tensors have") +
-                                  " no checksum, so damage within one would not show"});
-    if (console.json()) {
-      console.result({{"rescued", recovered.tensors},
-                      {"unverified", recovered.unverified},
-                      {"lost", losses_json(recovered.losses)},
-                      {"output", output_.json(saved)}});
-    } else {
-      print_losses(recovered.losses, console);
-      const auto filled = std::ranges::count(recovered.losses, true, &Loss::filled);
-      if (!console.quiet())
-        console.print("rescued {}{}, lost {}; {}", counted(recovered.tensors, "tensor"),
-                      filled == 0 ? "" : fmt::format(", filled {}", filled),
-                      std::ssize(recovered.losses) - filled, output_.text(saved));
+    request_.output = output_.parsed();
+    const commands::RecoverResult& result = console.call(request_);
+    const std::vector<Loss>& losses = result.recovered.losses;
+    if (!console.json()) print_losses(losses, console);
+    if (console.wants_report()) {
+      const auto filled = std::ranges::count(losses, true, &Loss::filled);
+      console.print("rescued {}{}, lost {}; {}", counted(result.recovered.tensors, "tensor"),
+                    filled == 0 ? "" : fmt::format(", filled {}", filled), std::ssize(losses) - filled,
+                    written_text(result.output));
     }
-    return recovered.losses.empty() ? Exit::yes : Exit::no;
+    return exit_of(result);
   }
 
  private:
-  std::string path_;
-  std::optional<std::string> older_path_;
-  RecoverOptions options_;
-  Output output_;
-  Input input_;
+  commands::RecoverRequest request_;
+  OutputArguments output_;
 };
 
 }  // namespace

@@ -1,17 +1,112 @@
-#include "ckpt/rename.hpp"
+// `strip-prefix`, `add-prefix` and `rename`.
+#include "commands/rename.hpp"
 
-#include "ckpt/text.hpp"
+#include <algorithm>
 
-#include "json.hpp"
-#include "renaming.hpp"
+#include "base/text.hpp"
+#include "commands.hpp"
+#include "input.hpp"
+#include "options.hpp"
+#include "output.hpp"
+#include "reports/renamed.hpp"
 
 namespace ckpt::cli {
 namespace {
 
+using Rule = decltype(commands::RenameRequest::rule);
+
+class RenamingCommand : public Command {
+ public:
+  void declare(Arguments& arguments) final {
+    arguments.required("IN", request_.input, kInputHelp);
+    declare_rule(arguments);
+    arguments.option({"--at", "PATH", "Change only the keys below this path, such as 'state_dict'"}, at_);
+    arguments.answers(Action::rename_subtree);
+    declare_parameter_order(arguments, request_.order);
+    output_.declare(arguments);
+    declare_opening(arguments, request_.opening);
+  }
+
+  Exit run(Console& console) final {
+    request_.output = output_.parsed();
+    request_.rule = rule(at_);
+    const commands::RenameResult& result = console.call(request_);
+    if (!console.wants_report()) return Exit::yes;
+    if (!print_renamed(result.renamed, console)) console.line(nothing_to_do());
+    if (result.like) {
+      for (const auto& [from, to, keys] : result.like->changes)
+        console.print(R"(  "{}" -> "{}": {})", from, to, counted(keys, "key"));
+    }
+    console.line(written_text(result.output));
+    return Exit::yes;
+  }
+
+ private:
+  virtual void declare_rule(Arguments& arguments) = 0;
+  [[nodiscard]] virtual Rule rule(const std::string& at) = 0;
+  /// What to say when no key has changed.
+  [[nodiscard]] virtual std::string_view nothing_to_do() const = 0;
+
+  commands::RenameRequest request_;
+  std::string at_;
+  OutputArguments output_;
+};
+
+class StripPrefix final : public RenamingCommand {
+ public:
+  [[nodiscard]] Help help() const override {
+    return {"strip-prefix",
+            "Remove 'module.' and the other wrappers from a checkpoint's keys",
+            {"ckpt strip-prefix ddp.pt plain.pt", "ckpt strip-prefix --in-place ddp.pt",
+             "ckpt strip-prefix --prefix model. lightning.ckpt plain.pt"}};
+  }
+
+ private:
+  void declare_rule(Arguments& arguments) override {
+    arguments.option(
+        {"--prefix", "P", "Remove P once from each key that starts with it, instead of the wrappers"},
+        options_.prefix);
+    declare_inner_modules(arguments, options_.anywhere, options_.keep_inner_modules);
+  }
+
+  Rule rule(const std::string& at) override {
+    options_.at = at;
+    return options_;
+  }
+
+  [[nodiscard]] std::string_view nothing_to_do() const override { return "nothing to strip"; }
+
+  StripOptions options_;
+};
+
+class AddPrefix final : public RenamingCommand {
+ public:
+  [[nodiscard]] Help help() const override {
+    return {"add-prefix",
+            "Add 'module.' to a checkpoint's keys, as DDP would have saved them",
+            {"ckpt add-prefix plain.pt ddp.pt",
+             "ckpt add-prefix --prefix backbone. --at model plain.pt nested.pt"}};
+  }
+
+ private:
+  void declare_rule(Arguments& arguments) override {
+    arguments.option({"--prefix", "P", "Add P instead of 'module.'"}, options_.prefix);
+  }
+
+  Rule rule(const std::string& at) override {
+    options_.at = at;
+    return options_;
+  }
+
+  [[nodiscard]] std::string_view nothing_to_do() const override { return "found no keys to add a prefix to"; }
+
+  AddPrefixOptions options_;
+};
+
 /// A pattern may hold `=`, as in `(?=x)`; a key hardly does.
 KeyMap parse_map(const std::string& text) {
   const std::size_t split = text.rfind('=');
-  if (split == std::string::npos) usage_error("--map \"{}\": expected REGEX=REPLACEMENT", text);
+  if (split == std::string::npos) usage_error("expected REGEX=REPLACEMENT");
   return {text.substr(0, split), text.substr(split + 1)};
 }
 
@@ -19,7 +114,7 @@ class Rename final : public RenamingCommand {
  public:
   [[nodiscard]] Help help() const override {
     return {"rename",
-            "Rename keys by regular expressions, or so that they fit another checkpoint",
+            "Rename keys by regular expressions, or so that they match the keys of another checkpoint",
             {R"(ckpt rename in.pt out.pt --map '^layers\.(\d+)\.=blocks.\1.')",
              "ckpt rename pretrained.pt out.pt --like my-model.pt"}};
   }
@@ -27,56 +122,36 @@ class Rename final : public RenamingCommand {
  private:
   void declare_rule(Arguments& arguments) override {
     arguments.repeated(
-        {"--map", "REGEX=REPLACEMENT", R"(Replace each match; \1 is the first group. May be repeated)"},
-        maps_);
-    arguments.option({"--like", "OTHER", "Work out the prefix changes that give OTHER's keys"}, like_);
+        {"--map", "REGEX=REPLACEMENT",
+         R"(Replace each match of REGEX in a key. \1 stands for the first group. Several maps are applied in turn)"},
+        [this](const std::string& text) { maps_.push_back(parse_map(text)); });
+    arguments.answers(Action::map_keys);
+    arguments.option({"--like", "OTHER",
+                      "Find and apply the changes of prefix that give the keys of the checkpoint OTHER"},
+                     like_);
   }
 
-  RenameReport rename(Checkpoint& checkpoint, const std::string& at, Console& console) override {
+  Rule rule(const std::string& at) override {
     if (maps_.empty() == !like_) usage_error("give either --map or --like");
-    if (!like_) {
-      RenameOptions options{.at = at};
-      std::ranges::transform(maps_, std::back_inserter(options.maps), parse_map);
-      return rename_keys(checkpoint, options);
-    }
-    const Checkpoint other = input().open_other(*like_, Need::weights, console);
-    checkpoint.origin.other_inputs.push_back(other.origin);
-    fit_ = rename_like(checkpoint, other, {.at = at});
-    const auto warn_of = [&](const std::vector<std::string>& keys, std::string_view what) {
-      if (!keys.empty())
-        checkpoint.warn(
-            fmt::format("{} {} {}: {}", counted(keys.size(), "key"), what, *like_, list_some(keys, 8)));
-    };
-    warn_of(fit_.unexpected, "left over, not in");
-    warn_of(fit_.missing, "missing, only in");
-    warn_of(fit_.other_shape, "with another shape in");
-    return fit_.renamed;
-  }
-
-  void add_to_result(Json& result) const override {
-    if (!like_) return;
-    Json changes = Json::array();
-    for (const auto& [from, to, keys] : fit_.changes)
-      changes.push_back({{"from", from}, {"to", to}, {"keys", keys}});
-    result["like"] = {{"changes", changes},
-                      {"unexpected", fit_.unexpected},
-                      {"missing", fit_.missing},
-                      {"other_shape", fit_.other_shape}};
-  }
-
-  void print_details(Console& console) const override {
-    for (const auto& [from, to, keys] : fit_.changes)
-      console.print(R"(  "{}" -> "{}": {})", from, to, counted(keys, "key"));
+    if (like_) return commands::LikeOther{*like_, {.at = at}};
+    return RenameOptions{maps_, at};
   }
 
   [[nodiscard]] std::string_view nothing_to_do() const override { return "no key has changed"; }
 
-  std::vector<std::string> maps_;
-  std::optional<std::string> like_;
-  RenameLikeReport fit_;
+  std::vector<KeyMap> maps_;
+  std::optional<Location> like_;
 };
 
 }  // namespace
+
+CommandPtr strip_prefix_command() {
+  return std::make_unique<StripPrefix>();
+}
+
+CommandPtr add_prefix_command() {
+  return std::make_unique<AddPrefix>();
+}
 
 CommandPtr rename_command() {
   return std::make_unique<Rename>();

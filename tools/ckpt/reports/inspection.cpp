@@ -1,105 +1,89 @@
 #include "reports/inspection.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <ranges>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "units.hpp"
+#include "base/text.hpp"
+#include "commands/facts.hpp"
+#include "ops/outline.hpp"
+#include "table.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt::cli {
 namespace {
 
-std::string totals_text(const Totals& totals, std::string_view element) {
-  return fmt::format("{}, {} {}{}, {}", counted(totals.tensors, "tensor"), count_text(totals.elements),
-                     element, totals.elements == 1 ? "" : "s", size_text(totals.bytes));
-}
+constexpr std::string_view kHidden = " ...";
 
-/// Settings that are off say little, and optimizers have many.
-std::string settings_text(const GroupSummary& group) {
-  std::string text = counted(group.parameters, "parameter");
-  for (const auto& [name, value] : group.settings) {
-    const bool is_off = value.is_none() || (value.is(Kind::boolean) && !value.as_bool());
-    if (!is_off) text += fmt::format(", {}={}", name, repr(value, 32));
+/// An optimizer's state is three times as long as the model, and the summary has said what matters.
+void hide_optimizer_state(const Summary& summary, std::vector<OutlineRow>& rows) {
+  for (const Part& part : summary.parts | std::views::transform(&PartSummary::part)) {
+    const auto top = std::ranges::find(rows, part.value.identity(),
+                                       [](const OutlineRow& row) { return row.value.identity(); });
+    if (part.role != Role::optimizer || part.path.empty() || top == rows.end()) continue;
+    top->label += kHidden;
+    const auto end =
+        std::find_if(top + 1, rows.end(), [&](const OutlineRow& row) { return row.depth <= top->depth; });
+    rows.erase(top + 1, end);
   }
-  return text;
-}
-
-void add_part(const PartSummary& summary, Facts& facts) {
-  const auto more = [&](const std::string& text) { facts.emplace_back("", "  " + text); };
-  facts.emplace_back(role_name(summary.part.role),
-                     fmt::format("{}: {}", path_text(summary.part.path),
-                                 totals_text(summary.totals, summary.optimizer ? "element" : "parameter")));
-  if (!summary.wrappers.empty()) more("wrapped in " + list_some(summary.wrappers));
-  if (!summary.optimizer) return;
-  const OptimizerSummary& optimizer = *summary.optimizer;
-  more(optimizer.state_names.empty()
-           ? "no state"
-           : fmt::format("{} for {}, keyed by {}", list_some(optimizer.state_names, 6),
-                         counted(optimizer.parameters_with_state, "parameter"),
-                         optimizer.keyed_by_name ? "name" : "index"));
-  constexpr std::size_t kMostGroups = 6;
-  for (std::size_t group = 0; group < std::min(optimizer.groups.size(), kMostGroups); ++group) {
-    more(fmt::format("group {}: {}", group, settings_text(optimizer.groups[group])));
-  }
-  if (optimizer.groups.size() > kMostGroups)
-    more("and " + counted(optimizer.groups.size() - kMostGroups, "more group"));
 }
 
 }  // namespace
 
-std::vector<NamedTensor> Inspection::tensors() const {
-  std::vector<NamedTensor> all;
-  for (const TensorSummary& entry : summary.tensors) all.push_back({entry.path, entry.tensor});
-  return all;
+void print_facts(const commands::Inspection& inspection, bool all, Console& console) {
+  Table table("<<");
+  for (const auto& [heading, text, is_ellipsis] : facts_of(inspection, all))
+    table.row({{heading, Style::bold}, is_ellipsis ? text + " (--all lists them)" : text});
+  table.print(console);
 }
 
-double zero_share(const Statistics& numbers) {
-  return numbers.numbers == 0 ? 0 : static_cast<double>(numbers.zeros) / static_cast<double>(numbers.numbers);
+void print_tree(const commands::Inspection& inspection, bool fold, Console& console) {
+  std::vector<OutlineRow> rows = outline(inspection.checkpoint.root, fold);
+  if (fold) hide_optimizer_state(inspection.summary, rows);
+  Table tree("<<<><", {3});
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    const OutlineRow& row = rows[index];
+    const std::string label = std::string(2 * row.depth, ' ') + row.label;
+    const Table::Cell repeats(row.repeats > 1 ? fmt::format("x{}", row.repeats) : "", Style::dim);
+    const bool has_children = index + 1 < rows.size() && rows[index + 1].depth > row.depth;
+    if (row.value.is(Kind::tensor)) {
+      const Tensor& tensor = row.value.tensor();
+      tree.row({label, dtype_name(tensor.dtype()), shape_text(tensor.shape()), size_text(tensor.byte_size()),
+                repeats});
+    } else if (row.label.ends_with(kHidden)) {
+      tree.row({{label, Style::bold}, {"(--all or --at shows it)", Style::dim}});
+    } else if (!has_children) {
+      tree.row({label, repr(row.value, 60)});
+    } else if (row.value.is(Kind::object)) {
+      tree.row({{label, Style::bold}, {repr(row.value, 60), Style::dim}});
+    } else {
+      tree.row({{label, Style::bold}});
+    }
+  }
+  tree.print(console);
 }
 
-Facts facts_of(const Inspection& inspection, bool all) {
+void print_statistics(const commands::Inspection& inspection, Console& console) {
   const auto& [checkpoint, summary, statistics] = inspection;
-  Facts facts;
-  const auto add_list = [&](std::string_view title, const std::vector<std::string>& lines, std::size_t most) {
-    const std::size_t shown = all || lines.size() == most + 1 ? lines.size() : std::min(most, lines.size());
-    for (std::size_t index = 0; index < shown; ++index)
-      facts.emplace_back(index == 0 ? title : "", lines[index]);
-    if (shown < lines.size())
-      facts.emplace_back("", fmt::format("and {} more (--all lists them)", lines.size() - shown));
-  };
-
-  std::vector<std::string> files;
-  for (const FileEntry& file : checkpoint.origin.files)
-    files.push_back(fmt::format("{} ({})", file.name, size_text(file.size)));
-  add_list(files.size() == 1 ? "file" : "files", files, 4);
-  add_list("total", {totals_text(summary.totals, "element")}, 1);
-  for (const PartSummary& part : summary.parts) add_part(part, facts);
-
-  std::vector<std::string> dtypes;
-  for (const auto& [dtype, totals] : summary.by_dtype) {
-    dtypes.push_back(fmt::format("{}: {}", dtype_name(dtype), totals_text(totals, "element")));
+  const auto figure = [](double number) { return std::isnan(number) ? "-" : fmt::format("{:.4g}", number); };
+  Table table("<<<>>>>><", {1, 2, 7, 6});
+  table.heading({"tensor", "dtype", "shape", "min", "max", "mean", "std", "zeros"});
+  for (std::size_t index = 0; index < statistics.size(); ++index) {
+    const TensorSummary& entry = summary.tensors[index];
+    std::vector<Table::Cell> row = {path_text(entry.path), dtype_name(entry.tensor.dtype()),
+                                    shape_text(entry.tensor.shape())};
+    if (const std::optional<Statistics>& numbers = statistics[index]) {
+      row.insert(row.end(),
+                 {figure(numbers->minimum), figure(numbers->maximum), figure(numbers->mean),
+                  figure(numbers->deviation), fmt::format("{:.1f}%", 100 * commands::zero_share(*numbers))});
+      if (numbers->nans + numbers->infinities > 0)
+        row.emplace_back(fmt::format("{} NaN, {} infinite", numbers->nans, numbers->infinities), Style::red);
+    }
+    table.row(std::move(row));
   }
-  add_list("dtypes", dtypes, dtypes.size());
-
-  std::vector<std::string> ties;
-  std::vector<std::string> devices;
-  for (const TensorSummary& entry : summary.tensors) {
-    if (entry.tied_to) ties.push_back(fmt::format("{} = {}", entry.path, *entry.tied_to));
-    if (std::ranges::find(devices, entry.device) == devices.end()) devices.push_back(entry.device);
-  }
-  if (devices.size() > 1 || (devices.size() == 1 && devices[0] != "cpu"))
-    add_list("devices", {list_some(devices, 8)}, 1);
-  add_list("tied", ties, 4);
-
-  std::vector<std::string> metadata;
-  for (const auto& [key, text] : checkpoint.metadata) {
-    metadata.push_back(all ? fmt::format("{}: {}", key, text) : fmt::format("{}: {:.80}", key, text));
-  }
-  add_list("metadata", metadata, 8);
-  const std::vector<std::string> classes = checkpoint.tree.global_names();
-  add_list("classes", classes, classes.size());
-  return facts;
+  table.print(console);
 }
 
 }  // namespace ckpt::cli

@@ -4,6 +4,7 @@
 
 #include "ckpt/io.hpp"
 
+#include "base/fail.hpp"
 #include "config/components.hpp"
 
 namespace trainer {
@@ -170,7 +171,7 @@ Config parse_config(std::string_view text) {
 Config read_config(const std::string& path) {
   if (path.empty()) return parse_config(kDefaultConfig);
   constexpr std::uint64_t kLargest = 16'000'000;
-  const ckpt::SourcePtr file = ckpt::file_source(path);
+  const ckpt::SourcePtr file = ckpt::file_at(path);
   return ckpt::in_file(path, [&] {
     if (file->size() > kLargest) usage_error("it is too large to be a config");
     return parse_config(file->read(0, file->size()));

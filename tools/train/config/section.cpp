@@ -5,7 +5,7 @@
 
 #include <fmt/ranges.h>
 
-#include "ckpt/text.hpp"
+#include "base/text.hpp"
 
 namespace trainer {
 namespace {

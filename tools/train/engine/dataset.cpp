@@ -7,6 +7,8 @@
 #include "ckpt/torch.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
+
 namespace trainer {
 namespace {
 

@@ -1,7 +1,9 @@
 #include "ckpt/ckpt.hpp"
 #include "ckpt/torch.hpp"
 
+#include "base/fail.hpp"
 #include "engine/snapshot.hpp"
+#include "pytorch/roles.hpp"
 
 namespace trainer {
 namespace {

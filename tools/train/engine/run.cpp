@@ -16,6 +16,7 @@
 #include "engine/saver.hpp"
 #include "engine/snapshot.hpp"
 #include "engine/tally.hpp"
+#include "stores/access.hpp"
 #include "workflows/target.hpp"
 
 namespace trainer {
@@ -123,7 +124,11 @@ class Run {
     ckpt::Checkpoint checkpoint = request_.resume();
     restore(state_, plan_, checkpoint, request_, group_, outcome_);
     // What is trained from private weights is private too.
-    ::umask(::umask(0) | (ACCESSPERMS & ~ckpt::access_of(checkpoint.origin).allowed(::getegid())));
+    ckpt::Access access;
+    for (const ckpt::Location& source :
+         ckpt::rules_for(request_.folder, checkpoint.provenance->inputs, false).sources)
+      access.limit_to(source.name());
+    ::umask(::umask(0) | (ACCESSPERMS & ~access.allowed(::getegid())));
     state_.batch = request_.first_batch.value_or(state_.batch);
     if (state_.updater)
       state_.updater->refresh(Interval::epoch,

@@ -106,7 +106,7 @@ void write_shards(ckpt::Checkpoint& checkpoint, const State& state, const Reques
                    .world_size = group.size(),
                    .parameters = names,
                    .order = ckpt::ParameterOrder::saved,
-                   .deal = state.updater->deal_order(),
+                   .partition_order = state.updater->deal_order(),
                    .ranks_hold_shards = true,
                    .save = options});
   });

@@ -2,11 +2,11 @@
 
 #include "ckpt/check.hpp"
 #include "ckpt/open.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/torch.hpp"
 
+#include "base/text.hpp"
 #include "engine/snapshot.hpp"
-#include "io/file_version.hpp"
+#include "io/locations.hpp"
 
 namespace trainer {
 namespace {

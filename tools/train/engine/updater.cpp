@@ -8,6 +8,8 @@
 
 #include "ckpt/select.hpp"
 
+#include "tensor/partition.hpp"
+
 namespace trainer {
 namespace {
 
@@ -112,8 +114,8 @@ Updater::Updater(const Request& request, const std::vector<Parameter>& parameter
   for (const Interval interval : {Interval::never, Interval::epoch, Interval::step}) refresh(interval, 0);
 }
 
-ckpt::DealOrder Updater::deal_order() const {
-  return config_->optimizer->is_zero ? ckpt::DealOrder::as_given : ckpt::DealOrder::largest_first;
+ckpt::PartitionOrder Updater::deal_order() const {
+  return config_->optimizer->is_zero ? ckpt::PartitionOrder::as_given : ckpt::PartitionOrder::largest_first;
 }
 
 void Updater::deal_to_ranks() {
@@ -124,7 +126,7 @@ void Updater::deal_to_ranks() {
     for (const at::Tensor& parameter : group.params()) sizes.back().push_back(parameter.numel());
   }
   for (std::int64_t rank = 0;
-       const ckpt::Hand& hand : ckpt::deal_parameters(sizes, group_->size(), deal_order())) {
+       const ckpt::RankPartition& hand : ckpt::partition_parameters(sizes, group_->size(), deal_order())) {
     for (std::size_t group = 0; group < groups.size(); ++group) {
       for (const std::size_t position : hand[group])
         owners_.emplace_back(groups[group].params()[position], rank);

@@ -22,7 +22,7 @@ class Updater {
   [[nodiscard]] double learning_rate() const;
 
   [[nodiscard]] const ckpt::ParameterGroups& names() const { return names_; }
-  [[nodiscard]] ckpt::DealOrder deal_order() const;
+  [[nodiscard]] ckpt::PartitionOrder deal_order() const;
   /// Whether this rank keeps optimizer state for the parameter.
   [[nodiscard]] bool owns(const at::Tensor& parameter) const;
 

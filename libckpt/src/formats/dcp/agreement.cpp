@@ -6,9 +6,11 @@
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/ranks/agreement.hpp"
-#include "io/fail.hpp"
-#include "model/slot_matching.hpp"
+#include "pytorch/slot_matching.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::dcp {
 namespace {
@@ -24,8 +26,8 @@ std::string sample_of_item(Value value) {
   return value.is(Kind::tensor) ? sample_of(value.tensor()) : repr(value, kLongestText);
 }
 
-/// Also keeps the copies in `origin`.
-bool differs_by_rank(const Entry& entry, Items& items, Origin& origin) {
+/// Also keeps the copies in `provenance`.
+bool differs_by_rank(const Entry& entry, Items& items, Provenance& provenance) {
   std::map<Shape, std::string> samples;  // by the chunk's origin
   bool differs = false;
   for (const Chunk& chunk : entry.replicas) {
@@ -37,7 +39,7 @@ bool differs_by_rank(const Entry& entry, Items& items, Origin& origin) {
     }
     const Value copy = load_chunk(entry, chunk, items, scratch);
     if (copy.is(Kind::tensor))
-      origin.copies.push_back({join_path(chunk.location.file, entry.name), copy.tensor()});
+      provenance.copies.push_back({join_path(chunk.location.file, entry.name), copy.tensor()});
     differs = differs || known->second != sample_of_item(copy);
   }
   return differs;
@@ -63,7 +65,7 @@ void require_same_copies(std::span<const Entry> entries, Items& items, Value roo
   Names differing;
   const std::vector<Part> optimizers = find_parts(root, Role::optimizer);
   for (const Entry& entry : entries) {
-    if (!differs_by_rank(entry, items, out.origin)) continue;
+    if (!differs_by_rank(entry, items, *out.provenance)) continue;
     const std::string path = path_of(entry);
     const std::string_view key = std::string_view(path).substr(path.rfind('/') + 1);
     if (is_batch_statistic(key) || key == "step") continue;  // step counts are compared as such
@@ -91,7 +93,7 @@ void doubt_if_optimizer_is_one_ranks(Checkpoint& out, const OpenOptions& options
       slots += chains.emplace_back(std::move(chain)).size();
   }
   if (has_flat_slices(chains, candidates)) {
-    out.doubt(Doubt::Kind::partial,
+    add_doubt(out, Doubt::Kind::partial,
               "its optimizer state does not have the shapes of the model's tensors, so it is one rank's own "
               "slices, and DCP has not kept the others; save it with get_state_dict, or take --weights-only");
     return;
@@ -99,7 +101,7 @@ void doubt_if_optimizer_is_one_ranks(Checkpoint& out, const OpenOptions& options
   if (slots == 0 || slots >= candidates.size()) return;
   // Frozen layers and buffers shorten the list too, but leave it in the model's order. ZeRO sorts it by size.
   if (fit_chains(chains, candidates) && !std::ranges::all_of(chains, is_sorted_by_size)) return;
-  out.doubt(Doubt::Kind::partial,
+  add_doubt(out, Doubt::Kind::partial,
             fmt::format(
                 "its optimizer lists only {} of the model's {} tensors, so each rank may have saved its own "
                 "state, of which DCP keeps just one; if the others are frozen, list the trained ones with "

@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <set>
 
-#include "ckpt/text.hpp"
-
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/dcp/agreement.hpp"
 #include "formats/dcp/items.hpp"
 #include "formats/dcp/nesting.hpp"
 #include "formats/step_counts.hpp"
-#include "io/fail.hpp"
-#include "model/names.hpp"
-#include "model/numbers.hpp"
+#include "pytorch/names.hpp"
+#include "tensor/numbers.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
+#include "tree/scalar.hpp"
 
 namespace ckpt {
 namespace {
@@ -32,6 +34,10 @@ RankFiles numbered(const Names& names, std::string_view pattern) {
 bool is_plain_dcp(const Folder& folder) {
   return folder.has_file(".metadata") || !numbered(folder.listing.files, kRankMetadata).empty() ||
          !numbered(folder.listing.files, kDataFile).empty();
+}
+
+bool is_native_dcp(const Folder& folder) {
+  return is_plain_dcp(folder) || !numbered(folder.listing.folders, kAccelerateModel).empty();
 }
 
 std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
@@ -99,14 +105,15 @@ Value read_saved_dict(const Folder& folder, const OpenOptions& options, Checkpoi
     if (options.skip_optimizer) dcp::drop_optimizer_entries(entries);
     const Value root = out.tree.dict();
     dcp::Items items(folder);
+    items.announce(entries);
     std::map<std::string, StepCounts> steps;
     for (const dcp::Entry& entry : entries) {
       const Value value = items.load(entry, out.tree);
-      if (!folder.is_salvaging) count_steps(steps, entry, items);
+      if (!folder.is_salvaging()) count_steps(steps, entry, items);
       in_tensor(entry.name, [&] { dcp::insert_at(out.tree, root, entry.path, value); });
     }
     for (const auto& [optimizer, counts] : steps) counts.require_one_save(out);
-    if (!folder.is_salvaging) dcp::require_same_copies(entries, items, root, out);
+    if (!folder.is_salvaging()) dcp::require_same_copies(entries, items, root, out);
     return root;
   });
 }
@@ -126,6 +133,24 @@ bool lacks_megatron_common_state(const Folder& folder, Value root) {
   return description->read(0, description->size()).find("\"sharded_backend\"") != std::string::npos &&
          std::ranges::none_of(keys_of(root),
                               [](const std::string& key) { return key.starts_with("common_state"); });
+}
+
+/// Announces the files that are parsed whole, of the folder and of Accelerate's folders inside it.
+void announce_descriptions(const Folder& folder, const OpenOptions& options) {
+  for (const std::string& name : folder.listing.files) {
+    const bool is_parsed =
+        name == ".metadata" || (!folder.has_file(".metadata") && match_numbers(name, kRankMetadata));
+    if (!is_parsed) continue;
+    const SourcePtr file = folder.directory->file(name);
+    if (!file->has_latency()) return;
+    file->will_read(0, file->size());
+  }
+  if (is_plain_dcp(folder)) return;
+  for (const std::string_view pattern : {kAccelerateModel, kAccelerateOptimizer}) {
+    if (pattern == kAccelerateOptimizer && options.skip_optimizer) return;
+    for (const auto& [number, inner] : numbered(folder.listing.folders, pattern))
+      announce_descriptions(folder.folder(inner), options);
+  }
 }
 
 void read_accelerate(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
@@ -148,10 +173,31 @@ void read_accelerate(const Folder& folder, const OpenOptions& options, Checkpoin
 }  // namespace
 
 bool is_dcp_folder(const Folder& folder) {
-  return is_plain_dcp(folder) || !numbered(folder.listing.folders, kAccelerateModel).empty();
+  return is_native_dcp(folder) || is_dcp_hugging_face_folder(folder);
+}
+
+std::vector<std::string> dcp_members(const Folder& folder) {
+  Names names = folder.listing.files;
+  std::erase_if(names, [](const std::string& name) {
+    return !match_numbers(name, kDataFile) && !match_numbers(name, kRankMetadata) && name != ".metadata";
+  });
+  if (is_plain_dcp(folder)) return names;
+  for (const std::string_view pattern : {kAccelerateModel, kAccelerateOptimizer}) {
+    for (const auto& [number, inner] : numbered(folder.listing.folders, pattern)) {
+      for (const std::string& name : dcp_members(folder.folder(inner)))
+        names.push_back(join_path(inner, name));
+    }
+  }
+  if (folder.has_file("scheduler.bin")) names.emplace_back("scheduler.bin");
+  return names;
 }
 
 void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  if (!is_native_dcp(folder)) {
+    read_dcp_hugging_face_folder(folder, options, out);
+    return;
+  }
+  announce_descriptions(folder, options);
   out.origin.format = Format::dcp;
   out.origin.layout = "DCP";
   if (!is_plain_dcp(folder)) {
@@ -168,7 +214,7 @@ void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoin
     out.origin.layout += " (Megatron)";
     merge_into(out, out.tree.copy(folder.read("common.pt").root));
   } else if (is_plain_dcp(folder) && lacks_megatron_common_state(folder, out.root)) {
-    out.doubt(Doubt::Kind::partial,
+    add_doubt(out, Doubt::Kind::partial,
               "its common.pt, which holds the iteration, the arguments and the optimizer's "
               "groups, is missing; copy the folder again");
   }

@@ -4,12 +4,15 @@
 #include <unordered_set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/limits.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::dcp {
 namespace {
@@ -48,7 +51,7 @@ class Flattener {
     require_shallow(depth);
     // A shared branch is written out under each of its names.
     constexpr std::uint64_t kCostOfVisit = 256;
-    require_growth_within(Limit::expansion, input_size_, ++visits_ * kCostOfVisit, 16 * kMiB,
+    require_growth_within(&Limits::expansion, input_size_, ++visits_ * kCostOfVisit, 16 * kMiB,
                           "what its shared references stand for");
     if (value.mapping() != nullptr) return !value.dict().empty();
     return value.is(Kind::list) && std::ranges::any_of(value.items(), [&](Value item) {
@@ -84,6 +87,7 @@ std::vector<Leaf> flatten(Checkpoint& checkpoint) {
   const Origin& origin = checkpoint.origin;
   std::uint64_t input_size = origin.files.empty() || !origin.compression.empty() ? kMiB : 0;
   for (const FileEntry& file : origin.files) input_size += file.size;
+  const LimitScope scope(checkpoint.provenance->limits);
   Flattener flattener(input_size);
   flattener.descend(checkpoint.root, {});
   if (!flattener.with_other_keys.empty())

@@ -1,13 +1,14 @@
 #include <algorithm>
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "codecs/json.hpp"
 #include "formats/dcp/dcp.hpp"
 #include "formats/lone_file.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/names.hpp"
-#include "model/pieces.hpp"
+#include "pytorch/names.hpp"
+#include "tensor/pieces.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -51,6 +52,7 @@ bool rules_out_another_rank(const Sharded& tensor, std::int64_t ranks) {
 std::vector<Sharded> collect_pieces(const Folder& folder, const Names& files) {
   std::vector<Sharded> tensors;
   std::map<std::string, std::size_t> positions;
+  folder.announce(files);
   for (const std::string& file : files) {
     Checkpoint shard = folder.read(file);
     in_file(shard.origin.name, [&] {
@@ -108,7 +110,7 @@ void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& optio
   out.origin.world_size = ranks;
   out.origin.format = Format::dcp;
   out.origin.layout = "DCP (Hugging Face shards)";
-  out.origin.keeps_model_order = false;
+  out.provenance->keeps_model_order = false;
 }
 
 }  // namespace ckpt

@@ -1,14 +1,17 @@
 #include "formats/dcp/items.hpp"
 
 #include <mutex>
+#include <ranges>
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "codecs/decompress.hpp"
 #include "formats/file.hpp"
 #include "formats/safetensors.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/lost.hpp"
-#include "model/pieces.hpp"
+#include "io/window.hpp"
+#include "tensor/lost.hpp"
+#include "tensor/pieces.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt::dcp {
 
@@ -19,12 +22,12 @@ class Items::File {
   const ByteSource& source() const { return *source_; }
 
   /// An item is a whole torch.save file.
-  Checkpoint open_item(const Location& location) const {
+  Checkpoint open_item(const ItemPlace& location) const {
     const SourcePtr stored = window(source_, location.offset, location.length);
     return read_file(location.zstd ? unzstd_to_spill(stored) : stored);
   }
 
-  Tensor open_chunk(const std::string& name, const Location& location) {
+  Tensor open_chunk(const std::string& name, const ItemPlace& location) {
     // With a safetensors payload, every tensor's offset is the start of one blob that runs to the file's end.
     const SourcePtr rest = window(source_, location.offset, source_->size() - location.offset);
     if (location.zstd || !starts_like_safetensors(head_of(*rest))) return open_item(location).root.tensor();
@@ -44,7 +47,7 @@ class Items::File {
   std::map<std::string, Tensor> payload_;
 };
 
-std::shared_ptr<Items::File> Items::file_of(const Location& location) {
+std::shared_ptr<Items::File> Items::file_of(const ItemPlace& location) {
   auto found = files_.find(location.file);
   if (found == files_.end()) {
     if (location.file.find('/') == std::string::npos && !folder_.has_file(location.file)) {
@@ -57,25 +60,44 @@ std::shared_ptr<Items::File> Items::file_of(const Location& location) {
   return found->second;
 }
 
+void Items::announce(std::span<const Entry> entries) const {
+  std::map<std::string, SourcePtr> files;
+  std::vector<SourcePtr> items;
+  for (const Entry& entry : entries) {
+    if (entry.dtype && element_count(entry.shape) != 1 && entry.replicas.empty()) continue;
+    for (const auto* chunks : {&entry.chunks, &entry.replicas}) {
+      for (const ItemPlace& item : *chunks | std::views::transform(&Chunk::location)) {
+        if (!folder_.has_file(item.file)) continue;
+        SourcePtr& file = files[item.file];
+        if (!file) file = folder_.directory->file(item.file);
+        if (!file->has_latency()) return;
+        // load() reports a file that is too short.
+        std::ignore = damage_in([&] { items.push_back(window(file, item.offset, item.length)); });
+      }
+    }
+  }
+  announce_metadata(items);
+}
+
 std::string Items::file_name(const Chunk& chunk) const {
   return files_.at(chunk.location.file)->source().name();
 }
 
 Value Items::load(const Entry& entry, Tree& tree) {
-  if (!folder_.is_salvaging) return in_tensor(entry.name, [&] { return load_sound(entry, tree); });
+  if (!folder_.is_salvaging()) return in_tensor(entry.name, [&] { return load_sound(entry, tree); });
   Value value;
   const std::string damage = damage_in([&] { value = load_sound(entry, tree); }, folder_.name());
   if (damage.empty()) return value;
   if (!entry.dtype) return tree.tensor(lost_value(damage));
   const auto size = checked_multiply<std::uint64_t>(static_cast<std::uint64_t>(element_count(entry.shape)),
                                                     element_size(*entry.dtype));
-  return tree.tensor(Tensor::contiguous(*entry.dtype, entry.shape,
-                                        std::make_shared<Storage>(lost_bytes(nullptr, size, damage))));
+  return tree.tensor(contiguous_tensor(*entry.dtype, entry.shape,
+                                       std::make_shared<Storage>(lost_bytes(nullptr, size, damage))));
 }
 
 Value Items::load_sound(const Entry& entry, Tree& tree) {
   if (!entry.dtype) {
-    const Location& location = entry.chunks.front().location;
+    const ItemPlace& location = entry.chunks.front().location;
     const Checkpoint item = file_of(location)->open_item(location);
     folder_.classes->add(item.tree);
     return tree.copy(item.root);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "ckpt/value.hpp"
@@ -16,6 +17,9 @@ class Items {
  public:
   explicit Items(const Folder& folder) : folder_(folder) {}
 
+  /// Announces the items that opening reads: values that are not tensors, scalars, and the ranks' copies.
+  void announce(std::span<const Entry> entries) const;
+
   /// A tensor's chunks are opened when first read; here it is only checked that their files are long enough.
   [[nodiscard]] Value load(const Entry& entry, Tree& tree);
 
@@ -25,7 +29,7 @@ class Items {
  private:
   class File;
   Value load_sound(const Entry& entry, Tree& tree);
-  std::shared_ptr<File> file_of(const Location& location);
+  std::shared_ptr<File> file_of(const ItemPlace& location);
 
   const Folder& folder_;
   std::map<std::string, std::shared_ptr<File>> files_;

@@ -5,10 +5,10 @@
 
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "codecs/pickle.hpp"
 #include "formats/folder.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt::dcp {
 namespace {
@@ -16,10 +16,10 @@ namespace {
 /// By flat name and chunk origin. The `index` that the keys also have is only a hint.
 using Locations = std::map<std::pair<std::string_view, Shape>, Value>;
 
-Location location_from(Value info) {
-  Location location{.file = info.at("relative_path").text(),
-                    .offset = static_cast<std::uint64_t>(info.at("offset").as_integer()),
-                    .length = static_cast<std::uint64_t>(info.at("length").as_integer())};
+ItemPlace location_from(Value info) {
+  ItemPlace location{.file = info.at("relative_path").text(),
+                     .offset = static_cast<std::uint64_t>(info.at("offset").as_integer()),
+                     .length = static_cast<std::uint64_t>(info.at("length").as_integer())};
   const Value transforms = info.get("transform_descriptors");
   if (transforms.is_none() || transforms.items().empty()) return location;
   if (transforms.items().size() > 1 || !transforms.at(0).is_string("stream.zstd/1")) {

@@ -14,7 +14,7 @@
 namespace ckpt::dcp {
 
 /// Where one item lies.
-struct Location {
+struct ItemPlace {
   std::string file;
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
@@ -24,7 +24,7 @@ struct Location {
 struct Chunk {
   Shape origin;
   Shape shape;
-  Location location;
+  ItemPlace location;
 };
 
 /// A dict key or a list position.

@@ -5,10 +5,11 @@
 
 #include "ckpt/walk.hpp"
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "io/limits.hpp"
-#include "model/optimizer_state.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt::dcp {
 namespace {
@@ -63,7 +64,7 @@ bool is_step(const PathStep& step, const std::string& name) {
 }  // namespace
 
 void insert_at(Tree& tree, Value root, std::span<const PathStep> path, Value value) {
-  require_within(Limit::depth, path.size(), "its nesting");
+  require_within(&Limits::depth, path.size(), "its nesting");
   Value parent = root;
   for (; path.size() > 1; path = path.subspan(1)) {
     if (child_at(parent, path[0]).is_none()) {

@@ -3,10 +3,10 @@
 #include "ckpt/sharding.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "codecs/zip_writer.hpp"
 #include "formats/dcp/dcp.hpp"
 #include "formats/dcp/flatten.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt {
 namespace {
@@ -19,12 +19,12 @@ class RankFileSeries {
     start_file();
   }
 
-  dcp::Location add(FilePlan item) {
+  dcp::ItemPlace add(FilePlan item) {
     const std::uint64_t used = files.back().plan.size();
     if (used > 0 && used + item.size() > max_file_size_) start_file();
     FilePlan& plan = files.back().plan;
     plan.pad_to(kZipAlignment);
-    dcp::Location location{files.back().name, plan.size(), item.size()};
+    dcp::ItemPlace location{files.back().name, plan.size(), item.size()};
     plan.append(std::move(item));
     return location;
   }

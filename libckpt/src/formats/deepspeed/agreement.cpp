@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/fail.hpp"
-#include "model/numbers.hpp"
+#include "base/fail.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/source.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
 
-constexpr int kSamplesPerFile = 4;
+constexpr std::size_t kSamplesPerFile = 4;
 constexpr std::int64_t kSampleSize = 64;
 
 }  // namespace
@@ -27,23 +29,34 @@ void Agreement::sample(const NamedTensor& master, Stripes stripes, std::span<con
   for (std::int64_t first = 0, length = 0; first < master.tensor.numel(); first += length) {
     const std::int64_t position = stripes.skip + first;
     length = stripes.length - (position % stripes.length);
-    Evidence& evidence = by_file_[files[static_cast<std::size_t>(position / stripes.length)]];
-    if (evidence.samples == kSamplesPerFile) continue;
-    const std::vector<double> exact = peek(master.tensor, first, std::min(length, kSampleSize));
-    const std::vector<double> rounded = peek(stored.tensor(), first, std::min(length, kSampleSize));
+    std::vector<Sample>& samples = by_file_[files[static_cast<std::size_t>(position / stripes.length)]];
+    if (samples.size() == kSamplesPerFile) continue;
+    const std::int64_t count = std::min({length, kSampleSize, master.tensor.numel() - first});
+    samples.push_back({master, stored.tensor(), first, count});
+    for (const Tensor* tensor : {&master.tensor, &stored.tensor()}) tensor->source().will_read(first, count);
+  }
+}
+
+Agreement::Evidence Agreement::compare(std::span<const Sample> samples) {
+  Evidence evidence;
+  for (const auto& [master, stored, first, count] : samples) {
+    const std::vector<double> exact = peek(master.tensor, first, count);
+    const std::vector<double> rounded = peek(stored, first, count);
     int differing = 0;
-    for (std::size_t index = 0; index < std::min(exact.size(), rounded.size()); ++index) {
-      differing += is_rounding_of(rounded[index], stored.tensor().dtype(), exact[index]) ? 0 : 1;
-    }
+    for (std::size_t index = 0; index < std::min(exact.size(), rounded.size()); ++index)
+      differing += is_rounding_of(rounded[index], stored.dtype(), exact[index]) ? 0 : 1;
     ++evidence.samples;
     if (differing == 0) continue;
     ++evidence.differing_samples;
     evidence.differing_elements += differing;
     evidence.example = master.name;
   }
+  return evidence;
 }
 
 void Agreement::require_one_save(std::optional<std::int64_t> optimizer_step) const {
+  std::map<std::string, Evidence> evidence;
+  for (const auto& [file, samples] : by_file_) evidence.emplace(file, compare(samples));
   // A script may clamp one parameter after each step, so a lone difference proves nothing.
   const auto disagrees = [](const auto& entry) {
     return entry.second.differing_elements > 1 && 2 * entry.second.differing_samples > entry.second.samples;
@@ -51,19 +64,20 @@ void Agreement::require_one_save(std::optional<std::int64_t> optimizer_step) con
   const auto agrees = [](const auto& entry) { return entry.second.differing_samples == 0; };
   const std::optional<std::int64_t> expected_step = steps_taken(stage_);
   const std::string& model_file = stage_.model_file.origin.name;
-  const auto odd = std::ranges::find_if(by_file_, disagrees);
-  if (odd == by_file_.end()) return;
+  const auto odd = std::ranges::find_if(evidence, disagrees);
+  if (odd == evidence.end()) return;
   const std::string difference =
       fmt::format("its part of tensor \"{}\" is not what {} holds", odd->second.example, model_file);
-  if (std::ranges::any_of(by_file_, agrees)) fail_mixed(odd->first, difference);
+  if (std::ranges::any_of(evidence, agrees)) fail_mixed(odd->first, difference);
   if (optimizer_step && expected_step && optimizer_step != expected_step) {
     fail_mixed(odd->first,
                fmt::format("{}, and it is at step {}, not {}", difference, *optimizer_step, *expected_step));
   }
-  stage_.out.doubt(Doubt::Kind::mixed, fmt::format("the weights in {} (such as \"{}\") differ from the "
-                                                   "optimizer's master weights, so either they were "
-                                                   "changed before saving or the file is from another run",
-                                                   model_file, odd->second.example));
+  add_doubt(stage_.out, Doubt::Kind::mixed,
+            fmt::format("the weights in {} (such as \"{}\") differ from the "
+                        "optimizer's master weights, so either they were "
+                        "changed before saving or the file is from another run",
+                        model_file, odd->second.example));
 }
 
 std::optional<std::int64_t> steps_taken(const Stage& stage) {

@@ -5,9 +5,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "formats/deepspeed/stage.hpp"
-#include "model/pieces.hpp"
+#include "tensor/pieces.hpp"
 
 namespace ckpt::deepspeed {
 
@@ -17,12 +18,20 @@ class Agreement {
  public:
   explicit Agreement(const Stage& stage) : stage_(stage) {}
 
-  /// Samples each rank's part of a parameter; `files` are the ranks that its flat buffer is cut among.
+  /// Chooses samples of each rank's part of a parameter; `files` are the ranks that its flat buffer is cut
+  /// among.
   void sample(const NamedTensor& master, Stripes stripes, std::span<const std::string> files);
   /// Throws if some files disagree with the model file, or all do and so does the optimizer's step count.
   void require_one_save(std::optional<std::int64_t> optimizer_step) const;
 
  private:
+  struct Sample {
+    NamedTensor master;
+    Tensor stored;
+    std::int64_t first;
+    std::int64_t count;
+  };
+
   struct Evidence {
     int samples = 0;
     int differing_samples = 0;
@@ -30,8 +39,10 @@ class Agreement {
     std::string example;
   };
 
+  static Evidence compare(std::span<const Sample> samples);
+
   const Stage& stage_;
-  std::map<std::string, Evidence> by_file_;
+  std::map<std::string, std::vector<Sample>> by_file_;
 };
 
 /// One step of the stored precision is allowed, as not every kernel rounds to the nearest.

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 
+#include "base/fail.hpp"
 #include "formats/deepspeed/experts.hpp"
 #include "formats/deepspeed/weights.hpp"
 #include "formats/flat_state.hpp"
-#include "io/fail.hpp"
-#include "model/lost.hpp"
+#include "tensor/lost.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -63,7 +64,7 @@ std::vector<Stage> open_stages(const Folder& tag, const Files& files, const Open
     require_same_entry({{stages.front().model_file.root, stage.model_file.root}, both}, "global_steps");
     if (stage.saved("buffer_names").is_none()) continue;
     for (const Value name : stage.saved("buffer_names").items())
-      out.origin.buffer_names.push_back(name.text());
+      out.provenance->buffer_names.push_back(name.text());
   }
   return stages;
 }
@@ -135,16 +136,16 @@ void doubt_if_frozen_were_excluded(const Stage& first) {
       lacks_some = lacks_some || !first.weights.dict().contains(name.text());
   }
   if (!lacks_some) return;
-  std::erase_if(first.out.origin.doubts,
+  std::erase_if(first.out.provenance->doubts,
                 [](const Doubt& doubt) { return doubt.kind == Doubt::Kind::frozen_weights_missing; });
-  first.out.doubt(
-      Doubt::Kind::frozen_weights_missing,
-      "it was saved with exclude_frozen_parameters, so it lacks all frozen weights, such as the base "
-      "model of a LoRA adapter");
+  add_doubt(first.out, Doubt::Kind::frozen_weights_missing,
+            "it was saved with exclude_frozen_parameters, so it lacks all frozen weights, such as the base "
+            "model of a LoRA adapter");
 }
 
 void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   const Files files(tag);
+  tag.announce(files.names());
   const std::vector<Stage> stages = open_stages(tag, files, options, out);
   const Stage& first = stages.front();
   const bool is_pipeline = first.saved("module").is_none();
@@ -159,7 +160,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
     put_in_place(stages, trained.masters);
   };
   std::string damage;
-  if (tag.is_salvaging) {
+  if (tag.is_salvaging()) {
     damage = damage_in(read, tag.name());
   } else {
     read();
@@ -175,7 +176,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   if (!damage.empty()) fall_back_on_model_files(first.weights, damage, out);
   add_other_entries(first, out);
   out.origin.format = Format::deepspeed;
-  out.origin.group_order = GroupOrder::user;
+  out.provenance->group_order = GroupOrder::user;
   out.origin.layout = fmt::format("DeepSpeed {}{}{}", trained.layout, has_experts ? ", MoE" : "",
                                   is_pipeline ? ", pipeline" : "");
   out.origin.world_size = first.ranks() * std::ssize(stages);

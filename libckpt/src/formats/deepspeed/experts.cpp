@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "io/bytes.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt::deepspeed {
 namespace {

@@ -1,20 +1,27 @@
 #include "formats/deepspeed/files.hpp"
 
 #include <algorithm>
+#include <ranges>
 
-#include "ckpt/text.hpp"
-
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/file.hpp"
-#include "io/bytes.hpp"
-#include "model/names.hpp"
+#include "pytorch/names.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
 
+bool is_state_file(const std::string& name) {
+  return name.ends_with("_states.pt");
+}
+
 bool is_tag(const Folder& folder) {
   return std::ranges::any_of(folder.listing.files, [](const std::string& name) {
-    return name.find("mp_rank_") != std::string::npos && name.ends_with("_states.pt");
+    return name.find("mp_rank_") != std::string::npos && is_state_file(name);
   });
 }
 
@@ -28,6 +35,18 @@ Names tags_in(const Folder& folder) {
     }
   });
   return tags;
+}
+
+void add_files_below(const Folder& folder, const std::string& path, Names& names) {
+  for (const std::string& name : folder.listing.files) names.push_back(join_path(path, name));
+  for (const std::string& name : folder.listing.folders)
+    add_files_below(folder.folder(name), join_path(path, name), names);
+}
+
+void add_files_of_tag(const Folder& tag, const std::string& path, Names& names) {
+  for (const std::string& name : tag.listing.files | std::views::filter(is_state_file))
+    names.push_back(join_path(path, name));
+  if (tag.has_folder("zero")) add_files_below(tag.folder("zero"), join_path(path, "zero"), names);
 }
 
 void add_rank(RankFiles& files, std::int64_t rank, const std::string& name) {
@@ -48,6 +67,14 @@ std::int64_t steps_of(const Folder& tag) {
 
 void warn_of_newer_tag(const Folder& folder, const Names& tags, const std::string& chosen, Checkpoint& out) {
   if (tags.size() < 2) return;
+  Names model_files;
+  for (const std::string& tag : tags) {
+    const Folder inner = folder.folder(tag);
+    for (const std::string& name : {model_file_name(0), rank_file_name(0, 0, "model")}) {
+      if (inner.has_file(name)) model_files.push_back(join_path(tag, name));
+    }
+  }
+  folder.announce(model_files);
   std::map<std::string, std::int64_t> steps;
   for (const std::string& tag : tags) steps[tag] = steps_of(folder.folder(tag));
   const auto& [newest, most] =
@@ -87,6 +114,18 @@ Files::Files(const Folder& tag) {
   }
 }
 
+Names Files::names() const {
+  Names all;
+  const auto add = [&all](const auto& files) {
+    std::ranges::copy(files | std::views::values, std::back_inserter(all));
+  };
+  std::ranges::for_each(models | std::views::values, add);
+  std::ranges::for_each(optimizers | std::views::values, add);
+  add(experts);
+  add(layers);
+  return all;
+}
+
 bool is_layout_key(std::string_view key) {
   constexpr auto kLayoutKeys = std::to_array<std::string_view>(
       {"module", "optimizer", "buffer_names", "param_shapes", "frozen_param_shapes", "frozen_param_fragments",
@@ -107,6 +146,7 @@ std::string rank_file_name(std::int64_t stage, std::int64_t rank, std::string_vi
 Folder choose_tag(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
   if (is_tag(folder) && (!options.tag || ('/' + folder.name()).ends_with('/' + *options.tag))) return folder;
   const Names tags = tags_in(folder);
+  out.provenance->is_one_of_several = tags.size() > 1;
   const std::string known = tags.empty() ? "none" : list_some(tags, 8);
   if (options.tag) {
     const std::string tag = options.tag->substr(0, options.tag->find_last_not_of('/') + 1);
@@ -128,6 +168,20 @@ Folder choose_tag(const Folder& folder, const OpenOptions& options, Checkpoint& 
 }
 
 }  // namespace ckpt::deepspeed
+
+std::vector<std::string> ckpt::deepspeed_members(const Folder& folder) {
+  Names names;
+  if (deepspeed::is_tag(folder)) {
+    deepspeed::add_files_of_tag(folder, {}, names);
+    return names;
+  }
+  for (const char* pointer : {"latest", "latest_universal"}) {
+    if (folder.has_file(pointer)) names.emplace_back(pointer);
+  }
+  for (const std::string& tag : deepspeed::tags_in(folder))
+    deepspeed::add_files_of_tag(folder.folder(tag), tag, names);
+  return names;
+}
 
 bool ckpt::is_deepspeed_folder(const Folder& folder) {
   return deepspeed::is_tag(folder) || !deepspeed::tags_in(folder).empty();

@@ -15,6 +15,8 @@ namespace ckpt::deepspeed {
 struct Files {
   explicit Files(const Folder& tag);
 
+  [[nodiscard]] std::vector<std::string> names() const;
+
   std::map<std::int64_t, RankFiles> models;  ///< Only stage 3 has one for each data-parallel rank.
   std::map<std::int64_t, RankFiles> optimizers;
   std::map<std::pair<std::int64_t, std::int64_t>, std::string> experts;  ///< By layer and number.

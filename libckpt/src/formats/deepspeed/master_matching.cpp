@@ -4,10 +4,11 @@
 #include <ranges>
 #include <set>
 
+#include "base/fail.hpp"
 #include "formats/deepspeed/agreement.hpp"
-#include "io/fail.hpp"
-#include "model/numbers.hpp"
-#include "model/slot_matching.hpp"
+#include "pytorch/slot_matching.hpp"
+#include "tensor/numbers.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -21,7 +22,7 @@ class Matcher {
  public:
   explicit Matcher(const Stage& stage)
       : weights_(stage.weights),
-        candidates_(parameter_candidates(stage.weights, stage.out.origin.buffer_names)) {
+        candidates_(parameter_candidates(stage.weights, stage.out.provenance->buffer_names)) {
     for (const Candidate& candidate : candidates_)
       samples_.push_back(sample(weights_.at(candidate.name).tensor()));
   }
@@ -105,7 +106,7 @@ void name_slots_by_masters(Groups& groups, const std::vector<std::vector<Tensor>
   bool assumed = false;
   // A script may have changed a parameter after the last step, and then its master matches nothing.
   if (stage.options.parameters || std::ranges::any_of(matches | std::views::join, &Matches::empty)) {
-    assumed = name_slots(groups, stage.weights, stage.out.origin.buffer_names, stage.options.parameters);
+    assumed = name_slots(groups, stage.weights, stage.out.provenance->buffer_names, stage.options.parameters);
     for (std::size_t group = 0; group < groups.size(); ++group)
       require_names_match(groups[group], matches[group], matcher.candidates());
   } else {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "formats/deepspeed/stage.hpp"
-#include "model/optimizer_state.hpp"
+#include "pytorch/optimizer_state.hpp"
 
 namespace ckpt::deepspeed {
 

@@ -3,12 +3,13 @@
 
 #include <algorithm>
 
-#include "ckpt/text.hpp"
-
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/deepspeed/agreement.hpp"
 #include "formats/deepspeed/experts.hpp"
 #include "formats/flat_state.hpp"
-#include "io/bytes.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -143,8 +144,8 @@ class PartitionReader {
     // Before 0.13.2 the optimizer took one step at start-up.
     if (const auto expected = steps_taken(stage_);
         step_ && expected && (*step_ < *expected || *step_ - 1 > *expected)) {
-      stage_.out.doubt(
-          Doubt::Kind::mixed,
+      add_doubt(
+          stage_.out, Doubt::Kind::mixed,
           fmt::format(
               "the optimizer is at step {}, but {} is at step {}, so unless the run changed its optimizer, "
               "they are from different saves",

@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "base/fail.hpp"
 #include "formats/flat_state.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt::deepspeed {
 

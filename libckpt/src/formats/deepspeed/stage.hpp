@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "formats/deepspeed/files.hpp"
-#include "model/optimizer_state.hpp"
+#include "pytorch/optimizer_state.hpp"
 
 namespace ckpt::deepspeed {
 

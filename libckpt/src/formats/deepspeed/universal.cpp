@@ -2,10 +2,11 @@
 
 #include <set>
 
+#include "base/fail.hpp"
 #include "formats/deepspeed/stage.hpp"
 #include "formats/flat_state.hpp"
-#include "io/fail.hpp"
-#include "model/pieces.hpp"
+#include "tensor/pieces.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -31,9 +32,9 @@ class UniversalReader {
       : stage_(stage), tree_(stage.out.tree), zero_(stage.tag.folder("zero")) {}
 
   Trained read() {
-    const Checkpoint shared = zero_.read("optimizer_state.pt");
     const std::vector<Parameters> buffers = flat_buffers_from(stage_.saved("param_shapes"));
-    find_state_files(buffers);
+    zero_.announce(find_files(buffers));
+    const Checkpoint shared = zero_.read("optimizer_state.pt");
     const Value settings = shared.root.at("param_groups");
     const auto groups = buffers_by_group(settings, buffers.size());
     for (std::size_t group = 0; group < groups.size(); ++group) {
@@ -57,17 +58,22 @@ class UniversalReader {
   }
 
  private:
-  /// Every parameter has the same files, so one that any has is missing where it is not.
-  void find_state_files(const std::vector<Parameters>& buffers) {
+  /// Returns the files to read. Every parameter must have each state file that any of them has.
+  Names find_files(const std::vector<Parameters>& buffers) {
+    Names needed = {"optimizer_state.pt"};
     for (const Parameters& buffer : buffers) {
       for (const Parameter& parameter : buffer) {
         if (!zero_.has_folder(parameter.name))
           corrupt("tensor \"{0}\" is missing: there is no folder zero/{0}", parameter.name);
         for (const std::string& file : zero_.folder(parameter.name).listing.files) {
-          if (file.ends_with(".pt") && file != kMasterFile) state_files_.insert(file);
+          if (!file.ends_with(".pt")) continue;
+          if (file != kMasterFile) state_files_.insert(file);
+          if (file == kMasterFile || !stage_.options.skip_optimizer)
+            needed.push_back(join_path(parameter.name, file));
         }
       }
     }
+    return needed;
   }
 
   void add(const Parameter& parameter, Value shared_step) {

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <map>
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "formats/deepspeed/master_matching.hpp"
 #include "formats/deepspeed/stage.hpp"
 #include "formats/flat_state.hpp"
-#include "io/bytes.hpp"
-#include "model/slot_matching.hpp"
+#include "pytorch/slot_matching.hpp"
+#include "tensor/source.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -35,7 +38,7 @@ Trained read_per_parameter(const std::vector<Stage>& stages) {
   }
   if (!masters.empty() && !masters.front().empty()) {
     name_slots_by_masters(trained.groups, masters, first);
-  } else if (name_slots(trained.groups, first.weights, first.out.origin.buffer_names,
+  } else if (name_slots(trained.groups, first.weights, first.out.provenance->buffer_names,
                         first.options.parameters)) {
     first.out.note(std::string(kModelOrderAssumed));
   }
@@ -53,7 +56,7 @@ Parameters parameters_viewing_one_buffer(const Stage& stage, const Candidates& c
   std::map<const Storage*, std::map<std::int64_t, Parameter>> by_storage;
   for (const Candidate& candidate : candidates) {
     const Tensor& tensor = stage.weights.at(candidate.name).tensor();
-    const View* view = tensor.view();
+    const View* view = view_of(tensor);
     if (view != nullptr && std::cmp_equal(view->storage->size() / element_size(tensor.dtype()), size)) {
       by_storage[view->storage.get()].emplace(view->offset, Parameter{candidate.name, candidate.shape});
     }
@@ -69,7 +72,7 @@ Parameters parameters_viewing_one_buffer(const Stage& stage, const Candidates& c
 Trained read_flat(const Stage& stage) {
   const Value saved = stage.saved("optimizer");
   const Groups flat_groups = read_groups(plain_optimizer(saved));
-  const Candidates candidates = parameter_candidates(stage.weights, stage.out.origin.buffer_names);
+  const Candidates candidates = parameter_candidates(stage.weights, stage.out.provenance->buffer_names);
   const std::optional<ParameterGroups>& given = stage.options.parameters;
   if (given && given->size() != flat_groups.size())
     bad_request("--params has {} groups, but the files hold {}", given->size(), flat_groups.size());

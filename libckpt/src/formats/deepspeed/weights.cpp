@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
-#include "ckpt/text.hpp"
-
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/deepspeed/agreement.hpp"
 #include "formats/flat_state.hpp"
-#include "io/bytes.hpp"
-#include "model/numbers.hpp"
-#include "model/pieces.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/pieces.hpp"
+#include "tensor/source.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
 namespace {
@@ -26,8 +28,8 @@ std::vector<Names> sets_of_twins(Value weights) {
   for (const auto& [name, stored] : weights.dict()) {
     if (!stored.is(Kind::tensor)) continue;
     tensors.push_back({name.text(), stored.tensor()});
-    if (is_placeholder(stored) && stored.tensor().view() != nullptr)
-      placeholders[stored.tensor().view()->storage.get()].push_back(name.text());
+    if (is_placeholder(stored) && view_of(stored.tensor()) != nullptr)
+      placeholders[view_of(stored.tensor())->storage.get()].push_back(name.text());
   }
   std::vector<Names> sets(tensors.size());
   const std::vector<std::size_t> firsts = first_of_ties(tensors);
@@ -71,10 +73,10 @@ void name_tied_layers(const Stage& stage, const std::vector<NamedTensor>& master
 }
 
 void require_layer_files(const Stage& stage, const std::vector<NamedTensor>& masters) {
-  Names needed = stage.out.origin.buffer_names;
+  Names needed = stage.out.provenance->buffer_names;
   if (stage.files.layers.empty()) {
-    stage.out.doubt(Doubt::Kind::frozen_weights_missing,
-                    "it has no layer files, so it lacks any frozen weights");
+    add_doubt(stage.out, Doubt::Kind::frozen_weights_missing,
+              "it has no layer files, so it lacks any frozen weights");
   } else {
     for (const NamedTensor& master : masters) needed.push_back(master.name);
   }
@@ -85,7 +87,7 @@ void require_layer_files(const Stage& stage, const std::vector<NamedTensor>& mas
 }
 
 void drop_placeholders(const Stage& stage, const std::map<std::string, Value>& resolved) {
-  const Names& buffers = stage.out.origin.buffer_names;
+  const Names& buffers = stage.out.provenance->buffer_names;
   std::vector<Dict::Entry> kept;
   Names dropped;
   for (const Dict::Entry& entry : stage.weights.dict()) {
@@ -98,9 +100,8 @@ void drop_placeholders(const Stage& stage, const std::map<std::string, Value>& r
   }
   if (dropped.empty()) return;
   stage.weights.dict().assign(kept);
-  stage.out.doubt(
-      Doubt::Kind::frozen_weights_missing,
-      "it lacks weights that were frozen or in no optimizer group, among them " + list_some(dropped));
+  add_doubt(stage.out, Doubt::Kind::frozen_weights_missing,
+            "it lacks weights that were frozen or in no optimizer group, among them " + list_some(dropped));
 }
 
 }  // namespace

@@ -6,15 +6,16 @@
 #include <set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/deepspeed/files.hpp"
 #include "formats/run_parts.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/fail.hpp"
-#include "model/pieces.hpp"
+#include "tensor/pieces.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt::deepspeed {
 namespace {

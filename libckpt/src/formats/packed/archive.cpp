@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/bytes.hpp"
+#include "base/crc.hpp"
 #include "codecs/plane_codec.hpp"
-#include "io/bytes.hpp"
-#include "io/crc.hpp"
 
 namespace ckpt::packed {
 namespace {

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "ckpt/storage.hpp"
-
+#include "base/crc.hpp"
+#include "base/fail.hpp"
 #include "codecs/plane_codec.hpp"
 #include "io/byte_reader.hpp"
-#include "io/crc.hpp"
 #include "io/file_set.hpp"
+#include "io/storage.hpp"
+#include "io/window.hpp"
 
 namespace ckpt::packed {
 namespace {
@@ -169,7 +170,7 @@ std::string index_and_trailer(const Index& index) {
 Index read_index(const SourcePtr& file) {
   return in_file(file->name(), [&] {
     const std::string head = file->read(0, std::min(file->size(), kHeaderSize));
-    if (!starts_like_packed(head)) bad_request("not a file that `ckpt pack` wrote");
+    if (!starts_like_packed(head)) bad_request("it is not a packed (.ckz) file");
     if (head.size() == kHeaderSize && head != header()) {
       unsupported("it has version {} of the packed format, and this ckpt reads version {}; get a newer ckpt",
                   load<std::uint32_t>(&head[kMagic.size()]), kVersion);
@@ -187,7 +188,7 @@ Index read_index(const SourcePtr& file) {
     try {
       Storage(bytes, load<std::uint32_t>(&trailer[sizeof size])).verify();
     } catch (const Error& error) {
-      fail(error.kind(), error.where(), "its index: {}", error.message());
+      throw with_context(error, {}, "its index");
     }
     return IndexReader(bytes, start).read();
   });

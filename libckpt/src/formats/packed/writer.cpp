@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/crc.hpp"
 #include "codecs/plane_codec.hpp"
-#include "io/crc.hpp"
-#include "model/numbers.hpp"
+#include "tensor/numbers.hpp"
 
 namespace ckpt::packed {
 namespace {

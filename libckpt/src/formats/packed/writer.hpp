@@ -5,8 +5,8 @@
 
 #include "ckpt/dtype.hpp"
 
+#include "exec/executor.hpp"
 #include "formats/packed/index.hpp"
-#include "io/executor.hpp"
 
 namespace ckpt::packed {
 

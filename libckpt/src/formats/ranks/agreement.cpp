@@ -4,12 +4,16 @@
 #include <array>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/folder.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
+#include "pytorch/roles.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -22,6 +26,14 @@ bool is_named_like_a_slice(std::string_view path) {
   constexpr auto kWords = std::to_array<std::string_view>(
       {"param", "params", "shard", "shards", "flat", "partition", "master", "ema"});
   return mentions(path, kWords);
+}
+
+template <typename Visit>
+void for_each_sample(const Tensor& tensor, const Visit& visit) {
+  if (!tensor.has_data() || tensor.numel() == 0) return;
+  const std::int64_t count = std::min<std::int64_t>(tensor.numel(), 8);
+  for (const std::int64_t first : {std::int64_t{0}, (tensor.numel() - count) / 2, tensor.numel() - count})
+    visit(first, count);
 }
 
 }  // namespace
@@ -39,7 +51,7 @@ bool is_batch_statistic(std::string_view key) {
 }
 
 void doubt_tensor_by_rank(std::string_view path, Checkpoint& out) {
-  out.doubt(Doubt::Kind::partial,
+  add_doubt(out, Doubt::Kind::partial,
             fmt::format("tensor \"{}\" differs from rank to rank, the files do not say how the ranks' parts "
                         "fit together, and only rank 0's would be kept; save it as a DTensor",
                         path));
@@ -52,15 +64,22 @@ void warn_of_values_by_rank(const Names& paths, Checkpoint& out) {
 }
 
 std::string sample_of(const Tensor& tensor) {
-  if (!tensor.has_data() || tensor.numel() == 0) return {};
-  const std::int64_t count = std::min<std::int64_t>(tensor.numel(), 8);
   std::string sample;
-  for (const std::int64_t first : {std::int64_t{0}, (tensor.numel() - count) / 2, tensor.numel() - count}) {
+  for_each_sample(tensor, [&](std::int64_t first, std::int64_t count) {
     std::string elements(static_cast<std::size_t>(count) * element_size(tensor.dtype()), '\0');
     tensor.read(first, writable_bytes_of(elements));
     sample += elements;
-  }
+  });
   return sample;
+}
+
+void announce_samples(const Checkpoint& file) {
+  if (!file.provenance->file->has_latency()) return;
+  for (const NamedTensor& named : list_tensors(file.root)) {
+    for_each_sample(named.tensor, [&](std::int64_t first, std::int64_t count) {
+      named.tensor.source().will_read(first, count);
+    });
+  }
 }
 
 Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origin.name) {

@@ -7,12 +7,14 @@
 
 #include "ckpt/checkpoint.hpp"
 
-#include "model/names.hpp"
+#include "pytorch/names.hpp"
 
 namespace ckpt {
 
 /// A few elements from the start, the middle and the end; nothing if it has none.
 [[nodiscard]] std::string sample_of(const Tensor& tensor);
+/// Announces the reads of sample_of() for all tensors of a file.
+void announce_samples(const Checkpoint& file);
 
 /// Whether a tensor cannot be a buffer or a metric, which each rank may keep for itself.
 [[nodiscard]] bool is_surely_a_parameter(std::string_view path, DType dtype, const Shape& shape);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "codecs/json.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt {
 namespace {
@@ -23,7 +23,8 @@ std::string deal_text(const Deal& deal) {
   }
   const Value root = tree.dict();
   tree.set(root, "version", Value::integer(kVersion));
-  tree.set(root, "order", tree.string(deal.order == DealOrder::largest_first ? kLargestFirst : kAsGiven));
+  tree.set(root, "order",
+           tree.string(deal.order == PartitionOrder::largest_first ? kLargestFirst : kAsGiven));
   tree.set(root, "world_size", Value::integer(deal.world_size));
   tree.set(root, "groups", groups);
   return to_json(root, true);
@@ -37,7 +38,7 @@ Deal read_deal(const ByteSource& file) {
       unsupported("it has version {}, and this ckpt reads version {}; get a newer one", version, kVersion);
     const std::string& order = root.at("order").text();
     if (order != kLargestFirst && order != kAsGiven) corrupt("the order \"{}\" is unknown", order);
-    Deal deal{order == kAsGiven ? DealOrder::as_given : DealOrder::largest_first,
+    Deal deal{order == kAsGiven ? PartitionOrder::as_given : PartitionOrder::largest_first,
               root.at("world_size").as_integer()};
     for (const Value group : root.at("groups").items())
       std::ranges::transform(group.items(), std::back_inserter(deal.groups.emplace_back()), &Value::text);

@@ -11,7 +11,7 @@ namespace ckpt {
 constexpr std::string_view kDealFile = "deal.json";
 
 struct Deal {
-  DealOrder order = DealOrder::largest_first;
+  PartitionOrder order = PartitionOrder::largest_first;
   std::int64_t world_size = 1;
   ParameterGroups groups;
 };

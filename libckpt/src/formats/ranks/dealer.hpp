@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "model/optimizer_state.hpp"
-#include "model/rank_loads.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "tensor/rank_loads.hpp"
 
 namespace ckpt {
 
@@ -40,6 +40,6 @@ class Dealer {
 [[nodiscard]] std::vector<std::size_t> group_sizes(const Hands& hands);
 
 /// One way to read the files: each group's slots in the order that the user gave the parameters.
-using Reading = std::vector<std::vector<Slot>>;
+using Assignment = std::vector<std::vector<Slot>>;
 
 }  // namespace ckpt

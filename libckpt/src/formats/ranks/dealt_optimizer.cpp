@@ -5,14 +5,15 @@
 #include <ranges>
 #include <set>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/folder.hpp"
 #include "formats/ranks/agreement.hpp"
 #include "formats/ranks/sorted_deal.hpp"
 #include "formats/step_counts.hpp"
-#include "io/fail.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -72,10 +73,10 @@ std::optional<ParameterGroups> saved_names(const Hands& hands, Value weights) {
 }
 
 /// Deals the named parameters by a rule; nullopt unless that gives every rank what it holds.
-std::optional<Reading> deal_named(const Hands& hands, const ParameterGroups& given, Value weights,
-                                  ShardedBy rule) {
+std::optional<Assignment> deal_named(const Hands& hands, const ParameterGroups& given, Value weights,
+                                     ShardedBy rule) {
   Dealer dealer(hands);
-  Reading reading;
+  Assignment reading;
   for (std::size_t group = 0; group < given.size(); ++group) {
     const auto shape_at = [&](std::size_t index) -> const Shape& {
       return shape_of_named(weights, given[group][index]);
@@ -98,9 +99,9 @@ std::optional<Reading> deal_named(const Hands& hands, const ParameterGroups& giv
 }
 
 /// OSS keeps the user's order, so playing the deal again needs no model.
-std::optional<Reading> replay_oss(const Hands& hands) {
+std::optional<Assignment> replay_oss(const Hands& hands) {
   Dealer dealer(hands);
-  Reading reading;
+  Assignment reading;
   for (const std::size_t size : group_sizes(hands)) {
     const std::size_t group = reading.size();
     std::vector<Slot>& slots = reading.emplace_back();
@@ -114,7 +115,7 @@ std::optional<Reading> replay_oss(const Hands& hands) {
   return reading;
 }
 
-Groups groups_of(const Hands& hands, const Reading& reading) {
+Groups groups_of(const Hands& hands, const Assignment& reading) {
   Groups groups;
   for (const std::vector<Slot>& slots : reading)
     groups.push_back({hands.front()[groups.size()].settings, slots});
@@ -129,7 +130,7 @@ bool grows_somewhere(const std::vector<Slot>& slots) {
 }
 
 /// Whether a deal that sorts by size cannot have written the files.
-bool proves_oss(const Hands& hands, const Reading& replay) {
+bool proves_oss(const Hands& hands, const Assignment& replay) {
   return std::ranges::any_of(hands | std::views::join, grows_somewhere, &Group::slots) ||
          (!any_slot(hands, std::not_fn(has_state)) && std::ranges::any_of(replay, grows_somewhere));
 }
@@ -156,7 +157,7 @@ class Verdict {
     }
     for (const ShardedBy rule : {ShardedBy::zero, ShardedBy::oss, ShardedBy::oss_unfrozen}) {
       if (sharded_by_.value_or(rule) != rule) continue;
-      const std::optional<Reading> reading = deal_named(hands_, given, weights_, rule);
+      const std::optional<Assignment> reading = deal_named(hands_, given, weights_, rule);
       if (reading && !agreed_) agreed_ = reading;
       const auto state = [](const Slot& slot) { return slot.state.identity(); };
       if (reading &&
@@ -184,7 +185,7 @@ class Verdict {
     if (any_slot(hands_, [](const Slot& slot) { return has_state(slot) && !slot.shape; })) {
       ask_for_parameters("the state does not show its parameters' shapes", sizes_, candidates_);
     }
-    const std::optional<Reading> replay = replay_oss(hands_);
+    const std::optional<Assignment> replay = replay_oss(hands_);
     const bool is_oss = sharded_by_ ? sharded_by_ != ShardedBy::zero : replay && proves_oss(hands_, *replay);
     if (is_oss && any_slot(hands_, std::not_fn(has_state)) && sharded_by_ != ShardedBy::oss) {
       consider_frozen_or_unused(replay);
@@ -196,7 +197,7 @@ class Verdict {
         ask_for_parameters("no model was saved beside it to give the order", sizes_, candidates_);
       assumes_model_order_ = true;
       if (replay && !sharded_by_) admit_if_in_model_order(*replay);
-      for_each_sorted_deal(hands_, candidates_, [this](Reading reading) { admit(std::move(reading)); });
+      for_each_sorted_deal(hands_, candidates_, [this](Assignment reading) { admit(std::move(reading)); });
     }
     if (!agreed_) {
       ask_for_parameters(fmt::format("no way of dealing the model's parameters to {} gives these files (is a "
@@ -212,14 +213,15 @@ class Verdict {
     if (assumes_model_order_) out.note(std::string(kModelOrderAssumed));
 
     if (all_named(groups)) {
-      for (const Slot& slot : *agreed_ | std::views::join) out.origin.parameter_names.push_back(slot.name);
+      for (const Slot& slot : *agreed_ | std::views::join)
+        out.provenance->parameter_names.push_back(slot.name);
     }
   }
 
  private:
   /// OSS counts a frozen parameter as one element and an unused one in full, and neither has state. With the
   /// parameters' names, both readings can be tried.
-  void consider_frozen_or_unused(const std::optional<Reading>& as_frozen) {
+  void consider_frozen_or_unused(const std::optional<Assignment>& as_frozen) {
     if (as_frozen) admit_if_in_model_order(*as_frozen);
     ParameterGroups names;
     if (agreed_ && all_named(groups_of(hands_, *agreed_))) {
@@ -236,7 +238,7 @@ class Verdict {
     consider_named(names);
   }
 
-  void admit_if_in_model_order(Reading reading) {
+  void admit_if_in_model_order(Assignment reading) {
     const auto reaches = fit_chains(chains_of(groups_of(hands_, reading)), candidates_);
     if (!reaches) return;
     for (std::size_t group = 0; group < reading.size(); ++group) {
@@ -248,7 +250,7 @@ class Verdict {
     admit(std::move(reading));
   }
 
-  void admit(Reading reading) {
+  void admit(Assignment reading) {
     if (!agreed_) agreed_ = reading;
     for (std::size_t group = 0; group < reading.size(); ++group) {
       for (std::size_t index = 0; index < reading[group].size(); ++index) {
@@ -277,7 +279,7 @@ class Verdict {
   Value weights_;
   Candidates candidates_;
   std::vector<std::size_t> sizes_;
-  std::optional<Reading> agreed_;
+  std::optional<Assignment> agreed_;
   bool assumes_model_order_ = false;
 };
 
@@ -330,15 +332,16 @@ void join_recorded_deal(const PerRank& optimizers, Value weights, Value place, c
             optimizers.values.size());
   const Hands hands = read_hands(optimizers, out);
   const auto size_of = [](const Names& names) { return names.size(); };
-  const std::optional<Reading> reading =
+  const std::optional<Assignment> reading =
       std::ranges::equal(deal.groups, group_sizes(hands), {}, size_of)
-          ? deal_named(hands, deal.groups, weights,
-                       deal.order == DealOrder::largest_first ? ShardedBy::zero : ShardedBy::oss_unfrozen)
+          ? deal_named(
+                hands, deal.groups, weights,
+                deal.order == PartitionOrder::largest_first ? ShardedBy::zero : ShardedBy::oss_unfrozen)
           : std::nullopt;
   if (!reading)
     corrupt("the ranks do not hold what {} deals them; the files are not from one checkpoint", kDealFile);
   write_groups(out.tree, place, groups_of(hands, *reading), KeyedBy::position);
-  std::ranges::copy(deal.groups | std::views::join, std::back_inserter(out.origin.parameter_names));
+  std::ranges::copy(deal.groups | std::views::join, std::back_inserter(out.provenance->parameter_names));
 }
 
 }  // namespace ckpt

@@ -5,10 +5,10 @@
 
 #include "ckpt/walk.hpp"
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/strided.hpp"
+#include "tensor/strided.hpp"
 
 namespace ckpt {
 namespace {

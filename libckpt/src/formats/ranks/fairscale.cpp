@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "formats/folder.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/optimizer_state.hpp"
-#include "model/slot_matching.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "pytorch/slot_matching.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -168,7 +169,7 @@ void join_fairscale_weights(Value root, const PerRank& weights, Checkpoint& out)
     const auto found = by_key.find(key.text());
     if (found == by_key.end()) {
       if (whole.dict().find(key) == nullptr) whole.dict().set(key, value);
-      out.origin.buffer_names.push_back(key.text());
+      out.provenance->buffer_names.push_back(key.text());
       continue;
     }
     const Flat& flat = *found->second;
@@ -187,9 +188,9 @@ void join_fairscale_weights(Value root, const PerRank& weights, Checkpoint& out)
     }
   }
   std::vector<Dict::Entry> entries(whole.dict().begin(), whole.dict().end());
-  out.origin.keeps_model_order =
+  out.provenance->keeps_model_order =
       sort_by_module(entries, place.attributes.get("_metadata")) || !loses_model_order(flats);
-  out.origin.group_order = GroupOrder::wrapper;
+  out.provenance->group_order = GroupOrder::wrapper;
   place.assign(entries);
   place.attributes = {};  // `_metadata` names the wrappers
 }
@@ -214,7 +215,7 @@ void join_fairscale_optimizer(Value metadata, Value slices, const PerRank& optim
       for (const Member& member : flat.members) {
         group.slots.push_back(
             {member.name, state.share(out.tree, {.length = slice, .skip = member.offset}, member.shape)});
-        out.origin.parameter_names.push_back(member.name);
+        out.provenance->parameter_names.push_back(member.name);
       }
     }
   }

@@ -6,10 +6,10 @@
 #include <map>
 #include <ranges>
 
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 #include "formats/file.hpp"
 #include "formats/ranks/ranks.hpp"
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
 
 namespace ckpt {
 namespace {

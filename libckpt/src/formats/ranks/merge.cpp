@@ -8,14 +8,19 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/lone_file.hpp"
 #include "formats/ranks/agreement.hpp"
 #include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
-#include "io/fail.hpp"
-#include "model/numbers.hpp"
-#include "model/optimizer_state.hpp"
-#include "model/substitute.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "pytorch/roles.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
+#include "tree/scalar.hpp"
+#include "tree/substitute.hpp"
 
 namespace ckpt {
 namespace {
@@ -113,7 +118,7 @@ class Merger {
     require_same_tensors();
     require_enough_ranks(family);
     if (const std::string why = why_model_is_split(first_, &folder); !why.empty())
-      out_.doubt(Doubt::Kind::partial, why + "; save the whole model from the framework that wrote it");
+      add_doubt(out_, Doubt::Kind::partial, why + "; save the whole model from the framework that wrote it");
     merged_.root = out_.tree.copy(substitute(first_.root, whole_tensors()));
     for (std::size_t index = 0; index < optimizer_paths_.size(); ++index) {
       merged_.optimizers[index].place = value_at(merged_.root, optimizer_paths_[index]);
@@ -178,7 +183,7 @@ class Merger {
       for (const LocalParts& of_rank : parts_) {
         const LocalPart* part = parts.emplace_back(&of_rank.at(path));
         if (storage == nullptr && !part->pieces.empty())
-          storage = part->pieces.front().source.view()->storage.get();
+          storage = view_of(part->pieces.front().source)->storage.get();
       }
       const auto [begin, end] = by_storage.equal_range(storage);
       const auto twin = std::find_if(begin, end, [&](const auto& other) {
@@ -214,7 +219,12 @@ class Merger {
 Merged merge_family(const Folder& folder, const Family& family, std::int64_t ranks,
                     const OpenOptions& options, Checkpoint& out) {
   const std::vector<std::string> names = family.require_all(ranks);
-  Merger merger(folder.read(names.front()), names.size(), options, out);
+  Checkpoint first = folder.read(names.front());
+  // Parsing every file twice costs less than waiting for each file's samples in turn.
+  if (first.provenance->file->has_latency())
+    read_each(folder, names, options.run,
+              [](std::size_t /*rank*/, const Checkpoint& file) { announce_samples(file); });
+  Merger merger(std::move(first), names.size(), options, out);
   read_each(folder, names, options.run, [&](std::size_t rank, Checkpoint& file) { merger.add(rank, file); });
   return merger.finish(folder, family);
 }

@@ -6,11 +6,11 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/ranks/agreement.hpp"
 #include "formats/ranks/dealt_optimizer.hpp"
 #include "formats/ranks/ranks.hpp"
-#include "io/fail.hpp"
-#include "model/slot_matching.hpp"
+#include "pytorch/slot_matching.hpp"
 
 namespace ckpt {
 namespace {
@@ -55,6 +55,8 @@ Value sole_model_in(Value root) {
 
 std::string why_unlike(const Checkpoint& file, const Checkpoint& other, bool is_by_rank,
                        const OpenOptions& options) {
+  announce_samples(file);
+  announce_samples(other);
   const Fingerprint own(file, false);
   const Fingerprint others(other, false);
   try {
@@ -63,7 +65,7 @@ std::string why_unlike(const Checkpoint& file, const Checkpoint& other, bool is_
                                                                                : others.require_like(own);
   } catch (const Error& error) {
     // Files of different steps are no parts of each other.
-    if (error.kind() == ErrorKind::io) throw;
+    if (is_external(error)) throw;
     if (error.kind() != ErrorKind::unsupported || !is_by_rank) return {};
     return fmt::format("it may hold only one rank's part of the model, since {} has other weights",
                        other.origin.name);

@@ -4,17 +4,20 @@
 #include <set>
 
 #include "ckpt/roles.hpp"
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/ranks/dealt_optimizer.hpp"
 #include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
 #include "formats/ranks/merge.hpp"
-#include "io/fail.hpp"
-#include "model/globals.hpp"
-#include "model/optimizer_state.hpp"
-#include "model/slot_matching.hpp"
+#include "pytorch/globals.hpp"
+#include "pytorch/optimizer_state.hpp"
+#include "pytorch/roles.hpp"
+#include "pytorch/slot_matching.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -208,7 +211,7 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
                                  optimizer.place, options, out);
       } else if (deal) {
         join_recorded_deal(by_rank, weights, optimizer.place, *deal, out);
-        layout = deal->order == DealOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
+        layout = deal->order == PartitionOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
       } else if (is_replicated(by_rank, weights)) {
         if (by_rank.values.size() == 1 && !is_count_recorded)
           doubt_unless_all_parameters_are_listed(optimizer.place, weights, 1, options, out);
@@ -228,7 +231,7 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
       ++joined;
     }
   }
-  if (joined > 1) out.origin.parameter_names.clear();
+  if (joined > 1) out.provenance->parameter_names.clear();
   return layout;
 }
 
@@ -244,8 +247,9 @@ bool holds_one_ranks_parts(Value root) {
   return found;
 }
 
-bool ranks_list_all_parameters(const Checkpoint& checkpoint) {
-  const Folder folder(checkpoint.origin.folder);
+void doubt_if_unread_rank_is_missing(Checkpoint& checkpoint, const OpenOptions& options) {
+  if (!checkpoint.provenance->is_optimizer_left_out || !checkpoint.provenance->is_world_size_counted) return;
+  const Folder folder(checkpoint.provenance->folder);
   std::size_t slots = 0;
   for (const Family& family : find_families(folder)) {
     for (const auto& [rank, name] : family.files) {
@@ -256,7 +260,16 @@ bool ranks_list_all_parameters(const Checkpoint& checkpoint) {
     }
   }
   const std::vector<Part> models = find_parts(checkpoint.root, Role::weights);
-  return models.size() == 1 && slots >= parameter_candidates(models.front().value).size();
+  if (models.size() == 1 && slots >= parameter_candidates(models.front().value).size()) return;
+  doubt_last_rank(checkpoint, options, checkpoint.origin.world_size.value_or(1),
+                  "the optimizer state does not show it");
+}
+
+std::vector<std::string> rank_file_members(const Folder& folder) {
+  Names names;
+  for (const Family& family : find_families(folder))
+    std::ranges::copy(family.files | std::views::values, std::back_inserter(names));
+  return names;
 }
 
 bool has_rank_files(const Folder& folder) {
@@ -271,6 +284,13 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   std::vector<Family> families = find_families(folder);
   std::ranges::stable_partition(families, std::not_fn(is_named_for_optimizer), &Family::before_rank);
   const std::int64_t ranks = std::ranges::max(families, {}, &Family::count).count();
+
+  Names needed;
+  for (const Family& family : families) {
+    if (!options.skip_optimizer || !is_named_for_optimizer(family.before_rank))
+      std::ranges::copy(family.files | std::views::values, std::back_inserter(needed));
+  }
+  folder.announce(needed);
 
   Result result(options, out);
   std::vector<Merged> merged;
@@ -297,7 +317,7 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
     if (is_optimizer_state(part.value)) separate_step_counts(out.tree, part.value);
   }
   out.origin.world_size = ranks;
-  out.origin.is_world_size_counted = !deal && std::ranges::none_of(merged, &Merged::world_size_recorded);
+  out.provenance->is_world_size_counted = !deal && std::ranges::none_of(merged, &Merged::world_size_recorded);
 }
 
 }  // namespace ckpt

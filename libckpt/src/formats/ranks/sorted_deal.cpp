@@ -26,7 +26,7 @@ struct Run {
 /// A slot with state shows its size. For one without, each size that the model has to spare is tried in turn.
 class Search {
  public:
-  Search(const Hands& hands, const Candidates& candidates, const std::function<void(Reading)>& found)
+  Search(const Hands& hands, const Candidates& candidates, const std::function<void(Assignment)>& found)
       : candidates_(candidates),
         found_(found),
         sizes_(group_sizes(hands)),
@@ -129,7 +129,7 @@ class Search {
     for (std::size_t index = 0; index < runs.size(); ++index)
       runs[index].reaches = std::move((*reaches)[index]);
 
-    Reading reading;
+    Assignment reading;
     for (const std::size_t size : sizes_) reading.emplace_back(size);
     for (const Run& run : runs) {
       for (std::size_t index = 0; index < run.slots.size(); ++index)
@@ -159,7 +159,7 @@ class Search {
   }
 
   const Candidates& candidates_;
-  const std::function<void(Reading)>& found_;
+  const std::function<void(Assignment)>& found_;
   std::vector<std::size_t> sizes_;
   Dealer dealer_;
   std::vector<std::size_t> group_at_;           // by position in the deal
@@ -172,7 +172,7 @@ class Search {
 }  // namespace
 
 void for_each_sorted_deal(const Hands& hands, const Candidates& candidates,
-                          const std::function<void(Reading)>& found) {
+                          const std::function<void(Assignment)>& found) {
   Search(hands, candidates, found).run();
 }
 

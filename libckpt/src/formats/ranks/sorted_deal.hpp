@@ -5,13 +5,13 @@
 #include <functional>
 
 #include "formats/ranks/dealer.hpp"
-#include "model/slot_matching.hpp"
+#include "pytorch/slot_matching.hpp"
 
 namespace ckpt {
 
 /// Calls `found` with each reading that the files and the model allow. Slots that the reading does not tie to
 /// one entry of the model have no name. Throws ErrorKind::ambiguous if some state's position is left open.
 void for_each_sorted_deal(const Hands& hands, const Candidates& candidates,
-                          const std::function<void(Reading)>& found);
+                          const std::function<void(Assignment)>& found);
 
 }  // namespace ckpt

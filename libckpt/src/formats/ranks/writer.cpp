@@ -2,16 +2,17 @@
 
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/ranks/deal_file.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/run_parts.hpp"
-#include "io/fail.hpp"
+#include "tensor/partition.hpp"
 
 namespace ckpt {
 namespace {
 
 /// What `optimizer.optim.state_dict()` gives on the rank that holds this hand.
-Value local_state(Tree& tree, const Groups& groups, const Hand& hand) {
+Value local_state(Tree& tree, const Groups& groups, const RankPartition& hand) {
   Groups own;
   for (std::size_t group = 0; group < groups.size(); ++group) {
     own.push_back({.settings = groups[group].settings});
@@ -26,7 +27,7 @@ Value local_state(Tree& tree, const Groups& groups, const Hand& hand) {
 
 }  // namespace
 
-FolderPlan plan_zero_folder(Checkpoint& checkpoint, std::int64_t world_size, DealOrder order) {
+FolderPlan plan_zero_folder(Checkpoint& checkpoint, std::int64_t world_size, PartitionOrder order) {
   Tree& tree = checkpoint.tree;
   FolderPlan folder{.sources = list_tensors(checkpoint.root)};
   const RunParts parts = split_run(checkpoint, "ZeroRedundancyOptimizer");
@@ -52,7 +53,7 @@ FolderPlan plan_zero_folder(Checkpoint& checkpoint, std::int64_t world_size, Dea
       sizes.back().push_back(element_count(*slot.shape));
     }
   }
-  for (std::int64_t rank = 0; const Hand& hand : deal_parameters(sizes, world_size, order)) {
+  for (std::int64_t rank = 0; const RankPartition& hand : partition_parameters(sizes, world_size, order)) {
     folder.files.push_back({fmt::format("optimizer-rank{}-of-{}.pt", rank, world_size),
                             plan_torch_zip(local_state(tree, parts.groups, hand), true), rank});
     ++rank;

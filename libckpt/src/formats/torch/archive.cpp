@@ -4,10 +4,12 @@
 
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/torch/readers.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "formats/torch/script.hpp"
-#include "io/fail.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 
@@ -83,9 +85,19 @@ Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint&
     return storage_value(tree, id.at(1), {.storage = storage, .big_endian = big_endian}, count,
                          id.at(3).text());
   };
-  out.origin.pickle_protocol = pickle_protocol(pickle->read(0, std::min<std::uint64_t>(pickle->size(), 2)));
+  out.provenance->pickle_protocol =
+      pickle_protocol(pickle->read(0, std::min<std::uint64_t>(pickle->size(), 2)));
   ByteReader in(pickle);
   return read_pickle(in, tree, tensor_hooks(tree, load_storage));
+}
+
+void announce_torch_zip_records(const SourcePtr& file) {
+  constexpr std::uint64_t kLargestScalar = 16;
+  const ZipReader zip(file);
+  for (const ZipReader::Entry& entry : zip.entries()) {
+    const bool is_parsed = entry.name.ends_with("/data.pkl") || entry.name.ends_with(".py");
+    if (is_parsed || entry.size <= kLargestScalar) zip.announce(entry);
+  }
 }
 
 void read_torch_zip(const SourcePtr& file, Checkpoint& out) {

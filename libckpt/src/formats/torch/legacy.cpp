@@ -4,10 +4,14 @@
 
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/torch/readers.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/fail.hpp"
-#include "model/lost.hpp"
+#include "io/window.hpp"
+#include "tensor/lost.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -17,7 +21,7 @@ constexpr std::string_view kMagicNumberAsText = "L119547037146038801333356L";
 constexpr std::int64_t kVersion = 1001;
 
 /// The pickle gives a storage's size; where it lies is known only once the pickle has ended.
-class PendingStorage final : public ByteSource {
+class PendingStorage final : public PartOfSource {
  public:
   PendingStorage(SourcePtr file, std::int64_t count, DType dtype)
       : file_(std::move(file)),
@@ -26,8 +30,14 @@ class PendingStorage final : public ByteSource {
 
   std::string name() const override { return file_->name(); }
   std::uint64_t size() const override { return size_; }
-  Place place() const override { return window(file_, offset_, 0)->place(); }
+  Place place() const override { return place_of(*window(file_, offset_, 0)); }
   bool located() const { return offset_ != 0; }
+
+  /// Announces the element count that stands before the storage, and steps over both.
+  void announce(std::uint64_t& position) const {
+    file_->will_read(position, sizeof count_);
+    position += sizeof count_ + size_;
+  }
 
   void locate(ByteReader& in) {
     if (const auto stored = in.number<std::int64_t>(); stored != count_) {
@@ -97,11 +107,15 @@ void read_legacy(const SourcePtr& file, Checkpoint& out, bool is_salvaging) {
     }
     return storage_value(out.tree, id.at(1), std::move(elements), count, id.at(3).text());
   };
-  out.origin.pickle_protocol = pickle_protocol(file->read(0, 2));
+  out.provenance->pickle_protocol = pickle_protocol(file->read(0, 2));
   out.root = read_pickle(in, out.tree, tensor_hooks(out.tree, persistent_load));
 
   Tree scratch;
   const Value keys = read_pickle(in, scratch);
+  for (std::uint64_t position = in.position(); const Value key : keys.items()) {
+    if (const auto found = storages.find(key_text(key)); file->has_latency() && found != storages.end())
+      found->second.bytes->announce(position);
+  }
   for (std::uint64_t position = in.position(); const Value key : keys.items()) {
     const auto found = storages.find(key_text(key));
     if (found == storages.end()) corrupt("damaged: it lists storage {}, which nothing uses", repr(key));

@@ -5,10 +5,12 @@
 
 #include "ckpt/walk.hpp"
 
-#include "io/bytes.hpp"
-#include "io/fail.hpp"
-#include "model/numbers.hpp"
-#include "model/numpy.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "io/limits.hpp"
+#include "pytorch/numpy.hpp"
+#include "tensor/numbers.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt {
 namespace {
@@ -59,7 +61,7 @@ std::optional<TensorObject> view_of(const Arguments& arguments, std::optional<DT
   if (!arguments[0].is(Kind::storage)) return std::nullopt;
   const TensorObject& storage = arguments[0].tensor_object();
   const DType dtype = reinterpret.value_or(storage.tensor.dtype());
-  View view = *storage.tensor.view();
+  View view = *view_of(storage.tensor);
   if (view.offset != 0 && dtype != storage.tensor.dtype()) return std::nullopt;
   view.offset = checked_add(view.offset, arguments[1].as_integer());
   view.strides = shape_from(arguments[3]);
@@ -69,7 +71,7 @@ std::optional<TensorObject> view_of(const Arguments& arguments, std::optional<DT
       (name.is_string("conj") ? view.conjugated : view.negated) = is_set.as_bool();
     }
   }
-  return TensorObject{.tensor = Tensor::strided(dtype, shape_from(arguments[2]), std::move(view)),
+  return TensorObject{.tensor = strided_tensor(dtype, shape_from(arguments[2]), std::move(view)),
                       .device = storage.device};
 }
 
@@ -201,6 +203,7 @@ Shape shape_from(Value value) {
   if (value.is(Kind::object) && value.object().callable.is_global("torch.Size")) {
     value = value.object().arguments.at(0);
   }
+  require_within(&Limits::rank, value.items().size(), "a tensor's number of dimensions");
   Shape shape;
   shape.reserve(value.items().size());
   for (const Value size : value.items()) shape.push_back(size.as_integer());
@@ -230,7 +233,7 @@ DType storage_dtype(Value storage_class) {
 
 Value storage_value(Tree& tree, Value storage_class, View elements, std::int64_t count, std::string device) {
   elements.strides = {1};
-  return tree.storage({.tensor = Tensor::strided(storage_dtype(storage_class), {count}, std::move(elements)),
+  return tree.storage({.tensor = strided_tensor(storage_dtype(storage_class), {count}, std::move(elements)),
                        .device = std::move(device),
                        .untyped = is_untyped(storage_class)});
 }

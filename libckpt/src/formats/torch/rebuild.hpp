@@ -10,6 +10,7 @@
 #include "ckpt/value.hpp"
 
 #include "codecs/pickle.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt {
 

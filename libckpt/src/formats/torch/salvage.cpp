@@ -2,11 +2,13 @@
 // storages can be found without the directory; and where there is one, it is a second witness.
 #include <map>
 
+#include "base/fail.hpp"
 #include "codecs/zip_scan.hpp"
 #include "formats/torch/archive.hpp"
 #include "formats/torch/readers.hpp"
-#include "io/fail.hpp"
-#include "model/lost.hpp"
+#include "io/window.hpp"
+#include "tensor/lost.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt {
 namespace {
@@ -31,7 +33,8 @@ void try_to(const std::function<void()>& work) {
 
 class Salvager {
  public:
-  explicit Salvager(SourcePtr file) : file_(std::move(file)), scanner_(file_) {}
+  Salvager(SourcePtr file, bool verifies_tensors)
+      : file_(std::move(file)), scanner_(file_), verifies_tensors_(verifies_tensors) {}
 
   Value load(Checkpoint& out) {
     try_to([&] { add_from_directory(); });
@@ -42,7 +45,7 @@ class Salvager {
         {.name = std::string(kPickleName), .stored_size = file_->size(), .size = record->size()});
     const SourcePtr pickle = memory_source(
         file_->name(),
-        Tensor::contiguous(DType::uint8, {static_cast<std::int64_t>(record->size())}, record).read_all());
+        contiguous_tensor(DType::uint8, {static_cast<std::int64_t>(record->size())}, record).read_all());
 
     Checkpoint first_reading;
     std::ignore =
@@ -107,7 +110,8 @@ class Salvager {
     for (auto [at, end] = found_.equal_range(name); at != end; ++at) {
       const StoragePtr& storage = at->second;
       if (storage->size() == size.value_or(storage->size()) && storage->has_checksum() == has_crcs_ &&
-          damage_in([&] { storage->verify(); }).empty())
+          ((!verifies_tensors_ && name.starts_with("data/")) ||
+           damage_in([&] { storage->verify(); }).empty()))
         return storage;
     }
     return nullptr;
@@ -129,15 +133,14 @@ class Salvager {
 
   SourcePtr file_;
   ZipScanner scanner_;
+  bool verifies_tensors_;
   bool has_crcs_ = false;
   std::multimap<std::string, StoragePtr> found_;  // each place where a record may be
   std::pair<std::string, SourcePtr> cut_off_;
   std::map<std::string, std::uint64_t> sizes_;
 };
 
-}  // namespace
-
-void salvage_torch_zip(const SourcePtr& file, Checkpoint& out) {
+void salvage_archive(const SourcePtr& file, Checkpoint& out, bool verifies_tensors) {
   // TorchScript needs its code to name the tensors, so only their own bytes may be damaged.
   bool is_script = false;
   try_to([&] { is_script = TorchArchive(file).has("constants.pkl"); });
@@ -145,9 +148,19 @@ void salvage_torch_zip(const SourcePtr& file, Checkpoint& out) {
     read_torch_zip(file, out);
     return;
   }
-  out.root = Salvager(file).load(out);
+  out.root = Salvager(file, verifies_tensors).load(out);
   out.origin.format = Format::torch_zip;
   out.origin.layout = "torch.save (zip)";
+}
+
+}  // namespace
+
+void salvage_torch_zip(const SourcePtr& file, Checkpoint& out) {
+  salvage_archive(file, out, /*verifies_tensors=*/true);
+}
+
+void probe_torch_zip(const SourcePtr& file, Checkpoint& out) {
+  salvage_archive(file, out, /*verifies_tensors=*/false);
 }
 
 }  // namespace ckpt

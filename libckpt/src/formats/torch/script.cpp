@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <map>
 
-#include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
-#include "io/fail.hpp"
-#include "model/modules.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "pytorch/modules.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -109,13 +110,13 @@ void read_script_weights(const TorchArchive& archive, Checkpoint& out) {
                          list_some(collector.left_out())));
   }
   if (!collector.packed().empty())
-    out.doubt(Doubt::Kind::partial,
+    add_doubt(out, Doubt::Kind::partial,
               fmt::format("the weights of {} are inside script objects, which only PyTorch can read; "
                           "save the model's state_dict() from PyTorch",
                           list_some(collector.packed())));
   // Tracing turns each Python number into a constant of one element.
   if (archive.largest_in("constants/") > sizeof(double))
-    out.doubt(Doubt::Kind::partial,
+    add_doubt(out, Doubt::Kind::partial,
               "some of its tensors are constants of its code, as in a frozen module, and have no "
               "names; save the model's state_dict() from PyTorch");
 }

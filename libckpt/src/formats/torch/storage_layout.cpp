@@ -7,7 +7,8 @@
 #include "ckpt/walk.hpp"
 
 #include "formats/torch/rebuild.hpp"
-#include "model/strided.hpp"
+#include "tensor/source.hpp"
+#include "tensor/strided.hpp"
 
 namespace ckpt {
 namespace {
@@ -23,9 +24,9 @@ struct ByteRange {
 ByteRange bytes_spanned(const Tensor& tensor) {
   if (tensor.numel() == 0) return {0, 0};
   const std::size_t width = element_size(tensor.dtype());
-  const std::uint64_t begin = static_cast<std::uint64_t>(tensor.view()->offset) * width;
-  return {begin,
-          begin + (static_cast<std::uint64_t>(view_extent(tensor.shape(), tensor.view()->strides)) * width)};
+  const std::uint64_t begin = static_cast<std::uint64_t>(view_of(tensor)->offset) * width;
+  return {begin, begin + (static_cast<std::uint64_t>(view_extent(tensor.shape(), view_of(tensor)->strides)) *
+                          width)};
 }
 
 std::optional<DType> storage_dtype_of(const TensorObject& object) {
@@ -34,7 +35,7 @@ std::optional<DType> storage_dtype_of(const TensorObject& object) {
 }
 
 bool can_stay_a_view(Value value) {
-  const View* view = value.tensor().view();
+  const View* view = view_of(value.tensor());
   if (view == nullptr || view->big_endian) return false;
   return value.is(Kind::tensor) || value.tensor().byte_size() == view->storage->size();
 }
@@ -57,7 +58,7 @@ StorageLayout::StorageLayout(Value root, bool trim) {
     }
     const DType dtype = storage_dtype_of(at.value.tensor_object()).value_or(DType::uint8);
     const auto [group, is_new] =
-        group_of.try_emplace({at.value.tensor().view()->storage.get(), dtype}, groups.size());
+        group_of.try_emplace({view_of(at.value.tensor())->storage.get(), dtype}, groups.size());
     if (is_new) groups.emplace_back();
     groups[group->second].push_back({at.path, at.value});
     return true;
@@ -67,7 +68,7 @@ StorageLayout::StorageLayout(Value root, bool trim) {
 }
 
 void StorageLayout::place_views(const Users& users, bool trim) {
-  const std::uint64_t storage_size = users.front().value.tensor().view()->storage->size();
+  const std::uint64_t storage_size = view_of(users.front().value.tensor())->storage->size();
   if (!trim) {
     place_range(users, 0, storage_size);
     return;
@@ -114,17 +115,17 @@ void StorageLayout::place_range(const Users& users, std::uint64_t begin, std::ui
   if (!storage_dtype_of(users.front().value.tensor_object())) begin -= begin % sizeof(std::uint64_t);
   for (const User& user : users) {
     const Tensor& tensor = user.value.tensor();
-    View view = *tensor.view();
+    View view = *view_of(tensor);
     view.storage = nullptr;
     view.offset = std::max<std::int64_t>(
         0, view.offset - static_cast<std::int64_t>(begin / element_size(tensor.dtype())));
     placements_[user.value.identity()] = {records_.size(), std::move(view)};
   }
-  View bytes{.storage = users.front().value.tensor().view()->storage,
+  View bytes{.storage = view_of(users.front().value.tensor())->storage,
              .offset = static_cast<std::int64_t>(begin),
              .strides = {1}};
   add_record(users.front(),
-             Tensor::strided(DType::uint8, {static_cast<std::int64_t>(end - begin)}, std::move(bytes)));
+             strided_tensor(DType::uint8, {static_cast<std::int64_t>(end - begin)}, std::move(bytes)));
 }
 
 void StorageLayout::place_copies(const Users& users) {

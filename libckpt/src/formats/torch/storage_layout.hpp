@@ -8,6 +8,8 @@
 
 #include "ckpt/value.hpp"
 
+#include "tensor/source.hpp"
+
 namespace ckpt {
 
 /// Decides which storages a torch.save file gets, and where in them each tensor lies.

@@ -4,9 +4,13 @@
 
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/torch/readers.hpp"
 #include "formats/torch/rebuild.hpp"
-#include "io/fail.hpp"
+#include "io/limits.hpp"
+#include "io/window.hpp"
+#include "tensor/source.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt {
 namespace {
@@ -52,8 +56,8 @@ class TarLoader {
     }
     const Value parts = read_pickle(in, scratch_);
     for (const Value part : parts.items()) {  // key, key of the whole, offset, count
-      by_key_[key_text(part.at(0))] =
-          tree_.storage(view_of(known(part.at(1)), part.at(2).as_integer(), {part.at(3).as_integer()}, {1}));
+      by_key_[key_text(part.at(0))] = tree_.storage(
+          tensor_in(known(part.at(1)), part.at(2).as_integer(), {part.at(3).as_integer()}, {1}));
     }
   }
 
@@ -72,15 +76,16 @@ class TarLoader {
       Shape strides = read_sizes();
       const auto offset = in.number<std::int64_t>();
       by_key_[key_text(header.at(0))] =
-          tree_.tensor(view_of(known(header.at(1)), offset, std::move(shape), std::move(strides)));
+          tree_.tensor(tensor_in(known(header.at(1)), offset, std::move(shape), std::move(strides)));
     }
   }
 
-  static TensorObject view_of(Value storage, std::int64_t offset, Shape shape, Shape strides) {
-    View view = *storage.tensor().view();
+  static TensorObject tensor_in(Value storage, std::int64_t offset, Shape shape, Shape strides) {
+    require_within(&Limits::rank, shape.size(), "a tensor's number of dimensions");
+    View view = *view_of(storage.tensor());
     view.offset = checked_add(view.offset, offset);
     view.strides = std::move(strides);
-    return {.tensor = Tensor::strided(storage.tensor().dtype(), std::move(shape), std::move(view)),
+    return {.tensor = strided_tensor(storage.tensor().dtype(), std::move(shape), std::move(view)),
             .device = storage.tensor_object().device};
   }
 
@@ -91,6 +96,11 @@ class TarLoader {
 };
 
 }  // namespace
+
+void announce_torch_tar(const SourcePtr& file) {
+  // A small pickle stands before each storage, and only reading it shows where the next one is.
+  file->will_read(0, 64 * kMiB);
+}
 
 void read_torch_tar(const SourcePtr& file, Checkpoint& out) {
   out.root = TarLoader(file, out.tree).load();

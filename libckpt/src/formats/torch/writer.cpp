@@ -13,7 +13,7 @@ constexpr const char* kTopFolder = "archive/";
 
 ZipRecord text_record(const std::string& name, std::string text) {
   const auto size = static_cast<std::int64_t>(text.size());
-  return {kTopFolder + name, {name, Tensor::from_bytes(DType::uint8, {size}, std::move(text))}};
+  return {kTopFolder + name, {{}, Tensor::from_bytes(DType::uint8, {size}, std::move(text))}};
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "ckpt/value.hpp"
 
-#include "model/file_plan.hpp"
+#include "stream/file_plan.hpp"
 
 namespace ckpt {
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ckpt/check.hpp"
+
+#include "commands/input.hpp"
+
+namespace ckpt::commands {
+
+struct CheckRequest {
+  Location input;
+  Opening opening;
+  CheckOptions options;
+};
+
+struct CheckResult : Result {
+  InputSummary input;
+  CheckReport report;
+
+  [[nodiscard]] Json json() const override;
+};
+
+[[nodiscard]] CheckResult run(const CheckRequest& request, const Context& context = {});
+
+}  // namespace ckpt::commands

@@ -1,0 +1,52 @@
+// `convert` and `consolidate` are one operation, since a folder of shards is just another input.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/cast.hpp"
+#include "ckpt/optimizer.hpp"
+#include "ckpt/prefix.hpp"
+#include "ckpt/safe.hpp"
+#include "ckpt/select.hpp"
+#include "ckpt/summary.hpp"
+
+#include "commands/output.hpp"
+
+namespace ckpt::commands {
+
+struct ConvertRequest {
+  Location input;
+  Opening opening;
+  std::string at;
+  bool weights_only = false;
+  /// Takes the averaged copy of the weights, and nothing else.
+  bool averaged = false;
+  Filter filter;
+  bool strip_prefix = false;
+  StripOptions stripping;
+  std::optional<DType> dtype;
+  CastOptions casting;
+  bool to_cpu = false;
+  bool safe = false;
+  /// Its `parameters` come from `opening`.
+  ArrangeOptions arrangement;
+  Output output;
+  JoinTeam join;
+};
+
+struct ConvertResult : Result {
+  InputSummary input;
+  Totals found;
+  std::vector<Simplified> simplified;
+  RenameReport renamed;
+  CastReport cast;
+  Written output;
+
+  [[nodiscard]] Json json() const override;
+};
+
+[[nodiscard]] ConvertResult run(const ConvertRequest& request, const Context& context = {});
+
+}  // namespace ckpt::commands

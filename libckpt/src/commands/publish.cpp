@@ -1,0 +1,39 @@
+#include "commands/publish.hpp"
+
+#include "commands/json.hpp"
+#include "workflows/manifest.hpp"
+
+namespace ckpt::commands {
+
+Json PublishResult::json() const {
+  Json files = Json::array();
+  for (const PublishedFile& file : published.files)
+    files.push_back({{"name", file.name},
+                     {"format", output_format_name(file.format)},
+                     {"bytes", file.size},
+                     {"sha256", file.sha256}});
+  return {{"input", input_json(input)},
+          {"files", files},
+          {"manifest", published.manifest},
+          {"weights_digest", published.weights_digest},
+          {"totals", totals_json(published.totals)},
+          {"dry_run", dry_run}};
+}
+
+PublishResult run(const PublishRequest& request, const Context& context) {
+  Checkpoint checkpoint = Opener(request.opening, context).open(request.input, Need::weights);
+  PublishResult result;
+  result.input = InputSummary(checkpoint);
+  PublishOptions options = request.options;
+  options.run = context.run;
+  context.before_writing();
+  result.published = publish(std::move(checkpoint), request.folder, options);
+  for (PublishedFile& file : result.published.files) file.name = (request.folder / file.name).name();
+  result.published.manifest = (request.folder / result.published.manifest).name();
+  result.list_of_sums = (request.folder / kSumsName).name();
+  result.dry_run = options.dry_run;
+  result.add_notes(result.published.notes);
+  return result;
+}
+
+}  // namespace ckpt::commands

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ckpt/publish.hpp"
+
+#include "commands/input.hpp"
+
+namespace ckpt::commands {
+
+struct PublishRequest {
+  Location input;
+  Opening opening;
+  Location folder;
+  PublishOptions options;
+};
+
+struct PublishResult : Result {
+  InputSummary input;
+  /// Its files are named with their folder.
+  Published published;
+  std::string list_of_sums;
+  bool dry_run = false;
+
+  [[nodiscard]] Json json() const override;
+};
+
+[[nodiscard]] PublishResult run(const PublishRequest& request, const Context& context = {});
+
+}  // namespace ckpt::commands

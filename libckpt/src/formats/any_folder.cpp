@@ -1,0 +1,162 @@
+#include "formats/any_folder.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <ranges>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/hub.hpp"
+#include "formats/lone_file.hpp"
+#include "formats/ranks/ranks.hpp"
+#include "formats/table.hpp"
+#include "tree/bounds.hpp"
+#include "tree/paths.hpp"
+#include "tree/provenance.hpp"
+
+namespace ckpt {
+namespace {
+
+/// Notes which files a reader asks for, so that no reader has to.
+class RecordingDirectory final : public Directory {
+ public:
+  struct Record {
+    std::mutex mutex;
+    std::map<std::string, FileEntry> files;  // by their paths in the outermost folder
+  };
+
+  RecordingDirectory(DirectoryPtr inner, std::shared_ptr<Record> record, std::string path = {})
+      : inner_(std::move(inner)), record_(std::move(record)), path_(std::move(path)) {}
+
+  [[nodiscard]] std::string name() const override { return inner_->name(); }
+  [[nodiscard]] Listing list() const override { return inner_->list(); }
+
+  [[nodiscard]] SourcePtr file(const std::string& name) const override {
+    SourcePtr source = inner_->file(name);
+    const std::scoped_lock lock(record_->mutex);
+    record_->files.try_emplace(join_path(path_, name), FileEntry{source->name(), source->size()});
+    return source;
+  }
+
+  [[nodiscard]] DirectoryPtr folder(const std::string& name) const override {
+    return std::make_shared<RecordingDirectory>(inner_->folder(name), record_, join_path(path_, name));
+  }
+
+ private:
+  DirectoryPtr inner_;
+  std::shared_ptr<Record> record_;
+  std::string path_;
+};
+
+using ReadFolder = std::function<void(const Folder&, Checkpoint&)>;
+
+[[noreturn]] void fail_unrecognised(const Folder& folder) {
+  std::vector<std::string> inside;
+  for (const std::string& name : folder.listing.folders) {
+    try {
+      if (reader_for(folder.folder(name)) != nullptr) inside.push_back(name);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a folder that we cannot list is no suggestion
+    }
+  }
+  std::ranges::copy_if(folder.listing.files, std::back_inserter(inside), has_checkpoint_extension);
+  if (!inside.empty())
+    bad_request("the folder is not one checkpoint; name one inside it: {}", list_some(inside));
+  if (folder.listing.files.empty() && folder.listing.folders.empty()) corrupt("the folder is empty");
+  corrupt("the folder is not a checkpoint: it holds no DCP, DeepSpeed, Hub or per-rank files");
+}
+
+void judge_hub_folder(Checkpoint& out) {
+  if (const std::vector<std::string>& unread = out.provenance->side_files; !unread.empty()) {
+    const bool may_be_stale = std::ranges::any_of(
+        unread, [](const std::string& name) { return name.find("-of-") != std::string::npos; });
+    out.notes.push_back(
+        {may_be_stale ? Note::Level::warning : Note::Level::info,
+         fmt::format("opened the {}, and left out {}", out.origin.layout, list_some(unread))});
+  }
+  if (const std::string why = why_model_is_split(out, nullptr); !why.empty())
+    add_doubt(out, Doubt::Kind::partial, why + "; save the whole model from the framework that wrote it");
+}
+
+Checkpoint read_with(const DirectoryPtr& directory, Reading reading, const ReadFolder& read) {
+  return in_file(directory->name(), [&] {
+    const auto record = std::make_shared<RecordingDirectory::Record>();
+    Folder folder(std::make_shared<RecordingDirectory>(directory, record));
+    folder.reading = reading;
+    Checkpoint out;
+    read(folder, out);
+    // A DeepSpeed checkpoint is named after its tag.
+    if (out.origin.format != Format::deepspeed) out.origin.name = directory->name();
+    out.origin.files.clear();
+    std::uint64_t total = 0;
+    for (const FileEntry& file : record->files | std::views::values)
+      total += out.origin.files.emplace_back(file).size;
+    require_bounded(out.root, total, /*counts_elements=*/reading == Reading::strict);
+    out.provenance->file = nullptr;
+    out.provenance->classes = folder.classes->names();
+    // ShardedTensor names a class of its own through getattr.
+    if (out.origin.format == Format::rank_files &&
+        std::ranges::binary_search(out.provenance->classes,
+                                   "torch.distributed._shard.sharded_tensor.api.ShardedTensor"))
+      std::erase(out.provenance->classes, "builtins.getattr");
+    std::ranges::copy_if(
+        folder.listing.files, std::back_inserter(out.provenance->side_files), [&](const std::string& name) {
+          return !record->files.contains(name) && has_checkpoint_extension(name) && !name.starts_with('.');
+        });
+    if (out.origin.format == Format::hub) judge_hub_folder(out);
+    return out;
+  });
+}
+
+}  // namespace
+
+Checkpoint read_folder(const DirectoryPtr& folder, const OpenOptions& options, Reading reading) {
+  Checkpoint checkpoint = read_with(folder, reading, [&](const Folder& listed, Checkpoint& out) {
+    const FolderReader* reader = reader_for(listed);
+    if (reader == nullptr) fail_unrecognised(listed);
+    reader->read(listed, options, out);
+  });
+  checkpoint.provenance->folder = folder;
+  return checkpoint;
+}
+
+Checkpoint read_folder_by_index(const DirectoryPtr& folder, const std::string& index,
+                                const OpenOptions& options, Reading reading) {
+  return read_with(folder, reading, [&](const Folder& listed, Checkpoint& out) {
+    read_hub_index(listed, index, options, out);
+  });
+}
+
+std::set<std::string> member_files(const DirectoryPtr& folder) {
+  const auto record = std::make_shared<RecordingDirectory::Record>();
+  std::set<std::string> names;
+  try {
+    Folder listed(folder);
+    const FolderReader* reader = reader_for(listed);
+    if (reader == nullptr) return names;
+    if (reader->members != nullptr)
+      std::ranges::copy(reader->members(listed), std::inserter(names, names.end()));
+    // The others, such as the shards that an index names, show only when they are read.
+    listed.directory = std::make_shared<RecordingDirectory>(folder, record);
+    listed.reading = Reading::probe;
+    Checkpoint out;
+    reader->read(listed, {}, out);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
+  }
+  std::ranges::copy(record->files | std::views::keys, std::inserter(names, names.end()));
+  return names;
+}
+
+bool awaits_weights(const Directory::Listing& listing) {
+  const auto is_weights = [](const std::string& name) {
+    return has_checkpoint_extension(name) || name.ends_with(".index.json") || name.ends_with(".distcp");
+  };
+  // A freshly formatted volume has a lost+found.
+  const bool is_empty = listing.files.empty() &&
+                        std::ranges::count(listing.folders, "lost+found") == std::ssize(listing.folders);
+  return is_empty || (std::ranges::count(listing.files, "config.json") > 0 &&
+                      std::ranges::none_of(listing.files, is_weights));
+}
+
+}  // namespace ckpt

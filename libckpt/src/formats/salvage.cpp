@@ -1,0 +1,109 @@
+#include "formats/salvage.hpp"
+
+#include <algorithm>
+
+#include "ckpt/roles.hpp"
+
+#include "base/fail.hpp"
+#include "formats/any_folder.hpp"
+#include "formats/ranks/ranks.hpp"
+#include "formats/table.hpp"
+#include "pytorch/names.hpp"
+#include "tensor/lost.hpp"
+
+namespace ckpt {
+namespace {
+
+void mark_lost(Checkpoint& checkpoint, std::string_view key, const std::string& reason) {
+  checkpoint.tree.set(checkpoint.root, key, checkpoint.tree.tensor(lost_value(reason)));
+}
+
+/// With a rank missing, the others' optimizer state may as well look ambiguous as damaged.
+std::string refusal_of(const std::function<void()>& work, const std::string& folder) {
+  try {
+    return damage_in(work, folder);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::ambiguous) throw;
+    return describe(error, folder);
+  }
+}
+
+/// The one whole state dict of a rank's file; None if it has slices, or several.
+Value whole_model_in(const Checkpoint& file) {
+  const std::vector<Part> models = find_parts(file.root, Role::weights);
+  if (holds_one_ranks_parts(file.root) || models.size() != 1) return {};
+  const Value weights = models.front().value;
+  const auto is_flat = [](const std::string& key) { return key.find("flat_param") != std::string::npos; };
+  return std::ranges::any_of(keys_of(weights), is_flat) ? Value() : weights;
+}
+
+/// Under DDP and ZeroRedundancyOptimizer, every rank's file may have the whole model.
+std::optional<Checkpoint> from_one_rank_file(const Folder& folder) {
+  std::optional<Checkpoint> first;
+  for (const std::string& name : folder.listing.files) {
+    Checkpoint file;
+    if (!has_checkpoint_extension(name) || !damage_in([&] { file = folder.read(name); }).empty()) continue;
+    const Value weights = whole_model_in(file);
+    if (weights.is_none()) continue;
+    if (first && keys_of(first->root.at("model")) != keys_of(weights))
+      return std::nullopt;  // each has its own layers
+    if (first) continue;
+    file.root = file.tree.dict();
+    file.tree.set(file.root, "model", weights);
+    file.warn(fmt::format(
+        "the model is that of {} alone, which is all of it unless the missing ranks held other layers",
+        name));
+    file.origin.name = folder.name();
+    file.origin.format = Format::rank_files;
+    first = std::move(file);
+  }
+  return first;
+}
+
+/// Rank files open without a model, where nothing records that there was one.
+Checkpoint with_nothing_overlooked(Checkpoint checkpoint) {
+  if (checkpoint.origin.format == Format::rank_files &&
+      std::ranges::all_of(find_parts(checkpoint.root),
+                          [](const Part& part) { return part.role == Role::optimizer; }))
+    mark_lost(checkpoint, "model", "no file holds it");
+  return checkpoint;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> salvage_weights_of_ranks(const DirectoryPtr& directory, const OpenOptions& options,
+                                                   Reading reading) {
+  OpenOptions weights_only = options;
+  weights_only.skip_optimizer = true;
+  std::optional<Checkpoint> opened;
+  if (refusal_of([&] { opened = read_folder(directory, weights_only, reading); }, {}).empty()) return opened;
+  Folder folder(directory);
+  folder.reading = reading;
+  return from_one_rank_file(folder);
+}
+
+Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& options, Reading reading) {
+  std::optional<Checkpoint> opened;
+  const std::string reason = refusal_of(
+      [&] {
+        Checkpoint whole = read_folder(directory, options);
+        if (options.world_size > whole.origin.world_size.value_or(INT64_MAX))
+          corrupt("the folder has the files of only {} of {} ranks", *whole.origin.world_size,
+                  *options.world_size);
+        opened = std::move(whole);
+      },
+      directory->name());
+  if (!opened) std::ignore = refusal_of([&] { opened = read_folder(directory, options, reading); }, {});
+  if (opened && options.world_size > opened->origin.world_size.value_or(INT64_MAX)) opened.reset();
+  if (opened) return with_nothing_overlooked(std::move(*opened));
+
+  if (const FolderReader* reader = reader_for(Folder(directory));
+      reader != nullptr && reader->salvage_weights != nullptr)
+    opened = reader->salvage_weights(directory, options, reading);
+  if (!opened) fail(ErrorKind::corrupt, directory->name(), "nothing can be rescued: {}", reason);
+  mark_lost(*opened, "optimizer", reason);
+  if (options.world_size) opened->origin.world_size = options.world_size;
+  return std::move(*opened);
+}
+
+}  // namespace ckpt

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "io/store.hpp"
+
+namespace ckpt {
+
+[[nodiscard]] Stream standard_input();
+
+}  // namespace ckpt

@@ -1,0 +1,44 @@
+#include "options.hpp"
+
+#include "units.hpp"
+
+namespace ckpt::cli {
+
+void declare_dtype(Arguments& arguments, std::optional<DType>& dtype) {
+  arguments.option({"--dtype", "DTYPE", "Cast the floating-point tensors to DTYPE, such as bfloat16"},
+                   [&dtype](const std::string& text) { dtype = parse_dtype(text); });
+  arguments.suggest({"bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"});
+}
+
+void declare_parameter_order(Arguments& arguments, ParameterOrder& order) {
+  arguments.choice<ParameterOrder>(
+      "--param-order", order, {{"saved", ParameterOrder::saved}, {"model", ParameterOrder::model}},
+      "Order the parameters of each optimizer group as they were saved, or as model.parameters() gives them. "
+      "The default is the order that the training script used");
+  arguments.answers(Action::order_parameters);
+}
+
+void declare_exclude(Arguments& arguments, Filter& filter, const std::string& help) {
+  arguments.repeated({"--exclude", "GLOB", help}, filter.exclude);
+  arguments.answers(Action::exclude);
+  arguments.flag("--allow-unmatched", filter.allow_unmatched, "Go on even if a glob matches no entry");
+  arguments.answers(Action::allow_unmatched);
+}
+
+void declare_accept_zeros(Arguments& arguments, bool& accept) {
+  arguments.flag("--accept-zeros", accept,
+                 "Treat long runs of zeros as real values, and not as the sign of an unfinished copy");
+  arguments.answers(Action::accept_zeros);
+}
+
+void declare_inner_modules(Arguments& arguments, bool& anywhere, bool& keep) {
+  arguments.flag("--anywhere", anywhere,
+                 "Also remove 'module' from the middle of a key, as in features.module.0.weight");
+  arguments.answers(Action::strip_anywhere);
+  arguments.flag(
+      "--keep-inner-modules", keep,
+      "Keep 'module' in the middle of a key, because it is the name of one of the model's own layers");
+  arguments.answers(Action::keep_inner_modules);
+}
+
+}  // namespace ckpt::cli

@@ -1,0 +1,68 @@
+#include "advice.hpp"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include <fmt/ranges.h>
+
+namespace ckpt::cli {
+namespace {
+
+struct OtherCommand {
+  Action action;
+  std::string_view words;
+  /// What stands for the value where the remedy has none. It is empty if the flag takes none.
+  std::string_view value_name;
+  /// Whether it writes a checkpoint on which the running command can then be tried.
+  bool comes_first = true;
+};
+
+constexpr auto kOtherCommands = std::to_array<OtherCommand>({
+    {.action = Action::inspect, .words = "inspect", .comes_first = false},
+    {.action = Action::compare, .words = "diff --weights", .comes_first = false},
+    {.action = Action::recover, .words = "recover", .comes_first = false},
+    {.action = Action::weights_only, .words = "convert --weights-only"},
+    {.action = Action::make_safe, .words = "convert --safe"},
+    {.action = Action::choose_subtree, .words = "convert --at", .value_name = "PATH"},
+    {.action = Action::exclude, .words = "convert --exclude", .value_name = "GLOB"},
+});
+
+/// A value may come from a file, and has to stay one word when it is pasted into a shell.
+std::string quoted_for_shell(std::string_view value) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@";
+  if (value.find_first_not_of(kPlain) == std::string_view::npos) return std::string(value);
+  std::string quoted = "'";
+  for (const char letter : value) letter == '\'' ? quoted += "'\\''" : quoted += letter;
+  return quoted + '\'';
+}
+
+std::string with_value(std::string_view flag, std::string_view value_name, const Remedy& remedy) {
+  if (value_name.empty()) return std::string(flag);
+  return fmt::format("{} {}", flag,
+                     remedy.value.empty() ? std::string(value_name) : quoted_for_shell(remedy.value));
+}
+
+}  // namespace
+
+std::string with_advice(std::string_view text, const Remedies& remedies,
+                        std::span<const Argument> arguments) {
+  std::vector<std::string> steps;
+  std::vector<std::string> elsewhere;
+  for (const Remedy& remedy : remedies) {
+    const auto own = std::ranges::find(arguments, remedy.action, &Argument::action);
+    const auto* other = std::ranges::find(kOtherCommands, remedy.action, &OtherCommand::action);
+    if (own != arguments.end()) {
+      steps.push_back(
+          fmt::format("pass {} {}", with_value(own->name, own->value_name, remedy), remedy.purpose));
+    } else if (other != kOtherCommands.end()) {
+      elsewhere.push_back(fmt::format("{}run `ckpt {}` {}", other->comes_first ? "first " : "",
+                                      with_value(other->words, other->value_name, remedy), remedy.purpose));
+    }
+  }
+  steps.insert(steps.end(), elsewhere.begin(), elsewhere.end());
+  return steps.empty() ? std::string(text) : fmt::format("{}; {}", text, fmt::join(steps, ", or "));
+}
+
+}  // namespace ckpt::cli
