@@ -52,7 +52,7 @@ class MeanSource final : public Tensor::Source {
       sums.assign(numbers.size(), -0.0);  // 0.0 would take the sign off a -0.0
       for (std::size_t input = 0; input < tensors_.size(); ++input) {
         const double coefficient = coefficients_[input];
-        if (coefficient == 0) continue;  // even against infinity
+        if (coefficient == 0) continue;  // 0 times infinity would be NaN
         const std::span<std::byte> elements = buffer.take(count * element_size(tensors_[input].dtype()));
         tensors_[input].read(first, elements);
         decode(tensors_[input].dtype(), elements, numbers);
@@ -81,8 +81,8 @@ class MeanSource final : public Tensor::Source {
 std::vector<double> coefficients_for(std::size_t inputs, const AverageOptions& options, Checkpoint& out) {
   if (options.coefficients.empty()) return std::vector(inputs, 1.0);
   if (options.coefficients.size() != inputs) {
-    bad_request("{} for {}", counted(options.coefficients.size(), "coefficient"),
-                counted(inputs, "checkpoint"));
+    bad_request("got {} for {}; give one coefficient for each checkpoint",
+                counted(options.coefficients.size(), "coefficient"), counted(inputs, "checkpoint"));
   }
   const double total = std::accumulate(options.coefficients.begin(), options.coefficients.end(), 0.0);
   constexpr double kRounding = 1e-9;
@@ -95,11 +95,12 @@ std::vector<double> coefficients_for(std::size_t inputs, const AverageOptions& o
 
 void require_same_keys(Value weights, Value last, const std::string& last_name) {
   for (const bool extra : {true, false}) {
-    Names odd = keys_of(extra ? weights : last);
-    std::erase_if(odd, [&](const std::string& key) { return (extra ? last : weights).dict().contains(key); });
-    if (odd.empty()) continue;
-    bad_request("it {} {}, which {} {}; `ckpt diff --weights` shows how they differ", extra ? "has" : "lacks",
-                list_some(odd, 3), last_name, extra ? "lacks" : "has");
+    Names unshared = keys_of(extra ? weights : last);
+    std::erase_if(unshared,
+                  [&](const std::string& key) { return (extra ? last : weights).dict().contains(key); });
+    if (unshared.empty()) continue;
+    bad_request({{Action::compare, "to see how the two differ"}}, "the checkpoint {} {}, which {} {}",
+                extra ? "has" : "lacks", list_some(unshared, 3), last_name, extra ? "lacks" : "has");
   }
 }
 
@@ -107,27 +108,30 @@ bool is_averaged(DType dtype) {
   return is_cast_target(real_type(dtype));
 }
 
-/// Throws unless an entry can be averaged with the last checkpoint's, or replaced by it.
+/// Throws unless the entry can be averaged with the last checkpoint's entry, or be copied from there.
 void require_compatible(Value value, Value last, const std::string& last_name,
                         const Quantization& quantization) {
   for (const NamedTensor& inner : list_tensors(value)) {
     if (quantization.covers(inner.tensor))
       unsupported(
-          "it is a part of quantized weights, which cannot be averaged; average the checkpoints before "
+          "the tensor belongs to quantized weights, which cannot be averaged; average the checkpoints before "
           "quantizing");
   }
   if (!is_tensor_like(value) && !is_tensor_like(last)) return;
   if (!value.is(Kind::tensor) || !value.tensor().has_data() || !is_numeric(value.tensor().dtype())) {
-    unsupported("only plain tensors with data can be averaged");
+    unsupported("only dense numeric tensors with data can be averaged, and this entry is not one");
   }
   const Tensor& tensor = value.tensor();
   if (!is_averaged(tensor.dtype()) && is_floating_point(tensor.dtype())) {
-    unsupported("it is {}, and quantized weights cannot be averaged", dtype_name(tensor.dtype()));
+    unsupported(
+        "the dtype is {}, and quantized weights cannot be averaged; average the checkpoints before "
+        "quantizing",
+        dtype_name(tensor.dtype()));
   }
   if (!last.is(Kind::tensor) || tensor.shape() != last.tensor().shape() ||
       is_averaged(tensor.dtype()) != is_averaged(last.tensor().dtype()) ||
       is_complex(tensor.dtype()) != is_complex(last.tensor().dtype())) {
-    bad_request("it is {} here, but {} in {}", repr(value), repr(last), last_name);
+    bad_request("the entry is {} in this checkpoint, but {} in {}", repr(value), repr(last), last_name);
   }
 }
 
@@ -142,10 +146,10 @@ std::map<std::string, std::string> common_metadata(std::span<const Checkpoint> c
   for (const Checkpoint& input : checkpoints) {
     for (const std::string& key : entries_that_loaders_need(input.metadata)) {
       if (!common.contains(key))
-        fail(ErrorKind::bad_request, input.origin.name,
-             "the inputs differ in the metadata \"{}\", which says how to read their weights; to average "
-             "them anyway, pass --drop-metadata",
-             key);
+        fail(
+            ErrorKind::bad_request, input.origin.name, {{Action::drop_metadata, "to average them anyway"}},
+            "the checkpoints differ in the safetensors metadata \"{}\", which says how to read their weights",
+            key);
     }
   }
   return common;
@@ -155,17 +159,17 @@ DType widest_dtype(std::span<const Tensor> tensors) {
   const DType widest = std::ranges::max(tensors, {}, [](const Tensor& tensor) {
                          return element_size(tensor.dtype());
                        }).dtype();
-  // Neither of float16 and bfloat16 holds the other.
-  const bool has_rival = std::ranges::any_of(tensors, [&](const Tensor& tensor) {
+  // Neither float16 nor bfloat16 can represent all values of the other.
+  const bool mixes_half_types = std::ranges::any_of(tensors, [&](const Tensor& tensor) {
     return tensor.dtype() != widest && element_size(tensor.dtype()) == element_size(widest);
   });
-  return has_rival ? DType::float32 : widest;
+  return mixes_half_types ? DType::float32 : widest;
 }
 
 }  // namespace
 
 Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions& options) {
-  if (checkpoints.size() < 2) bad_request("an average takes at least two checkpoints");
+  if (checkpoints.size() < 2) bad_request("an average needs at least two checkpoints");
   Checkpoint out;
   const std::vector<double> coefficients = coefficients_for(checkpoints.size(), options, out);
   Tree scratch;
@@ -180,7 +184,7 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, const AverageOptions
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     in_file(checkpoints[input].origin.name, [&] {
       require_same_keys(inputs[input], inputs.back(), last_name);
-      require_readable_weights(inputs[input], "they cannot be averaged");
+      require_readable_weights(inputs[input], "the checkpoints cannot be averaged");
       const Quantization quantization(inputs[input]);
       for (const auto& [key, value] : inputs[input].dict()) {
         in_tensor(key.text(),

@@ -38,10 +38,10 @@ class CastSource final : public Tensor::Source {
       original_.read(first, elements);
       if (convert(original_.dtype(), elements, dtype(), out.first(count * to)) > 0 &&
           !options_.allow_overflow)
-        bad_request(
-            "the cast overflows, since it has a value that is too large for {}; choose a dtype with a wider "
-            "range, or pass --allow-non-finite",
-            dtype_name(dtype()));
+        bad_request({{Action::allow_non_finite, "to let such values overflow"}},
+                    "the cast overflows, because the tensor has a value that is too large for {}; choose a "
+                    "dtype with a wider range",
+                    dtype_name(dtype()));
       first += static_cast<std::int64_t>(count);
       out = out.subspan(count * to);
     }
@@ -56,7 +56,8 @@ class CastSource final : public Tensor::Source {
   CastOptions options_;
 };
 
-/// By the parts that are recognised, and else by the customary names of the levels above the tensor.
+/// Whether the tensor is training state: it lies in a recognised optimizer, or its path has a name that
+/// trainers commonly use for such state.
 bool is_optimizer_path(const Visit& at, std::span<const Part> optimizers) {
   constexpr auto kWords =
       std::to_array<std::string_view>({"optimizer", "optimizers", "optim", "scaler", "scheduler"});
@@ -66,14 +67,15 @@ bool is_optimizer_path(const Visit& at, std::span<const Part> optimizers) {
          std::ranges::any_of(optimizers, [&](const Part& optimizer) { return optimizer.holds(at.path); });
 }
 
-/// A step of 1001 would be 1000 in bfloat16, and an EMA's decay of 0.9999 would be 1.
+/// These must not be cast: in bfloat16, a step of 1001 would become 1000, and an EMA decay of 0.9999 would
+/// become 1.
 bool is_counter_or_rate(std::string_view key, const Tensor& tensor) {
   constexpr auto kWords = std::to_array<std::string_view>(
       {"step", "steps", "iter", "iteration", "epoch", "updates", "lr", "decay"});
   return tensor.shape().empty() && mentions(key.substr(key.rfind('.') + 1), kWords);
 }
 
-/// An optimizer keeps them for their precision alone.
+/// Master weights exist only for their precision, so casting them would defeat their purpose.
 bool is_master_weight(std::string_view path) {
   return path.find("master") != std::string_view::npos || path.find("fp32") != std::string_view::npos ||
          path.find("optimizer.state.param.") != std::string_view::npos;
@@ -84,7 +86,7 @@ bool has_range_of_float32(DType dtype) {
   return dtype == DType::bfloat16 || dtype == DType::float32 || dtype == DType::float64;
 }
 
-/// These take their dtype from the tensor of values inside them.
+/// Sparse and nested tensors take their dtype from the tensor of values inside them.
 bool is_sparse_or_nested(Value value) {
   const Value builder = value.object().callable;
   return builder.is_global("torch._utils._rebuild_sparse_tensor") ||
@@ -92,21 +94,21 @@ bool is_sparse_or_nested(Value value) {
          builder.is_global("torch._utils._rebuild_parameter");
 }
 
-struct Castable {
+struct CastPlan {
   std::vector<NamedTensor> tensors;
   std::vector<Value> nodes;
   Names quantized;
-  std::size_t spared_moments = 0;
+  std::size_t kept_optimizer_tensors = 0;
 };
 
-Castable find_castable(Value root, DType dtype) {
+CastPlan plan_cast(Value root, DType dtype) {
   const std::vector<Part> optimizers = find_parts(root, Role::optimizer);
   const Quantization quantization(root);
   const auto would_change = [dtype](const Tensor& tensor) {
     return is_floating_point(tensor.dtype()) && tensor.dtype() != dtype;
   };
   std::unordered_set<const void*> seen;
-  Castable found;
+  CastPlan found;
   walk(root, [&](const Visit& at) {
     if (!is_tensor_like(at.value)) return true;
     if (!seen.insert(at.value.identity()).second) return false;
@@ -117,20 +119,21 @@ Castable find_castable(Value root, DType dtype) {
                  : std::ranges::none_of(inside, would_change, &NamedTensor::tensor))
       return false;
     const Tensor& tensor = inside.front().tensor;
-    const bool is_optimizers = is_optimizer_path(at, optimizers);
+    const bool is_training_state = is_optimizer_path(at, optimizers);
     if (is_counter_or_rate(at.label, tensor) ||
-        (is_optimizers && (tensor.shape().empty() || at.label == "step" || at.label.ends_with(".step") ||
-                           is_master_weight(at.path))))
+        (is_training_state && (tensor.shape().empty() || at.label == "step" || at.label.ends_with(".step") ||
+                               is_master_weight(at.path))))
       return false;
     if (quantization.covers(tensor)) {
       found.quantized.push_back(path_text(at.path));
-    } else if (is_optimizers && !has_range_of_float32(dtype)) {
-      ++found.spared_moments;
+    } else if (is_training_state && !has_range_of_float32(dtype)) {
+      ++found.kept_optimizer_tensors;
     } else if (!is_plain) {
-      unsupported(
-          "tensor \"{}\" is of a subclass that only its own code can cast; drop it with --exclude, or leave "
-          "out --dtype",
-          path_text(at.path));
+      // The remedy has no value, since the keys may have lost their wrappers after the filter saw them.
+      unsupported({{Action::exclude, "to drop such tensors"}},
+                  "tensor \"{}\" is of a tensor subclass, which only its own Python code can cast; keep the "
+                  "saved dtypes instead",
+                  path_text(at.path));
     } else {
       found.tensors.push_back({at.path, tensor});
       found.nodes.push_back(at.value);
@@ -158,8 +161,7 @@ CastReport cast(Checkpoint& checkpoint, DType dtype, const CastOptions& options)
     bad_request("cannot cast to {}; choose float64, float32, float16, bfloat16 or a signed float8",
                 dtype_name(dtype));
   }
-  const Castable found =
-      in_file(checkpoint.origin.name, [&] { return find_castable(checkpoint.root, dtype); });
+  const CastPlan found = in_file(checkpoint.origin.name, [&] { return plan_cast(checkpoint.root, dtype); });
   const std::vector<std::size_t> firsts = first_of_ties(found.tensors);
 
   for (std::size_t index = 0; index < firsts.size(); ++index) {
@@ -175,7 +177,7 @@ CastReport cast(Checkpoint& checkpoint, DType dtype, const CastOptions& options)
   }
   if (!found.quantized.empty())
     checkpoint.note("quantized tensors and their scales keep their dtypes: " + list_some(found.quantized));
-  if (found.spared_moments > 0)
+  if (found.kept_optimizer_tensors > 0)
     checkpoint.note(
         fmt::format("the optimizer state keeps its dtype, since {} would turn its small values into zeros",
                     dtype_name(dtype)));

@@ -42,8 +42,8 @@ CKPT_VECTORISED TensorChange measure_sizes(const Numbers& first, const Numbers& 
           .squared_first = sum_of(squared_first)};
 }
 
-/// The same, faster, for the usual chunk: all is finite, and no relative difference comes near
-/// `known_relative`, so nothing needs dividing. nullopt for any other.
+/// A faster measure_sizes() for the usual chunk, in which all numbers are finite and no relative difference
+/// comes near `known_relative`, so that nothing needs dividing. Returns nullopt for any other chunk.
 CKPT_VECTORISED std::optional<TensorChange> measure_usual_sizes(const Numbers& first, const Numbers& second,
                                                                 std::size_t count, double known_relative) {
   const double safe_relative = known_relative * (1 - 1e-9);
@@ -161,7 +161,8 @@ TensorChange measure(const Elements& first, const Elements& second, bool is_pack
   return change;
 }
 
-/// A tile whose CRC its storage still has to be told, if it has one.
+/// A tile that was read without verifying its CRC. If `storage` is set, check_with() must report the CRC to
+/// it.
 struct UncheckedTile {
   Elements elements;
   const Storage* storage = nullptr;
@@ -172,7 +173,8 @@ struct UncheckedTile {
   }
 };
 
-/// Where the elements are stored just as they are, reads past the storage's own checksumming.
+/// Reads a contiguous tensor directly from its file, so that the caller can compute one CRC for two equal
+/// tiles.
 UncheckedTile read_unchecked(const NamedTensor& named, const Tile& tile, Buffer& buffer) {
   const Tensor& tensor = named.tensor;
   const View* view = view_of(tensor);
@@ -272,7 +274,7 @@ class Comparison {
   Executor executor_;
   Tiling tiling_;
   std::vector<TensorChange> changes_;
-  std::vector<bool> measured_;  // by tile
+  std::vector<bool> measured_;  // one for each tile
   std::atomic<bool> stopped_ = false;
 };
 

@@ -1,4 +1,4 @@
-// The second half of diff: the elements.
+// The second half of diff(): comparing the elements of tensors.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace ckpt {
 
-/// One result for each pair. Verifies the stored CRCs, unless it stops at the first difference.
+/// Returns one result for each pair. Also verifies the stored CRCs, unless it stops at the first difference.
 [[nodiscard]] std::vector<TensorChange> compare_tensors(std::span<const TensorPair> pairs,
                                                         const DiffOptions& options);
 

@@ -26,7 +26,7 @@ double number_of(Value value) {
   return value.is(Kind::boolean) ? static_cast<double>(value.as_bool()) : value.as_real();
 }
 
-/// Kinds that mean the same share one.
+/// Maps kinds that are compared as equals, such as tuple and list, to one kind.
 Kind broad_kind(Value value) {
   if (is_number(value)) return Kind::real;
   if (value.mapping() != nullptr) return Kind::dict;
@@ -103,7 +103,8 @@ class Comparer {
                      std::make_move_iterator(below_.rend()));
       below_.clear();
     }
-    // An optimizer's lists of names follow the keys, and the line about those covers them.
+    // An optimizer's parameter names change along with the model's keys, which are already reported as a
+    // prefix difference.
     for (const auto& [position, strings] : std::views::reverse(changed_strings_)) {
       if (renamed_.contains(strings)) result_.differences.erase(result_.differences.begin() + position);
     }
@@ -111,7 +112,7 @@ class Comparer {
   }
 
  private:
-  /// A side is absent where only the other has the entry.
+  /// `first` or `second` is nullopt if only the other checkpoint has the entry.
   struct Pair {
     std::string path;
     std::optional<Value> first;
@@ -274,7 +275,7 @@ class Comparer {
 
   const DiffOptions& options_;
   TreeComparison result_;
-  std::vector<Pair> below_;  // the children of the pair at hand
+  std::vector<Pair> below_;  // the children of the current pair
   std::set<std::pair<const void*, const void*>> entered_;
   std::set<std::pair<std::string, std::string>> renamed_;
   std::map<std::ptrdiff_t, std::pair<std::string, std::string>>

@@ -1,4 +1,4 @@
-// The first half of diff: all that the metadata can tell.
+// The first half of diff(): the differences that show without reading any tensor's elements.
 #pragma once
 
 #include <cmath>
@@ -12,7 +12,7 @@ namespace ckpt {
 struct TensorPair {
   NamedTensor first;
   NamedTensor second;
-  bool is_packed = false;  ///< Its elements hold narrower codes, so no tolerance applies.
+  bool is_packed = false;  ///< Each element packs several quantized values, so no tolerance applies.
 };
 
 struct TreeComparison {

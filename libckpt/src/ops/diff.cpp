@@ -17,7 +17,7 @@
 namespace ckpt {
 namespace {
 
-/// Each set of weights, by path.
+/// A dict from the path of each set of weights to its state dict.
 Value all_weights(const Checkpoint& checkpoint, Tree& scratch) {
   const Value all = scratch.dict();
   for (const Part& part : find_parts(checkpoint.root)) {
@@ -28,7 +28,8 @@ Value all_weights(const Checkpoint& checkpoint, Tree& scratch) {
   return all;
 }
 
-/// Where both have several sets they are paired by path, and otherwise each one's model is taken.
+/// If both checkpoints have several sets of weights, the sets are paired by path. Otherwise only the two
+/// models are compared.
 std::pair<Value, Value> weights_of(const Checkpoint& first, const Checkpoint& second, Tree& scratch) {
   const std::pair all(all_weights(first, scratch), all_weights(second, scratch));
   if (all.first.dict().size() > 1 && all.second.dict().size() > 1) return all;
@@ -38,7 +39,8 @@ std::pair<Value, Value> weights_of(const Checkpoint& first, const Checkpoint& se
   return {model(first, all.first), model(second, all.second)};
 }
 
-/// A key up to its first number, as in "encoder.layers.3", or else without its last segment.
+/// The module under which a tensor is reported: its key up to the first number, as in "encoder.layers.3", or
+/// else the key without its last segment.
 std::string module_of(const std::string& path, const Names& optimizers) {
   for (const std::string& optimizer : optimizers) {
     if (optimizer.empty() || path.starts_with(optimizer + '/')) return optimizer;
@@ -110,7 +112,8 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
       options.weights_only ? weights_of(first, second, scratch) : std::pair(first.root, second.root);
   TreeComparison trees = compare_trees(first_root, second_root, options);
   if (!options.filter.empty() && trees.values_compared == 0 && trees.differences.empty()) {
-    bad_request("--include and --exclude leave nothing to compare; `ckpt inspect` shows the paths");
+    bad_request({{Action::inspect, "to see the paths"}},
+                "the include and exclude globs leave nothing to compare");
   }
   require_globs_match(options.filter, std::array{first_root, second_root}, /*enters_objects=*/true);
   if (options.rtol > 0 || options.atol > 0) {

@@ -41,7 +41,7 @@ Tensor scalar_tensor(DType dtype, Number number) {
   return Tensor::from_bytes(dtype, {}, std::move(bytes));
 }
 
-/// (scheme, scale, zero_point[, axis]), where the two are numbers or tensors.
+/// The quantizer is (scheme, scale, zero_point[, axis]). The scale and the zero point are numbers or tensors.
 void add_quantizer(const std::string& name, Value quantizer, std::vector<NamedTensor>& entries) {
   constexpr auto kFields = std::to_array<std::string_view>({"scale", "zero_point", "axis"});
   for (std::size_t index = 1; index < std::min(quantizer.items().size(), kFields.size() + 1); ++index) {
@@ -64,7 +64,8 @@ std::vector<NamedTensor> entries_of(Value weights) {
       const std::string name = at.path.empty() ? bare_key : join_path(bare_key, at.path);
       if (!at.value.is(Kind::tensor) || !at.value.tensor().has_data()) {
         unsupported(
-            "tensor \"{}\" is sparse, nested, distributed or on the meta device, and has no weights digest",
+            "tensor \"{}\" is sparse, nested, distributed or on the meta device, so no weights digest can be "
+            "computed",
             name);
       }
       entries.push_back({name, at.value.tensor()});
@@ -75,18 +76,23 @@ std::vector<NamedTensor> entries_of(Value weights) {
   }
   std::ranges::sort(entries, {}, &NamedTensor::name);
   if (const auto twin = std::ranges::adjacent_find(entries, {}, &NamedTensor::name); twin != entries.end()) {
-    unsupported("without their wrappers, two keys are both \"{}\"", twin->name);
+    unsupported(
+        "two keys both become \"{}\" when their wrappers are removed, so no weights digest can be computed",
+        twin->name);
   }
   return entries;
 }
 
-/// The scheme would count these as weights, and a digest never changes its value.
+/// The digest's scheme would count training state as weights. Skipping it here would change digests that
+/// users have stored.
 void require_no_training_state(Value state_dict) {
   for (const auto& [key, value] : state_dict.dict()) {
     if (is_training_state_key(key.text()) && !list_tensors(value).empty())
+      // Action::weights_only is no remedy here: for hashing, it means asking for this very digest.
       unsupported(
-          "training state such as \"{}\" stands among its weights, and would count towards their digest; "
-          "hash what `ckpt convert --weights-only` writes",
+          "the state dict mixes the weights with training state such as \"{}\", which would count towards "
+          "the weights digest; convert the checkpoint to a file that holds only its weights, and hash that "
+          "file",
           key.text());
   }
 }
@@ -96,7 +102,7 @@ void require_no_training_state(Value state_dict) {
 WeightsHasher::WeightsHasher(const Part& part) : part_(part) {
   Tree scratch;
   const Value weights = state_dict_of(scratch, part);
-  require_readable_weights(weights, "a digest would leave them out");
+  require_readable_weights(weights, "no weights digest can be computed");
   if (part.is_state_dict()) require_no_training_state(part.value);
   entries_ = entries_of(weights);
   const std::vector<std::size_t> firsts = first_of_ties(entries_);

@@ -21,9 +21,9 @@ class WeightsHasher {
   /// The tensors to read. Tied ones are listed once.
   [[nodiscard]] std::span<const NamedTensor> tensors() const { return distinct_; }
 
-  /// The slow part, which any thread may do for any tile.
+  /// Hashes one tile. This is the slow part, and any thread may call it for any tile.
   [[nodiscard]] static Leaves leaves_of(std::span<const std::byte> tile);
-  /// Takes the tiles of one tensor after the other, each tensor's in order.
+  /// Must be called tensor by tensor, and with each tensor's tiles in order.
   void add(const Tile& tile, const Leaves& leaves);
 
   [[nodiscard]] WeightsDigest finish() const;

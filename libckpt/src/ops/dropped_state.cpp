@@ -6,6 +6,7 @@
 #include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
+#include "ops/globs.hpp"
 #include "pytorch/slot_matching.hpp"
 #include "tensor/source.hpp"
 #include "tree/paths.hpp"
@@ -30,7 +31,7 @@ FilteredModel filtered(const Part& model, const Filter& filter, const Provenance
   for (const auto& [key, value] : model.value.dict()) {
     if (value.is(Kind::tensor)) tensors.push_back({key.text(), value.tensor()});
   }
-  // A tied weight lives on as long as one of its names does.
+  // A tied weight is kept as long as any of its keys is kept.
   const std::vector<std::size_t> firsts = first_of_ties(tensors);
   std::set<std::size_t> kept;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
@@ -44,7 +45,8 @@ FilteredModel filtered(const Part& model, const Filter& filter, const Provenance
   return result;
 }
 
-/// For an optimizer over several models, whose names then start with their model's.
+/// Joins the models for an optimizer that trains several of them. Its parameter names then start with the
+/// model's name.
 void append_to(FilteredModel& joint, const FilteredModel& model, const std::string& prefix) {
   for (const Candidate& candidate : model.candidates)
     joint.candidates.push_back({prefix + candidate.name, candidate.shape, candidate.numel});
@@ -52,22 +54,22 @@ void append_to(FilteredModel& joint, const FilteredModel& model, const std::stri
   for (const std::string& name : model.dropped) joint.dropped.insert(prefix + name);
 }
 
-/// For each slot, whether its parameter is dropped; nullopt where that is open.
-using Fates = std::vector<std::optional<bool>>;
+/// For each optimizer slot, whether its parameter is dropped, or nullopt if that cannot be determined.
+using DropFlags = std::vector<std::optional<bool>>;
 
-std::optional<Fates> fates_by_name(const Names& names, const FilteredModel& model) {
+std::optional<DropFlags> drops_by_name(const Names& names, const FilteredModel& model) {
   const Unwrapping bare = Unwrapping::of(names);
   if (std::ranges::none_of(names, [&](const std::string& name) { return model.names.contains(bare(name)); }))
     return std::nullopt;
-  Fates fates;
-  for (const std::string& name : names) fates.emplace_back(model.dropped.contains(bare(name)));
-  return fates;
+  DropFlags drops;
+  for (const std::string& name : names) drops.emplace_back(model.dropped.contains(bare(name)));
+  return drops;
 }
 
-std::optional<Fates> fates_by_order(const Groups& groups, const FilteredModel& model) {
+std::optional<DropFlags> drops_by_order(const Groups& groups, const FilteredModel& model) {
   const auto reaches = fit_chains(chains_of(groups), model.candidates);
   if (!reaches) return std::nullopt;
-  Fates fates;
+  DropFlags drops;
   for (std::size_t group = 0; group < groups.size(); ++group) {
     for (std::size_t index = 0; index < groups[group].slots.size(); ++index) {
       const auto [earliest, latest] = (*reaches)[group][index];
@@ -78,24 +80,24 @@ std::optional<Fates> fates_by_order(const Groups& groups, const FilteredModel& m
         if (shape.value_or(candidate.shape) == candidate.shape)
           possible.insert(model.dropped.contains(candidate.name));
       }
-      fates.push_back(possible.size() == 1 ? std::optional(*possible.begin()) : std::nullopt);
+      drops.push_back(possible.size() == 1 ? std::optional(*possible.begin()) : std::nullopt);
     }
   }
-  return fates;
+  return drops;
 }
 
-/// What all models agree on that the optimizer could belong to; nullopt if it fits none. The last of `models`
-/// is all others together, and counts only if no single one fits.
-std::optional<Fates> agreed_fates(std::span<const FilteredModel> models, const auto& fates_in) {
-  std::optional<Fates> agreed;
+/// The flags on which all models that fit the optimizer agree, or nullopt if no model fits. The last of
+/// `models` is the union of the others, and is used only if no single model fits.
+std::optional<DropFlags> agreed_drops(std::span<const FilteredModel> models, const auto& drops_in) {
+  std::optional<DropFlags> agreed;
   for (const FilteredModel& model : models.first(models.size() - 1)) {
-    const std::optional<Fates> fates = fates_in(model);
-    if (!agreed) agreed = fates;
-    for (std::size_t index = 0; fates && index < fates->size(); ++index) {
-      if ((*agreed)[index] != (*fates)[index]) (*agreed)[index].reset();
+    const std::optional<DropFlags> drops = drops_in(model);
+    if (!agreed) agreed = drops;
+    for (std::size_t index = 0; drops && index < drops->size(); ++index) {
+      if ((*agreed)[index] != (*drops)[index]) (*agreed)[index].reset();
     }
   }
-  return agreed ? agreed : fates_in(models.back());
+  return agreed ? agreed : drops_in(models.back());
 }
 
 bool has_dropped_of_shape(std::span<const FilteredModel> models, const std::optional<Shape>& shape) {
@@ -106,11 +108,15 @@ bool has_dropped_of_shape(std::span<const FilteredModel> models, const std::opti
   });
 }
 
-[[noreturn]] void refuse_open_fate(const Part& optimizer, const std::string& key) {
-  ambiguous(
-      "cannot tell whether the state {0} of {1} belongs to a weight that is dropped; pass --params with each "
-      "group's keys in optimizer order, or drop the optimizer too with --exclude /{1}",
-      key, optimizer.path);
+[[noreturn]] void refuse_unknown_owner(const Part& optimizer, const std::string& key) {
+  Remedies remedies;
+  // A flattened optimizer state has no parameter groups that a list could describe.
+  if (is_optimizer_state(optimizer.value))
+    remedies.push_back({Action::list_parameters, "to give each parameter group's keys in optimizer order"});
+  remedies.push_back({Action::exclude, "to drop the optimizer too", glob_for(optimizer.path)});
+  ambiguous(std::move(remedies),
+            "cannot tell whether state {} of the optimizer at {} belongs to one of the dropped weights", key,
+            path_text(optimizer.path));
 }
 
 void add_flat_state(const Part& optimizer, std::span<const FilteredModel> models, Names& paths) {
@@ -118,11 +124,11 @@ void add_flat_state(const Part& optimizer, std::span<const FilteredModel> models
   std::erase_if(keys, [](const std::string& key) { return !key.starts_with("state."); });
   Names names;
   for (const std::string& key : keys) names.emplace_back(name_in_flat_key(key));
-  const auto fates =
-      agreed_fates(models, [&](const FilteredModel& model) { return fates_by_name(names, model); });
-  for (std::size_t index = 0; fates && index < keys.size(); ++index) {
-    if (!(*fates)[index]) refuse_open_fate(optimizer, keys[index]);
-    if (*(*fates)[index]) paths.push_back(join_path(optimizer.path, keys[index]));
+  const auto drops =
+      agreed_drops(models, [&](const FilteredModel& model) { return drops_by_name(names, model); });
+  for (std::size_t index = 0; drops && index < keys.size(); ++index) {
+    if (!(*drops)[index]) refuse_unknown_owner(optimizer, keys[index]);
+    if (*(*drops)[index]) paths.push_back(join_path(optimizer.path, keys[index]));
   }
 }
 
@@ -130,9 +136,11 @@ void add_state(const Part& optimizer, std::span<const FilteredModel> models, Che
                Names& paths) {
   Groups groups = read_groups(optimizer.value);
   if (!all_named(groups)) name_in_order(groups, checkpoint.provenance->parameter_names);
-  if (!all_named(groups)) checkpoint.note(std::string(kModelOrderAssumed));
-  const auto fates = agreed_fates(models, [&](const FilteredModel& model) {
-    return all_named(groups) ? fates_by_name(slot_names(groups), model) : fates_by_order(groups, model);
+  if (!all_named(groups))
+    checkpoint.note(std::string(kModelOrderAssumed),
+                    {{Action::list_parameters, "if the order is different"}});
+  const auto drops = agreed_drops(models, [&](const FilteredModel& model) {
+    return all_named(groups) ? drops_by_name(slot_names(groups), model) : drops_by_order(groups, model);
   });
   for (std::size_t group = 0, index = 0; group < groups.size(); ++group) {
     for (std::size_t position = 0; position < groups[group].slots.size(); ++position, ++index) {
@@ -140,9 +148,9 @@ void add_state(const Part& optimizer, std::span<const FilteredModel> models, Che
       if (slot.state.is_none()) continue;
       const std::string key =
           key_text(optimizer.value.at("param_groups").at(group).at("params").at(position));
-      const std::optional<bool> is_dropped = fates ? (*fates)[index] : std::nullopt;
-      if (!is_dropped && has_dropped_of_shape(fates ? models : models.first(models.size() - 1), slot.shape))
-        refuse_open_fate(optimizer, key);
+      const std::optional<bool> is_dropped = drops ? (*drops)[index] : std::nullopt;
+      if (!is_dropped && has_dropped_of_shape(drops ? models : models.first(models.size() - 1), slot.shape))
+        refuse_unknown_owner(optimizer, key);
       if (is_dropped.value_or(false)) paths.push_back(join_path(join_path(optimizer.path, "state"), key));
     }
   }
@@ -164,8 +172,8 @@ void require_no_dropped_parameter(const Part& pickled, std::span<const FilteredM
   for (const NamedTensor& parameter : list_tensors(pickled.value.at("param_groups"))) {
     if (has_dropped_of_shape(models, parameter.tensor.shape()))
       unsupported(
-          "{0} is a pickled optimizer, which would keep the dropped weights and their state; drop it too "
-          "with --exclude /{0}",
+          {{Action::exclude, "to drop the optimizer too", glob_for(pickled.path)}},
+          "{} is a pickled optimizer object, which would still contain the dropped weights and their state",
           pickled.path);
   }
 }
@@ -183,7 +191,8 @@ Names state_of_dropped_weights(Checkpoint& checkpoint, std::span<const Part> par
     if (part.role != Role::weights || (optimizers.empty() && pickled.empty())) continue;
     FilteredModel& model = models.emplace_back(filtered(part, filter, *checkpoint.provenance));
     append_to(joint, model, part.path + '.');
-    if (model.is_dropped_whole) model.dropped.clear();  // its own optimizer is then wanted by itself
+    // A user who drops a whole model and keeps its optimizer wants that optimizer unchanged.
+    if (model.is_dropped_whole) model.dropped.clear();
   }
   Names paths;
   if (joint.dropped.empty() || std::ranges::all_of(models, &FilteredModel::is_dropped_whole)) return paths;

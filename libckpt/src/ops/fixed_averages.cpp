@@ -7,6 +7,7 @@
 #include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
+#include "ops/globs.hpp"
 #include "pytorch/copy_names.hpp"
 #include "pytorch/modules.hpp"
 #include "pytorch/roles.hpp"
@@ -15,8 +16,8 @@
 namespace ckpt {
 namespace {
 
-/// What follows the segment that says "ema", without dots and wrappers, since some trainers drop those;
-/// empty if the key has no such segment.
+/// The part of a key after its "ema" segment, or an empty string if it has no such segment. Dots and wrappers
+/// are removed, since some trainers remove them.
 std::string name_after_ema(std::string_view key) {
   constexpr auto kWords = std::to_array<std::string_view>({"ema", "swa"});
   if (!mentions(key, kWords)) return {};
@@ -31,7 +32,7 @@ std::string name_after_ema(std::string_view key) {
   return name ? name->append(key.substr(key.rfind('.') + 1)) : "";
 }
 
-/// For each key, whether it is the average of one of the others.
+/// For each key, whether it is the EMA of one of the other keys.
 std::vector<bool> have_originals(const Names& keys) {
   std::unordered_set<std::string> endings;
   for (const std::string& key : keys) {
@@ -55,15 +56,17 @@ void require_inner_average_in_step(const Names& keys, const Names& before, const
   if (averaged == 0) return;
   const std::vector<bool> had = have_originals(keys);
   const std::vector<bool> has = have_originals(after);
-  // A layer may be called "ema" too, and an average may be all that is to be kept.
+  // An ordinary layer may be called "ema" too, and the user may want to keep only the EMA weights.
   if (2 * std::ranges::count(had, true) < averaged || (!is_renaming && std::ranges::count(has, true) == 0))
     return;
   for (std::size_t index = 0, kept = 0; index < keys.size() && kept < before.size(); ++index) {
     if (keys[index] != before[kept] || has[kept++] || !had[index]) continue;
-    unsupported(
-        "\"{}\" is the average of a weight that changes, and would not follow it; give it a --map or an "
-        "--exclude of its own",
-        keys[index]);
+    Remedies remedies;
+    if (is_renaming) remedies.push_back({Action::map_keys, "to rename the averaged weights in the same way"});
+    remedies.push_back({Action::exclude, "to drop the averaged weights"});
+    unsupported(std::move(remedies),
+                "\"{}\" is the average (EMA) of a weight that is {}, and would not follow that change",
+                keys[index], is_renaming ? "renamed" : "dropped");
   }
 }
 
@@ -88,18 +91,18 @@ void require_averages_in_step(Value root, const Part& model,
   walk(root, [&](const Visit& at) {
     if (at.internal || is_tensor_like(at.value)) return false;
     if (at.label == "shadow_params" && !is_renaming && keeps(at.path))
-      unsupported(
-          "{0} lists the averaged weights by position, and would keep those that are dropped; drop it too "
-          "with --exclude /{0}",
-          at.path);
+      unsupported({{Action::exclude, "to drop that list too", glob_for(at.path)}},
+                  "{} lists the averaged (EMA) weights by position, so it would still contain those of the "
+                  "dropped weights",
+                  at.path);
     if (!is_module(at.value)) return true;
     const Part module{Role::module, at.path, at.value};
     if (is_named_as_average(at.path) && keeps(at.path) &&
         CopyNames::best_fits(module, std::span(&model, 1)).front().model() != nullptr)
-      unsupported(
-          "the averaged copy at {} is a pickled module, whose names cannot follow the model's; `ckpt convert "
-          "--safe` turns it into a state dict first",
-          at.path);
+      unsupported({{Action::make_safe, "as a separate step, to turn that module into a state dict"}},
+                  "the averaged (EMA) weights at {} are a pickled module, whose keys cannot be changed along "
+                  "with the model's",
+                  at.path);
     return false;
   });
 }

@@ -1,5 +1,5 @@
-// Some averaged copies cannot follow their model when its keys change: a pickled module, torch-ema's list of
-// `shadow_params`, and one that lies in the model's own state dict, as Stable Diffusion's `model_ema.*` does.
+// Some EMA weights cannot be updated when their model's keys change: a pickled module, torch-ema's list of
+// `shadow_params`, and those inside the model's own state dict, such as Stable Diffusion's `model_ema.*`.
 #pragma once
 
 #include <functional>
@@ -8,8 +8,8 @@
 
 namespace ckpt {
 
-/// Throws ErrorKind::unsupported if such a copy would no longer fit `model`, once only the paths are left
-/// that `keeps` accepts and `rule` has renamed the model's keys.
+/// Throws ErrorKind::unsupported if such EMA weights would no longer match `model`, after dropping the paths
+/// that `keeps` rejects and renaming the model's keys with `rule`.
 void require_averages_in_step(Value root, const Part& model,
                               const std::function<bool(std::string_view)>& keeps, const Rule& rule);
 

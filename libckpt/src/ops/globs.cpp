@@ -33,27 +33,34 @@ bool Filter::excludes(std::string_view path) const {
   return matches_any(exclude, path);
 }
 
+std::string glob_for(std::string_view path) {
+  std::string glob = "/";
+  for (const char letter : path) {
+    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) glob += '\\';
+    glob += letter;
+  }
+  return glob;
+}
+
 void require_globs_match(const Filter& filter, std::span<const Value> roots, bool enters_objects,
                          std::span<const std::string> aliases) {
   if (filter.allow_unmatched) return;
-  std::set<std::string> idle(filter.include.begin(), filter.include.end());
-  idle.insert(filter.exclude.begin(), filter.exclude.end());
+  std::set<std::string> unmatched(filter.include.begin(), filter.include.end());
+  unmatched.insert(filter.exclude.begin(), filter.exclude.end());
   const auto offer = [&](std::string_view path) {
-    std::erase_if(idle, [&](const std::string& glob) { return matches(glob, path); });
+    std::erase_if(unmatched, [&](const std::string& glob) { return matches(glob, path); });
   };
   for (const Value root : roots) {
     walk(root, [&](const Visit& at) {
-      if (idle.empty() || at.internal) return false;
+      if (unmatched.empty() || at.internal) return false;
       offer(at.path);
       return enters_objects || at.value.mapping() != nullptr || at.value.is_sequence();
     });
   }
   std::ranges::for_each(aliases, offer);
-  if (!idle.empty())
-    bad_request(
-        "the glob \"{}\" matches no entry; `ckpt inspect` shows the paths, and --allow-unmatched lets it "
-        "pass",
-        *idle.begin());
+  if (!unmatched.empty())
+    bad_request({{Action::allow_unmatched, "to go on anyway"}, {Action::inspect, "to see the paths"}},
+                "the glob \"{}\" matches no entry of the checkpoint", *unmatched.begin());
 }
 
 }  // namespace ckpt

@@ -25,8 +25,8 @@ bool has_step_and_more(Value state) {
   return state.dict().size() > 1 && state.dict().contains("step");
 }
 
-/// Optimizers make `step` first. FSDP rebuilds a flat parameter's state with sorted keys, tensors before
-/// scalars.
+/// PyTorch's optimizers create `step` as the first key. FSDP rebuilds a flat parameter's state with sorted
+/// keys, and with tensors before scalars.
 bool has_step_first(Value state) {
   return has_step_and_more(state) && state.dict().begin()->key.is_string("step");
 }
@@ -48,8 +48,8 @@ bool has_state_sorted_apart_from_groups(Value optimizer, const Groups& groups) {
   return std::ranges::is_sorted(keys) && keys != listed;
 }
 
-/// Wherever the order steps back in the model, all parameters of some module must follow, and those modules
-/// must come in the model's order.
+/// Whether FSDP could have produced this order. Wherever the order jumps back in the model, all parameters of
+/// one module must follow, and those modules must come in the model's order.
 bool could_be_by_wrapped_module(const std::vector<Slot>& slots, const Positions& positions) {
   std::set<std::string_view> earlier;
   std::size_t last_start = 0;

@@ -14,7 +14,7 @@ namespace ckpt {
 namespace {
 
 Histogram count(DType dtype, std::span<const std::byte> elements, Interval interval, std::size_t bins) {
-  // In halves, since the width of an interval of doubles may overflow.
+  // The bounds are halved first, since the full width of the interval may overflow a double.
   const double half_width = interval.high / 2 - interval.low / 2;
   const auto last = static_cast<double>(bins - 1);
   Histogram histogram(bins);

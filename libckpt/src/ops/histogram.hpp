@@ -13,7 +13,7 @@ struct Interval {
   double high = 0;
 };
 
-/// Counts of numbers in bins of equal width. The last bin has its upper edge too.
+/// Counts of numbers in bins of equal width. The last bin includes its upper edge.
 using Histogram = std::vector<std::uint64_t>;
 
 /// A histogram of each tensor over its interval; numbers outside it, and NaN, are not counted. It is empty

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kTorchaoNames = "tensor_names";
 constexpr const char* kQuantizedLayers = "_quantization_metadata";
 
-/// None if the entry is absent, or is some other program's text.
+/// The parsed entry, or None if it is absent or is not JSON.
 Value json_entry(const Metadata& metadata, const char* key, Tree& tree) {
   Value value;
   if (metadata.contains(key)) std::ignore = damage_in([&] { value = parse_json(metadata.at(key), tree); });
@@ -78,8 +78,8 @@ Metadata renamed_metadata(const Metadata& metadata, const Names& keys, const Rul
   for (const std::string& name : listed) {
     if (!has_tensors_for(relisted.emplace_back(rule(name)), new_keys) && has_tensors_for(name, old_keys))
       bad_request(
-          "\"{}\" would become \"{}\", but the tensors that torchao stores it as would not follow; rename "
-          "its module instead",
+          "\"{}\" would become \"{}\", but the quantized tensors in which torchao stores that weight would "
+          "not follow; rename the whole module instead",
           name, relisted.back());
   }
   if (relisted != listed) renamed[kTorchaoNames] = json_list(relisted);

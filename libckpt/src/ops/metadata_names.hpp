@@ -10,7 +10,8 @@ namespace ckpt {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// The metadata for when `rule` has renamed `keys`. Throws if that tears a quantized weight's parts apart.
+/// The metadata after `rule` has renamed `keys`. Throws if a quantized weight and the tensors that store it
+/// would be renamed differently.
 [[nodiscard]] Metadata renamed_metadata(const Metadata& metadata, const Names& keys, const Rule& rule);
 
 /// The metadata without torchao's entries for tensors that are no longer among `keys`.

@@ -62,7 +62,7 @@ Moments Moments::of_finite(std::span<const double> numbers) {
 }
 
 Moments Moments::of_numbers(std::span<double> numbers) {
-  // NaN and infinity are rare, and show in the mean.
+  // NaN and infinity are rare, and any of them makes the mean non-finite.
   if (const Moments moments = of_finite(numbers); std::isfinite(moments.counts_.mean)) return moments;
   const auto nans = static_cast<std::uint64_t>(
       std::ranges::count_if(numbers, [](double number) { return std::isnan(number); }));

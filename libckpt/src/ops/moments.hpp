@@ -7,7 +7,7 @@
 
 namespace ckpt {
 
-/// Statistics in a form that adds up over tiles without losing precision.
+/// Statistics of a tensor's values, in a form that can be merged across tiles without losing precision.
 class Moments {
  public:
   /// The dtype must be numeric.

@@ -16,7 +16,7 @@ bool all_below(std::span<const std::byte> elements) {
   return largest < static_cast<Bits>(kInfinity << 1U);
 }
 
-/// False may also mean that the dtype has no quick test.
+/// A quick test. It also returns false for dtypes that it cannot test.
 CKPT_VECTORISED bool is_plainly_finite(DType dtype, std::span<const std::byte> elements) {
   switch (dtype) {
     case DType::float16: return all_below<std::uint16_t, 0x7C00>(elements);

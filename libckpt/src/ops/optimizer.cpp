@@ -17,7 +17,8 @@
 namespace ckpt {
 namespace {
 
-/// Names lose their wrappers, since FSDP cleans them out of the model's keys and not always the optimizer's.
+/// Each name is also listed without its wrappers, since FSDP removes them from the model's keys but not
+/// always from the optimizer's.
 Positions positions_of(const Names& names) {
   const Unwrapping bare = Unwrapping::of(names);
   Positions positions;
@@ -32,10 +33,10 @@ Names flattened(const ParameterGroups& groups) {
   return names;
 }
 
-class Arranger {
+class OptimizerArranger {
  public:
-  Arranger(Checkpoint& checkpoint, const ArrangeOptions& options, const std::vector<Part>& parts,
-           const Part& optimizer)
+  OptimizerArranger(Checkpoint& checkpoint, const ArrangeOptions& options, const std::vector<Part>& parts,
+                    const Part& optimizer)
       : checkpoint_(checkpoint),
         options_(options),
         optimizer_(optimizer),
@@ -56,7 +57,8 @@ class Arranger {
         (keys == OptimizerKeys::name || options_.order == ParameterOrder::model || options_.parameters)) {
       const Value model = models_.size() == 1 ? models_.front() : Value();
       if (name_slots(groups_, model, provenance.buffer_names, options_.parameters))
-        checkpoint_.note(std::string(kModelOrderAssumed));
+        checkpoint_.note(std::string(kModelOrderAssumed),
+                         {{Action::list_parameters, "if the order is different"}});
     }
 
     const Names saved_order = slot_names(groups_);
@@ -73,7 +75,7 @@ class Arranger {
   }
 
  private:
-  /// Where each of the optimizer's parameters stands in `order`; nullopt if one is not there.
+  /// The position of each of the optimizer's parameters in `order`, or nullopt if one is missing.
   std::optional<Positions> positions_in(const Names& order) const {
     const Names names = slot_names(groups_);
     const Unwrapping bare = Unwrapping::of(names);
@@ -86,7 +88,7 @@ class Arranger {
     return found.size() == names.size() ? std::optional(std::move(found)) : std::nullopt;
   }
 
-  /// Where each stands in the model; nullopt if no model has them all.
+  /// The position of each parameter in the model, or nullopt if no model has them all.
   std::optional<Positions> model_order() const {
     if (!checkpoint_.provenance->keeps_model_order) return std::nullopt;
     for (const Value model : models_) {
@@ -107,16 +109,15 @@ class Arranger {
     } else if (options_.parameters && is_described_by(*options_.parameters)) {
       follow(*options_.parameters);
     } else if (options_.order == ParameterOrder::model) {
-      ambiguous(
-          "the files do not give the model's order for {}; pass --params params.json with the keys in that "
-          "order",
-          path_text(optimizer_.path));
+      ambiguous({{Action::list_parameters, "to list the keys in that order"}},
+                "the files do not give the model's order for the parameters of the optimizer at {}",
+                path_text(optimizer_.path));
     } else if (options_.order == ParameterOrder::automatic) {
       undo_order_of_wrapper(positions);
     }
   }
 
-  /// Of several optimizers, the user's list is for those that have its names.
+  /// If there are several optimizers, the parameter list applies only to those whose parameters it names.
   [[nodiscard]] bool is_described_by(const ParameterGroups& given) const {
     return !is_one_of_several_ || positions_in(flattened(given)).has_value();
   }
@@ -126,32 +127,39 @@ class Arranger {
     const Names saved_order = slot_names(groups_);
     const std::optional<Positions> positions = positions_in(flattened(given));
     if (!positions)
-      bad_request("--params does not list all parameters of {}, which are {}", where, list_some(saved_order));
-    // FairScale's files need the list to name their parts, and its groups need not be the saved ones.
+      bad_request("the parameter list does not list all parameters of the optimizer at {}, which are {}",
+                  where, list_some(saved_order));
+    // For FairScale, the parameter list serves to name the shards' parameters, and its groups may differ from
+    // the saved ones.
     if (checkpoint_.provenance->group_order == GroupOrder::wrapper) {
       if (options_.order != ParameterOrder::saved) sort_groups(*positions);
       return;
     }
     if (given.size() != groups_.size())
-      bad_request("--params has {}, but {} has {}", counted(given.size(), "group"), where, groups_.size());
+      bad_request("the parameter list has {}, but the optimizer at {} has {}", counted(given.size(), "group"),
+                  where, groups_.size());
     for (std::size_t index = 0, first = 0; index < given.size(); first += given[index++].size()) {
-      // What the files do not list is frozen, and gets a place without state.
+      // A parameter that the files do not list was frozen, and gets a slot without state.
       std::vector<Slot> slots;
       for (const std::string& name : given[index]) slots.push_back({.name = name});
       for (const Slot& slot : groups_[index].slots) {
         const std::size_t position = positions->at(slot.name);
         if (position < first || position >= first + slots.size())
-          bad_request("--params puts \"{}\" into another group than {} has it in, which is group {}",
-                      slot.name, where, index);
+          bad_request(
+              "the optimizer at {} has \"{}\" in parameter group {}, but the parameter list puts it into "
+              "another group",
+              where, slot.name, index);
         slots[position - first] = slot;
       }
       groups_[index].slots = std::move(slots);
     }
     if (slot_names(groups_).size() > saved_order.size() && !models_.empty() && !model_order())
-      bad_request("--params names parameters that neither the model nor {} has", where);
+      bad_request("the parameter list names parameters that neither the model nor the optimizer at {} has",
+                  where);
     if (options_.order == ParameterOrder::saved && slot_names(groups_) != saved_order)
       bad_request(
-          "--params has another order than the saved one of {}; leave out --param-order saved to follow it",
+          "the parameter list has another order than the saved state of the optimizer at {}; to follow the "
+          "list, do not ask for the saved order",
           where);
   }
 
@@ -165,23 +173,26 @@ class Arranger {
         who_ordered(optimizer_.value, groups_, positions ? &*positions : nullptr, checkpoint_);
     if (order == GroupOrder::user) return;
     if (!positions)
-      ambiguous(
-          "{} lists its parameters by wrapped module, torch.optim pairs them by position, and the files do "
-          "not give the model's order; pass --params params.json with the keys in that order, or "
-          "--param-order saved",
-          where);
+      ambiguous({{Action::list_parameters, "to list the keys in the model's order"},
+                 {Action::order_parameters, "to keep the saved order", "saved"}},
+                "the optimizer at {} lists its parameters by wrapped module, but torch.optim matches state "
+                "to parameters by position, and the files do not give the model's order",
+                where);
     if (order == GroupOrder::unknown)
       ambiguous(
-          "{} is not in the model's order ({}), and the files do not say whether FSDP or the training script "
-          "chose that; pass --param-order model to resume with model.parameters(), or --param-order saved if "
-          "the script passes its parameters in this order",
+          {{Action::order_parameters, "to resume with model.parameters()", "model"},
+           {Action::order_parameters, "if the script passes its parameters in the saved order", "saved"}},
+          "the parameters of the optimizer at {} are not in the model's order ({}), and the files do not say "
+          "whether FSDP or the training script chose their order",
           where, disorder);
     sort_groups(*positions);
-    checkpoint_.note(fmt::format(
-        "put the parameters of {} into the model's order, since FSDP lists them by wrapped module", where));
+    checkpoint_.note(
+        fmt::format("put the parameters of the optimizer at {} into the model's order, since FSDP lists them "
+                    "by wrapped module",
+                    where));
   }
 
-  /// Empty if every group is in the model's order.
+  /// Describes the first two parameters that are out of the model's order. Empty if there are none.
   [[nodiscard]] std::string first_disorder(const Positions& positions) const {
     for (const Group& group : groups_) {
       const auto early = std::ranges::is_sorted_until(
@@ -212,10 +223,12 @@ void arrange_optimizers(Checkpoint& checkpoint, const ArrangeOptions& options) {
       if (!is_optimizer_state(part.value)) {
         if (options.keys == OptimizerKeys::index || options.order == ParameterOrder::model ||
             options.parameters)
-          unsupported("{} is flattened, which has lost its groups; load it with set_optimizer_state_dict",
-                      path_text(part.path));
+          unsupported(
+              "the optimizer state at {} is flattened and has no parameter groups to reorder or to key by "
+              "index; keep it as it is, and load it with set_optimizer_state_dict()",
+              path_text(part.path));
       } else if (is_asked || checkpoint.origin.world_size || needs_arranging(part.value, checkpoint)) {
-        Arranger(checkpoint, options, parts, part).run();
+        OptimizerArranger(checkpoint, options, parts, part).run();
       }
     }
   });
@@ -224,8 +237,8 @@ void arrange_optimizers(Checkpoint& checkpoint, const ArrangeOptions& options) {
   for (const Misfit& misfit : check_optimizer_fit(checkpoint.root)) {
     if (misfit.is_certain)
       checkpoint.warn(
-          fmt::format("{} keeps state that is not shaped like its parameters, so only an optimizer of the "
-                      "same kind can load it: {}",
+          fmt::format("the optimizer at {} keeps state that is not shaped like its parameters, so only an "
+                      "optimizer of the same kind can load it: {}",
                       path_text(misfit.path), misfit.text));
   }
 }

@@ -38,7 +38,7 @@ class FitChecker {
     try {
       groups = read_groups(optimizer.value);
     } catch (const Error& error) {
-      report(true, error.message());
+      report(true, describe(error, error.where()));
       return;
     }
     check_moments(optimizer.value);
@@ -63,28 +63,29 @@ class FitChecker {
       if (first.is(Kind::tensor) && second.is(Kind::tensor) &&
           first.tensor().shape() != second.tensor().shape()) {
         report(second.tensor().numel() >= first.tensor().numel(),
-               fmt::format("state {} has exp_avg of shape {} and exp_avg_sq of {}", repr(key),
+               fmt::format("state {} has exp_avg of shape {}, but exp_avg_sq of shape {}", repr(key),
                            shape_text(first.tensor().shape()), shape_text(second.tensor().shape())));
       }
     }
   }
 
   void check_named(const Groups& groups, const Unwrapping& bare) {
-    Names strangers;
+    Names unknown_names;
     for (const Group& group : groups) {
       for (const Slot& slot : group.slots) {
         const auto known =
             shapes_by_name_.find(shapes_by_name_.contains(slot.name) ? slot.name : bare(slot.name));
         if (known == shapes_by_name_.end()) {
-          strangers.push_back(slot.name);
+          unknown_names.push_back(slot.name);
         } else if (slot.shape && !known->second.contains(*slot.shape)) {
-          report(true, fmt::format("the state of \"{}\" has shape {}, but the parameter has {}", slot.name,
-                                   shape_text(*slot.shape), shape_text(*known->second.begin())));
+          report(true, fmt::format("the state of \"{}\" has shape {}, but the parameter has shape {}",
+                                   slot.name, shape_text(*slot.shape), shape_text(*known->second.begin())));
         }
       }
     }
-    if (!strangers.empty())
-      report(false, fmt::format("it lists parameters that no model here has: {}", list_some(strangers)));
+    if (!unknown_names.empty())
+      report(false, fmt::format("the optimizer lists parameters that no model in the checkpoint has: {}",
+                                list_some(unknown_names)));
   }
 
   void check_numbered(const Groups& groups) {
@@ -101,14 +102,15 @@ class FitChecker {
       }
     }
     if (!misfits.empty()) {
-      report(true,
-             fmt::format("the weights have no parameter left of the shape of state {}", list_some(misfits)));
+      report(true, fmt::format("no parameter of the model is left to match the shape of optimizer state {}",
+                               list_some(misfits)));
     } else if (index > candidates_.size() + loose_.size()) {
-      report(false, fmt::format("it lists {}, but the weights have only {}", counted(index, "parameter"),
-                                candidates_.size()));
+      report(false, fmt::format("the optimizer lists {}, but the model has only {}",
+                                counted(index, "parameter"), candidates_.size()));
     } else if (loose_.empty() && !fit_chains(chains_of(groups), candidates_)) {
       report(false,
-             "its state is not in the order of the model's parameters, and torch.optim pairs by position");
+             "the optimizer state is not in the order of the model's parameters, and torch.optim matches "
+             "state to parameters by position");
     }
   }
 

@@ -8,12 +8,12 @@
 namespace ckpt {
 
 struct Misfit {
-  bool is_certain = true;  ///< Or else the state may be meant so.
-  std::string path;        ///< Of the optimizer.
+  bool is_certain = true;  ///< False if the mismatch may be intended.
+  std::string path;        ///< The optimizer's path.
   std::string text;
 };
 
-/// Where the state of a checkpoint's optimizers does not fit its parameters, or itself.
+/// Finds optimizer state that does not match the model's parameters, or that is inconsistent in itself.
 [[nodiscard]] std::vector<Misfit> check_optimizer_fit(Value root);
 
 }  // namespace ckpt

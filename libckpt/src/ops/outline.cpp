@@ -16,7 +16,7 @@ namespace ckpt {
 namespace {
 
 constexpr std::size_t kDeepestRow = 32;
-// Two entries that differ only in their numbers are shown as two.
+// Two similar entries are easier to read as two rows, so folding starts at three.
 constexpr std::size_t kFewestFolded = 3;
 
 /// A label with its whole-number segments taken out: "layers.3.weight" is {"layers.", ".weight"} and {3}.
@@ -56,14 +56,14 @@ std::string numbers_text(const std::set<std::int64_t>& numbers) {
   return fmt::format("{{{}}}", fmt::join(runs, ","));
 }
 
-/// A row shows a list of plain values whole, and opens anything else that has content.
+/// Whether the value is shown in one row, as a list of plain values is, with no rows for its children.
 bool is_leaf(Value value) {
   if (value.kind() < Kind::tuple || value.is(Kind::tensor)) return true;
   if (value.kind() > Kind::frozenset) return false;
   return std::ranges::all_of(value.items(), [](Value item) { return item.kind() < Kind::tuple; });
 }
 
-/// Equal for two values whose rows would read the same.
+/// Returns the same text for two values whose rows would look the same.
 std::string likeness(Value value, int depth = 0) {
   if (is_leaf(value)) return repr(value, 200);
   if (depth == 2) return fmt::format("{}", value.identity());

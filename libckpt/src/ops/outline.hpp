@@ -11,7 +11,7 @@ namespace ckpt {
 struct OutlineRow {
   std::size_t depth = 0;
   std::string label;
-  Value value;              ///< Of the first entry that the row stands for.
+  Value value;              ///< The first of the entries that the row stands for.
   std::size_t repeats = 1;  ///< How many entries it stands for.
 };
 

@@ -22,8 +22,8 @@ bool is_one_number(Value value) {
   return !is_tensor_like(value) || (value.is(Kind::tensor) && value.tensor().numel() == 1);
 }
 
-/// DCP stores a tied weight under each of its names, with nothing but the values to show it. Empty for a
-/// tensor that starts as many do, with one value throughout.
+/// A few of the tensor's values, by which to recognise tied weights: DCP stores them under each name, with no
+/// other sign of the tie. Empty if the values are all equal, since many tensors are initialised that way.
 std::string sample_for_ties(const Tensor& tensor) {
   constexpr std::int64_t kSample = 32;
   if (!has_numbers(tensor) || is_complex(tensor.dtype())) return {};
@@ -33,6 +33,11 @@ std::string sample_for_ties(const Tensor& tensor) {
     std::ranges::copy(peek(tensor, first, kSample), std::back_inserter(numbers));
   if (std::ranges::adjacent_find(numbers, std::not_equal_to()) == numbers.end()) return {};
   return fmt::format("{} {}", tensor.shape(), numbers);
+}
+
+Remedies take_unchanged(const Part& copy) {
+  return {{Action::choose_subtree, "instead of asking for the EMA weights, to take that entry as it is",
+           copy.path}};
 }
 
 class CopyUnwrapper {
@@ -63,7 +68,8 @@ class CopyUnwrapper {
       }
     }
     if (!bookkeeping.empty())
-      checkpoint_.note("left out the average's own entries: " + list_some(bookkeeping));
+      checkpoint_.note("left out the EMA's bookkeeping entries, which are not weights: " +
+                       list_some(bookkeeping));
     const Part part{.path = copy_.path, .value = plain};
     const Rule rule = [this](std::string_view key) { return plain_name(key); };
     carry_out(checkpoint_, {{part, keys_of(plain), rule}});
@@ -76,22 +82,24 @@ class CopyUnwrapper {
     if (const std::string* original = names_.key_in_model(key)) {
       if (const auto [first, is_new] = averaged_.try_emplace(*original, key); !is_new)
         ambiguous(
-            "{} holds several averages, such as \"{}\" and \"{}\"; write it with --at {} and --include, and "
-            "rename one set",
-            path_text(copy_.path), first->second, key, path_text(copy_.path));
+            {{Action::choose_subtree,
+              "in a plain conversion that includes the keys of only one average, and then rename those keys",
+              copy_.path}},
+            "{} holds several averages of the same weights, such as \"{}\" and \"{}\"", path_text(copy_.path),
+            first->second, key);
       return true;
     }
     const bool is_unknown = has_model() || !names_.split(key);
     if (is_unknown && is_one_number(value)) return false;
     if (is_unknown && must_fit)
-      ambiguous(
-          "the averaged copy at {0} has \"{1}\", which the model lacks; to take it as it is, pass --at {0} "
-          "instead of --ema",
-          path_text(copy_.path), key);
+      ambiguous(take_unchanged(copy_),
+                "the averaged (EMA) weights at {} have the key \"{}\", which the model lacks",
+                path_text(copy_.path), key);
     return true;
   }
 
-  /// A key of the model as the result has it; nullopt if it is no part of what was averaged.
+  /// The name that a key of the model gets in the result, or nullopt if the key is outside the submodule that
+  /// was averaged.
   [[nodiscard]] std::optional<std::string> own_name(const std::string& model_key) const {
     const std::string name = bare_(model_key);
     return name.starts_with(names_.model_prefix()) ? std::optional(name.substr(names_.model_prefix().size()))
@@ -104,7 +112,7 @@ class CopyUnwrapper {
     return parts && !names_.is_online(key) ? Unwrapping()(parts->name) : std::string(key);
   }
 
-  /// The average of the weight that `entry` of the model is tied to; null if there is none.
+  /// The averaged value of the weight that the model's `entry` is tied to, or null if there is none.
   const Value* average_of_twin(Value entry) {
     if (!entry.is(Kind::tensor)) return nullptr;
     const Tensor& tensor = entry.tensor();
@@ -120,7 +128,17 @@ class CopyUnwrapper {
     return nullptr;
   }
 
-  /// Trainers that average only parameters leave out buffers, frozen weights and the second name of a tie.
+  [[nodiscard]] Names model_paths() const {
+    Names paths;
+    for (const CopyNames& fit : fits_) {
+      std::string path = path_text(fit.model()->path);
+      if (std::ranges::count(paths, path) == 0) paths.push_back(std::move(path));
+    }
+    return paths;
+  }
+
+  /// Trainers that average only parameters leave out buffers, frozen weights and the second key of tied
+  /// weights.
   void fill_from_model(Dict& plain) {
     Dict whole;
     Names taken;
@@ -129,10 +147,10 @@ class CopyUnwrapper {
       if (!name) continue;
       const Value* averaged = plain.find(*name);
       if (averaged == nullptr && fits_.size() > 1)
-        ambiguous(
-            "{} lacks \"{}\", and it is not clear which of the models it is the average of; drop the others "
-            "first with --exclude",
-            path_text(copy_.path), *name);
+        ambiguous({{Action::exclude, "as a separate step, to drop the other models"}},
+                  "the averaged (EMA) weights at {} lack \"{}\", and it is not clear from which of the "
+                  "models ({}) to take it",
+                  path_text(copy_.path), *name, list_some(model_paths()));
       if (averaged == nullptr) averaged = average_of_twin(value);
       if (averaged == nullptr) taken.push_back(*name);
       whole.set(checkpoint_.tree.string(*name), averaged != nullptr ? *averaged : value);
@@ -140,7 +158,8 @@ class CopyUnwrapper {
     for (const auto& [key, value] : plain) whole.set(key, value);
     if (whole.size() > plain.size()) plain.assign({whole.begin(), whole.end()});
     if (!taken.empty())
-      checkpoint_.note("the trainer does not average these, so they are the model's: " + list_some(taken));
+      checkpoint_.note("the EMA weights lack these entries, so they were copied from the model: " +
+                       list_some(taken));
   }
 
   Checkpoint& checkpoint_;
@@ -158,14 +177,14 @@ class CopyUnwrapper {
 
 Value plain_copy(Checkpoint& checkpoint, const Part& copy, std::span<const Part> parts, bool must_fit) {
   CopyUnwrapper unwrapper(checkpoint, copy, parts);
-  // An AveragedModel's counter shows what it is, whichever model it is the average of.
+  // An AveragedModel is recognised by its counter, even if its keys match no model in the checkpoint.
   const bool is_self_evident = copy.role == Role::module || has_average_counter(copy.value);
   if (must_fit && !is_self_evident && !unwrapper.has_model() &&
       std::ranges::count(parts, Role::weights, &Part::role) > 0)
-    ambiguous(
-        "the keys of {0} are not those of the model beside it; to take it as it is, pass --at {0} instead of "
-        "--ema",
-        path_text(copy.path));
+    ambiguous(take_unchanged(copy),
+              "the keys of {} are not those of the model in the checkpoint, so that entry may not hold its "
+              "EMA weights",
+              path_text(copy.path));
   return unwrapper.run(must_fit);
 }
 

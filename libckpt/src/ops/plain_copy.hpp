@@ -7,10 +7,10 @@
 
 namespace ckpt {
 
-/// An averaged copy as the state dict that the plain model loads: under the model's names, without the
-/// trainer's bookkeeping, and with the model's own entries where the copy has none, such as its buffers.
+/// Turns EMA weights into a state dict that the plain model can load. The result has the model's keys and
+/// none of the trainer's bookkeeping. Entries that the EMA lacks, such as buffers, are taken from the model.
 ///
-/// With `must_fit`, throws ErrorKind::ambiguous if a model is among `parts` and the copy's names are not its.
+/// With `must_fit`, throws ErrorKind::ambiguous if `parts` has a model and the EMA's keys do not match it.
 [[nodiscard]] Value plain_copy(Checkpoint& checkpoint, const Part& copy, std::span<const Part> parts,
                                bool must_fit);
 

@@ -19,15 +19,15 @@ Unwrapping unwrapping_of(const Names& names, bool anywhere) {
   Unwrapping unwrapping = Unwrapping::of(names);
   if (!anywhere) return unwrapping;
   unwrapping.inner_modules = true;
-  // Every leading `module.` goes too, unless it is the real name of an averaged model's child.
+  // Every leading `module.` is removed too, unless it is the real name of an averaged model's child.
   Names bare;
   for (const std::string& name : names) bare.push_back(unwrapping(name));
   if (average_counter(bare).empty()) unwrapping.leading_modules = std::string::npos;
   return unwrapping;
 }
 
-/// An optimizer may hold only parameters of a child called `module`, so its own names cannot say how much of
-/// them is wrapper. The model that they belong to decides.
+/// An optimizer may hold only the parameters of a submodule called `module`, so its names alone do not show
+/// which segments are wrappers. The keys of its model decide.
 Rule optimizer_rule(const Names& names, const std::vector<Renaming>& renamings, bool anywhere) {
   if (const Renaming* model = model_with(names, renamings)) return model->rule;
   std::set<std::string> bare_keys;
@@ -61,7 +61,8 @@ std::string key_with_lone_inner_module(const Names& names) {
   return {};
 }
 
-/// An EMA holds the model as its `module`. Only what the model's own keys have too is a wrapper.
+/// An EMA class often keeps the model in an attribute called `module`. So `module.` counts as a wrapper only
+/// as often as the model's own keys have it.
 void keep_module_of_averages(Checkpoint& checkpoint, std::vector<Renaming>& renamings) {
   std::optional<std::size_t> of_model;
   for (const Renaming& model : renamings) {
@@ -73,8 +74,10 @@ void keep_module_of_averages(Checkpoint& checkpoint, std::vector<Renaming>& rena
       continue;
     average.rule = Unwrapping{.leading_modules = *of_model};
     checkpoint.note(
-        fmt::format("{0} keeps the `module.` that the model lacks, as an EMA's own; --at {0} strips it",
-                    average.part.path));
+        fmt::format(
+            "the keys of {} keep a `module.` that the model's keys lack, since an EMA class usually needs it",
+            average.part.path),
+        {{Action::rename_subtree, "to remove it", average.part.path}});
   }
 }
 
@@ -97,13 +100,12 @@ void require_prefix(const std::string& prefix) {
 }
 
 [[noreturn]] void refuse_whole_module(const Part& module) {
-  bad_request(
-      "{} is a whole pickled module, which has no keys to rename; `ckpt convert --weights-only "
-      "--strip-prefix` gives its plain state dict",
-      module.path.empty() ? "it" : module.path);
+  bad_request({{Action::weights_only, "to get its state dict"}},
+              "{} is a whole pickled module, which has no keys to rename",
+              module.path.empty() ? "the checkpoint" : module.path);
 }
 
-/// Where stripping would change nothing: throws unless that is because the names are plain already.
+/// Called when stripping would change no key. Throws unless the reason is that the keys have no wrappers.
 void require_nothing_to_strip(const Checkpoint& checkpoint, const std::vector<Renaming>& renamings,
                               const StripOptions& options) {
   for (const Part& part : parts_at(checkpoint.root, options.at)) {
@@ -112,19 +114,17 @@ void require_nothing_to_strip(const Checkpoint& checkpoint, const std::vector<Re
       refuse_whole_module(part);
   }
   if (const Names left = keys_outside_state_dicts(checkpoint, options); !left.empty())
-    unsupported(
-        "keys such as {} are in a dict without tensors, which is no state dict; if it holds NumPy arrays, "
-        "`ckpt convert --safe --strip-prefix` takes it",
-        list_some(left, 2));
+    unsupported({{Action::make_safe, "if the dict holds NumPy arrays, to turn them into tensors"}},
+                "keys such as {} are in a dict without tensors, which is not a state dict",
+                list_some(left, 2));
   if (options.prefix)
-    bad_request("no key starts with \"{}\"; `ckpt inspect` shows the keys", *options.prefix);
+    bad_request({{Action::inspect, "to see the keys"}}, "no key starts with \"{}\"", *options.prefix);
   for (const Renaming& model : renamings) {
     if (options.keep_inner_modules || !model.part.is_state_dict()) continue;
     if (const std::string key = key_with_lone_inner_module(model.names); !key.empty())
-      ambiguous(
-          "the `module` in \"{}\" may come from a DataParallel around that part of the model; pass "
-          "--anywhere to remove it, or --keep-inner-modules if it is the model's own name",
-          key);
+      ambiguous({{Action::strip_anywhere, "to remove it"},
+                 {Action::keep_inner_modules, "if it is the name of one of the model's own layers"}},
+                "the `module` in \"{}\" may come from a DataParallel around that part of the model", key);
   }
 }
 
@@ -137,9 +137,10 @@ bool changes_a_name(const Renaming& renaming) {
 
 RenameReport strip_prefix(Checkpoint& checkpoint, const StripOptions& options) {
   if (options.prefix) require_prefix(*options.prefix);
-  if (options.prefix && options.anywhere) bad_request("--prefix and --anywhere exclude each other");
+  if (options.prefix && options.anywhere)
+    bad_request("removing a given prefix cannot be combined with removing `module` from the middle of keys");
   if (options.keep_inner_modules && options.anywhere)
-    bad_request("--keep-inner-modules and --anywhere exclude each other");
+    bad_request("`module` in the middle of a key cannot be both kept and removed; choose one of the two");
   std::vector<Renaming> renamings = renamable_parts(checkpoint.root, options.at);
   for (Renaming& renaming : renamings) {
     if (options.prefix) {
@@ -160,7 +161,8 @@ RenameReport strip_prefix(Checkpoint& checkpoint, const StripOptions& options) {
     in_file(checkpoint.origin.name, [&] { require_nothing_to_strip(checkpoint, renamings, options); });
   RenameReport report = carry_out(checkpoint, renamings);
   if (const Names left = keys_outside_state_dicts(checkpoint, options); !left.empty())
-    checkpoint.warn(fmt::format("these keys stay, since they are in no state dict: {}", list_some(left)));
+    checkpoint.warn(fmt::format("these keys were not renamed, since they are outside any state dict: {}",
+                                list_some(left)));
   return report;
 }
 
@@ -183,7 +185,8 @@ RenameReport add_prefix(Checkpoint& checkpoint, const AddPrefixOptions& options)
     for (const Part& part : parts_at(checkpoint.root, options.at)) {
       if (part.role == Role::module) refuse_whole_module(part);
     }
-    bad_request("it holds no state dict whose keys could get a prefix; name one with --at PATH");
+    bad_request({{Action::rename_subtree, "to name the dict that holds the weights"}},
+                "found no state dict whose keys could get a prefix");
   });
   let_copies_follow(renamings);
   return carry_out(checkpoint, renamings);

@@ -9,7 +9,7 @@
 namespace ckpt {
 namespace {
 
-/// std::regex recurses for each character.
+/// std::regex recurses for each character, so a longer key could overflow the stack.
 constexpr std::size_t kLongestKey = 2000;
 
 class CompiledMap {
@@ -27,12 +27,14 @@ class CompiledMap {
           (text[index] == '\\' || text[index] == '$') && text[index + 1] >= '0' && text[index + 1] <= '9';
       if (!is_group) {
         if (text[index] == '\\')
-          bad_request(R"(in "{}", a backslash must stand before a group's number)", map.replacement);
+          bad_request(R"(in the replacement "{}", a backslash must be followed by a group's number)",
+                      map.replacement);
         format_.append(text[index] == '$' ? 2 : 1, text[index]);
         continue;
       }
       const auto group = static_cast<unsigned>(text[++index] - '0');
-      if (group > pattern_.mark_count()) bad_request("\"{}\" has no group {}", map.pattern, group);
+      if (group > pattern_.mark_count())
+        bad_request("the pattern \"{}\" has no group {} for the replacement to use", map.pattern, group);
       format_ += group == 0 ? "$&" : fmt::format("$0{}", group);
     }
   }
@@ -40,7 +42,7 @@ class CompiledMap {
   [[nodiscard]] std::string operator()(const std::string& name) const {
     if (name.size() > kLongestKey)
       unsupported("a key of {} characters is too long for a regular expression", name.size());
-    // `(.*)` would also match the nothing that follows its first match.
+    // `(.*)` would also match the empty string that follows its first match.
     std::string out;
     auto rest = name.cbegin();
     for (std::sregex_iterator match(name.begin(), name.end(), pattern_), end; match != end; ++match) {
@@ -77,8 +79,8 @@ RenameReport rename_keys(Checkpoint& checkpoint, const RenameOptions& options) {
   }
   for (std::size_t index = 0; index < maps.size(); ++index) {
     if (!used[index])
-      fail(ErrorKind::bad_request, checkpoint.origin.name,
-           "the pattern \"{}\" changes no key; `ckpt inspect` shows the keys", options.maps[index].pattern);
+      fail(ErrorKind::bad_request, checkpoint.origin.name, {{Action::inspect, "to see the keys"}},
+           "the pattern \"{}\" changes no key", options.maps[index].pattern);
   }
   let_copies_follow(renamings);
   return carry_out(checkpoint, renamings);

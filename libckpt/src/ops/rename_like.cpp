@@ -17,7 +17,8 @@ std::string parent_of(const std::string& name) {
   return name.substr(0, name.rfind('.') + 1);
 }
 
-/// Paired keys go to their partners. Other names follow the longest prefix that changed.
+/// Renames a paired key to its partner's name. Any other name gets the change of the longest prefix that it
+/// starts with.
 class FittedRule {
  public:
   void add(const std::string& ours, const std::string& theirs) {
@@ -57,26 +58,51 @@ bool shapes_differ(Value one, Value other) {
   return one.is(Kind::tensor) && other.is(Kind::tensor) && one.tensor().shape() != other.tensor().shape();
 }
 
+/// The model whose keys are renamed. Here a path selects what to rename, and not what to write.
+Part model_to_rename(Value root, std::string_view at) {
+  try {
+    return choose_weights(root, /*averaged=*/false, at);
+  } catch (const Error& error) {
+    Remedies remedies = error.remedies();
+    for (Remedy& remedy : remedies) {
+      if (remedy.action == Action::choose_subtree) remedy.action = Action::rename_subtree;
+    }
+    throw with_remedies(error, std::move(remedies));
+  }
+}
+
+/// The model whose keys are to be matched. No option selects a path in its checkpoint.
+Part model_to_match(Value root) {
+  try {
+    return choose_weights(root);
+  } catch (const Error& error) {
+    Remedies remedies = error.remedies();
+    std::erase_if(remedies, [](const Remedy& remedy) { return remedy.action == Action::choose_subtree; });
+    throw with_remedies(error, std::move(remedies));
+  }
+}
+
 }  // namespace
 
 RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
                              const RenameLikeOptions& options) {
   Tree scratch;
   const Value theirs =
-      in_file(other.origin.name, [&] { return state_dict_of(scratch, choose_weights(other.root)); });
+      in_file(other.origin.name, [&] { return state_dict_of(scratch, model_to_match(other.root)); });
   const Part model =
-      in_file(checkpoint.origin.name, [&] { return choose_weights(checkpoint.root, false, options.at); });
+      in_file(checkpoint.origin.name, [&] { return model_to_rename(checkpoint.root, options.at); });
   if (!model.is_state_dict())
-    bad_request(
-        "a whole pickled module has no keys to rename; `ckpt convert --weights-only` gives its state dict");
+    bad_request({{Action::weights_only, "to get its state dict"}},
+                "the model is a whole pickled module, which has no keys to rename");
 
   const Value ours = state_dict_of(scratch, model);
   const Names our_keys = keys_of(ours);
   const Names their_keys = keys_of(theirs);
   const auto partners = fit_names(ours.dict(), theirs.dict(), Fitting::thorough);
   if (std::ranges::none_of(partners, [](const auto& partner) { return partner.has_value(); })) {
-    bad_request("no change of prefix makes keys such as {} fit {}; use --map", list_some(our_keys, 2),
-                list_some(their_keys, 2));
+    bad_request({{Action::map_keys, "instead, to rename the keys by a pattern"}},
+                "no change of prefix makes keys such as {} match the other checkpoint's keys, such as {}",
+                list_some(our_keys, 2), list_some(their_keys, 2));
   }
   FittedRule rule;
   for (std::size_t index = 0; index < partners.size(); ++index) {
@@ -84,7 +110,7 @@ RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
       rule.add(our_keys[index], their_keys[*partner]);
   }
 
-  // An averaged copy and an optimizer follow, if they have the model's names.
+  // EMA weights and optimizers are renamed too, if they use the model's names.
   std::vector<Renaming> renamings = renamable_parts(checkpoint.root, options.at);
   for (Renaming& renaming : renamings) {
     if (std::ranges::all_of(renaming.names,

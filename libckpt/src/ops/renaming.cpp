@@ -85,7 +85,7 @@ class Renamer {
   Value renamed_versions(Value metadata) {
     const Value result = shallow_copy(metadata);
     result.dict().assign({});
-    // Where the root moves down, new plain modules stand above it.
+    // A new prefix puts the old root inside new parent modules, which each need a version entry.
     const std::string new_root = renamed_module("");
     for (std::size_t end = 0; !new_root.empty() && end != std::string::npos;
          end = new_root.find('.', end + 1)) {
@@ -121,7 +121,8 @@ Rule for_flat_keys(const Rule& rule) {
   };
 }
 
-/// Dresses a key of the copy as the model's, renames it, and dresses it as the copy's again.
+/// The rule for a copy such as an EMA: it translates a key into the model's key, renames that, and translates
+/// the result back.
 Rule following_rule(const CopyNames& names, const Renaming& model, std::string new_wrappers) {
   return [names, rule = model.rule, wrappers = leading_wrappers(model.names),
           new_wrappers = std::move(new_wrappers)](std::string_view key) {
@@ -167,7 +168,7 @@ void require_no_collision(const Renaming& renaming) {
                   *entry->second, name, entry->first);
     }
     if (entry->first.empty() && !name.empty()) {
-      bad_request("in {}, nothing would be left of \"{}\"", path_text(renaming.part.path), name);
+      bad_request("in {}, the key \"{}\" would become empty", path_text(renaming.part.path), name);
     }
   }
 }

@@ -22,16 +22,18 @@ struct Renaming {
   Rule rule = [](std::string_view name) { return std::string(name); };
 };
 
-/// The state dicts and the optimizers with names at or below `at`, each with a rule that changes nothing.
+/// The state dicts at or below `at`, and the optimizers there that name their parameters. Each starts with a
+/// rule that changes nothing.
 [[nodiscard]] std::vector<Renaming> renamable_parts(Value root, const std::string& at);
 
 /// The first state dict among `renamings` that has all of these names; null if there is none.
 [[nodiscard]] const Renaming* model_with(const Names& names, const std::vector<Renaming>& renamings);
 
-/// Gives each averaged copy the rule that keeps its keys in step with its model's, if that model changes.
+/// Gives each set of EMA weights a rule that renames its keys to match its model's, if those change.
 void let_copies_follow(std::vector<Renaming>& renamings);
 
-/// Checks all of the renamings, and only then carries them out. Names in the safetensors metadata follow.
+/// Checks all of the renamings, and only then carries them out. Tensor names in the safetensors metadata are
+/// renamed too.
 RenameReport carry_out(Checkpoint& checkpoint, const std::vector<Renaming>& renamings);
 
 }  // namespace ckpt

@@ -8,6 +8,7 @@
 #include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
+#include "ops/globs.hpp"
 #include "pytorch/globals.hpp"
 #include "pytorch/modules.hpp"
 #include "pytorch/numpy.hpp"
@@ -31,7 +32,8 @@ std::string class_of(Value value) {
   return refused.empty() ? std::string(kind_name(value.kind())) : refused.front();
 }
 
-/// Not the bytes of a random number generator's state.
+/// Whether the value has tensors that could be weights. Scalars do not count, nor does the uint8 state of a
+/// random number generator.
 bool holds_weights(Value value) {
   return std::ranges::any_of(list_tensors(value), [](const NamedTensor& named) {
     return named.tensor.dtype() != DType::uint8 && named.tensor.numel() > 1;
@@ -51,28 +53,40 @@ class Simplifier {
   std::vector<Simplified> report;
 
  private:
-  /// What is to stand in a value's place. Its children are cleaned later, so that depth costs no stack.
+  /// The safe replacement for a value, or nullopt to drop it. Its children are cleaned later, so that a deep
+  /// tree needs no recursion.
   std::optional<Value> safe(const std::string& path, Value value) {
     if (value.kind() < Kind::tuple) return value;
     if (const auto known = done_.find(value.identity()); known != done_.end()) return known->second;
     const std::optional<Value> result = simplify(path, value);
     if (!result && holds_weights(value))
       unsupported(
-          "{} is a {} that holds tensors, and they would be lost; to go on without them, drop it with "
-          "--exclude",
+          drop_remedies(path),
+          "{} is a {} object that cannot be made safe, and dropping it would lose the tensors that it holds",
           path_text(path), class_of(value));
     if (!result || result->identity() != value.identity()) {
       report.push_back({path, class_of(value), result ? std::string(kind_name(result->kind())) : ""});
     }
+    if (result && value.is(Kind::object) && value.mapping() == nullptr) object_paths_.push_back(path);
     if (result && (result->is_sequence() || result->is(Kind::dict))) pending_.emplace_back(path, *result);
     return done_[value.identity()] = result;
+  }
+
+  /// A filter does not look inside objects, so it can drop only the outermost object around `path`.
+  [[nodiscard]] Remedies drop_remedies(const std::string& path) const {
+    const auto outer = std::ranges::find_if(object_paths_, [&](const std::string& object) {
+      return object.empty() || path.starts_with(object + '/');
+    });
+    const std::string& entry = outer != object_paths_.end() ? *outer : path;
+    if (entry.empty()) return {};
+    return {{Action::exclude, "to go on without that entry", glob_for(entry)}};
   }
 
   std::optional<Value> simplify(const std::string& path, Value value) {
     if (value.is_sequence() || value.is(Kind::dict)) return value;
     if (value.is(Kind::object) && value.object().construction == Object::Construction::persistent_id)
       return std::nullopt;
-    // dill stores a class by value, so it need not be a name.
+    // dill stores a class by value, so the callable may be an object and not a global.
     if (value.is(Kind::object) && !value.object().callable.is(Kind::global)) return attributes_of(value);
     if (refused_globals(value).empty()) return value;
     if (value.is(Kind::tensor)) {
@@ -86,7 +100,7 @@ class Simplifier {
     }
     if (!value.is(Kind::object)) return std::nullopt;
     if (is_tensor_like(value)) {
-      unsupported("tensor \"{}\" is a {}, which cannot be made a plain one; --exclude it to go on without",
+      unsupported(drop_remedies(path), "tensor \"{}\" is a {}, which cannot be turned into a plain tensor",
                   path_text(path), class_of(value));
     }
     return simplify_object(value);
@@ -154,6 +168,7 @@ class Simplifier {
   Tree& tree_;
   std::unordered_map<const void*, std::optional<Value>> done_;
   std::deque<std::pair<std::string, Value>> pending_;
+  Names object_paths_;  // of the objects that were simplified, outermost first
 };
 
 }  // namespace
@@ -162,7 +177,9 @@ std::vector<Simplified> make_safe(Checkpoint& checkpoint) {
   return in_file(checkpoint.origin.name, [&] {
     Simplifier simplifier(checkpoint.tree);
     const std::optional<Value> root = simplifier.run(checkpoint.root);
-    if (!root) unsupported("it is one {}, of which nothing is safe to keep", class_of(checkpoint.root));
+    if (!root)
+      unsupported("the whole checkpoint is one {} object, and no part of it is safe to keep",
+                  class_of(checkpoint.root));
     checkpoint.root = *root;
     return std::move(simplifier.report);
   });

@@ -20,8 +20,8 @@ void select_subtree(Checkpoint& checkpoint, std::string_view path) {
 void note_beside_weights(Checkpoint& checkpoint) {
   if (!find_parts(checkpoint.root, Role::module).empty()) {
     checkpoint.note(
-        "a pickled module counts as its parameters and buffers; what its own code would add to state_dict() "
-        "is not among them");
+        "the weights of a pickled module are its parameters and buffers; anything that its own code would "
+        "add to state_dict() is not included");
   }
   Names paths;
   bool only_scalars = true;
@@ -32,7 +32,7 @@ void note_beside_weights(Checkpoint& checkpoint) {
   if (paths.empty()) return;
   checkpoint.notes.push_back(
       {only_scalars ? Note::Level::info : Note::Level::warning,
-       fmt::format("tensors that are in no state dict do not count as weights: {}", list_some(paths, 8))});
+       fmt::format("tensors outside a state dict do not count as weights: {}", list_some(paths, 8))});
 }
 
 void select_weights(Checkpoint& checkpoint, bool averaged, std::string_view at) {
@@ -46,7 +46,8 @@ void select_weights(Checkpoint& checkpoint, bool averaged, std::string_view at) 
     Names others = weights.is_state_dict() ? keys_of(weights.value) : Names();
     std::erase_if(others, [&](const std::string& key) { return checkpoint.root.dict().contains(key); });
     if (!others.empty())
-      checkpoint.note(fmt::format("left out what stood among the weights: {}", list_some(others, 8)));
+      checkpoint.note(fmt::format("left out the entries of the state dict that are not weights: {}",
+                                  list_some(others, 8)));
     if (weights.is_copy() ||
         (weights.role == Role::module && (averaged || has_average_counter(checkpoint.root))))
       checkpoint.root = plain_copy(checkpoint, weights, parts, /*must_fit=*/averaged);

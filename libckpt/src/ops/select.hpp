@@ -4,8 +4,8 @@
 
 namespace ckpt {
 
-/// Notes what work on the weights alone may miss: tensors in no state dict, and a pickled module's extra
-/// state.
+/// Adds notes about what an operation on only the weights may miss: tensors outside a state dict, and a
+/// pickled module's extra state.
 void note_beside_weights(Checkpoint& checkpoint);
 
 }  // namespace ckpt

@@ -19,15 +19,17 @@ namespace {
 
 constexpr std::size_t kDeepest = 500;
 
-/// Entries that share the fate of one of the model's weights, whatever the globs make of their own paths.
-struct Followers {
+/// EMA weights and optimizer state that are kept or dropped along with one of the model's weights, whether or
+/// not the globs match their own paths.
+struct DependentEntries {
   std::set<std::string> dropped;
   std::set<std::string> included;
   /// The paths that entries of an averaged copy would have under the model's names.
   Names aliases;
 };
 
-/// None if the model goes altogether, since its average is then what the user wants to keep.
+/// The EMA's keys whose weights the filter drops from the model. Empty if the whole model is dropped, since
+/// the user then wants to keep the EMA in its place.
 std::set<std::string> keys_lost_by_model(const Part& copy, const CopyNames& names, const Filter& filter) {
   std::set<std::string> lost;
   bool is_any_left = false;
@@ -43,17 +45,19 @@ std::set<std::string> keys_lost_by_model(const Part& copy, const CopyNames& name
   return is_any_left ? lost : std::set<std::string>();
 }
 
-void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filter, Followers& followers) {
+void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filter,
+              DependentEntries& dependents) {
   const std::vector<CopyNames> fits = CopyNames::best_fits(copy, parts);
   const CopyNames& names = fits.front();
   if (names.model() == nullptr || filter.excludes(copy.path)) return;
   std::vector<std::set<std::string>> losses;
   for (const CopyNames& fit : fits) losses.push_back(keys_lost_by_model(copy, fit, filter));
   if (!std::ranges::equal(losses, std::vector(losses.size(), losses.front())))
-    ambiguous(
-        "cannot tell which model {0} is the average of, and so whether it loses weights too; drop it with "
-        "--exclude /{0}, or write each model by itself with --at",
-        copy.path);
+    ambiguous({{Action::exclude, "to drop the EMA weights too", glob_for(copy.path)},
+               {Action::choose_subtree, "to write one model at a time"}},
+              "cannot tell which model the EMA weights at {} belong to, and so which of them to drop along "
+              "with the model's weights",
+              copy.path);
   Names bookkeeping;
   bool is_any_included = false;
   for (const std::string& key : keys_of(copy.value)) {
@@ -63,49 +67,51 @@ void add_copy(const Part& copy, std::span<const Part> parts, const Filter& filte
       if (key.find('.') == std::string::npos) bookkeeping.push_back(std::move(path));
       continue;
     }
-    const std::string& alias = followers.aliases.emplace_back(join_path(copy.path, *original));
+    const std::string& alias = dependents.aliases.emplace_back(join_path(copy.path, *original));
     if (filter.excludes(alias) || losses.front().contains(key)) {
-      followers.dropped.insert(std::move(path));
+      dependents.dropped.insert(std::move(path));
     } else if (filter.includes(alias)) {
-      followers.included.insert(std::move(path));
+      dependents.included.insert(std::move(path));
       is_any_included = true;
     }
   }
-  if (is_any_included) followers.included.insert(bookkeeping.begin(), bookkeeping.end());
+  if (is_any_included) dependents.included.insert(bookkeeping.begin(), bookkeeping.end());
 }
 
-Followers find_followers(Checkpoint& checkpoint, const Filter& filter) {
+DependentEntries find_dependents(Checkpoint& checkpoint, const Filter& filter) {
   const std::vector<Part> parts = find_parts(checkpoint.root);
-  Followers followers;
+  DependentEntries dependents;
   for (const Part& part : parts) {
-    if (part.is_copy()) add_copy(part, parts, filter, followers);
+    if (part.is_copy()) add_copy(part, parts, filter, dependents);
     if (part.role != Role::weights) continue;
     require_averages_in_step(
         checkpoint.root, part, [&](std::string_view path) { return filter.keeps(path); },
         [](std::string_view key) { return std::string(key); });
   }
   std::ranges::move(state_of_dropped_weights(checkpoint, parts, filter),
-                    std::inserter(followers.dropped, followers.dropped.end()));
-  return followers;
+                    std::inserter(dependents.dropped, dependents.dropped.end()));
+  return dependents;
 }
 
-/// Builds the filtered tree beside the old one: a dict that is shared may be kept under one path only.
+/// Builds a new tree and leaves the old one unchanged, since a dict that appears under two paths may be
+/// filtered differently under each.
 class Pruner {
  public:
-  Pruner(Tree& tree, const Filter& filter, const Followers& followers)
-      : tree_(tree), filter_(filter), followers_(followers) {}
+  Pruner(Tree& tree, const Filter& filter, const DependentEntries& dependents)
+      : tree_(tree), filter_(filter), dependents_(dependents) {}
 
   /// Nullopt if nothing of the value is kept.
   std::optional<Value> prune(Value value, const std::string& path) {
-    if (!path.empty() && (filter_.excludes(path) || followers_.dropped.contains(path))) return std::nullopt;
-    if (followers_.included.contains(path)) return value;
+    if (!path.empty() && (filter_.excludes(path) || dependents_.dropped.contains(path))) return std::nullopt;
+    if (dependents_.included.contains(path)) return value;
     const bool included = filter_.include.empty() || (!path.empty() && filter_.includes(path));
     const bool opens = value.mapping() != nullptr || value.is_sequence();
-    if (!opens || (included && filter_.exclude.empty() && followers_.dropped.empty()) ||
+    if (!opens || (included && filter_.exclude.empty() && dependents_.dropped.empty()) ||
         !ancestors_.insert(value.identity()).second) {
       return included ? std::optional(value) : std::nullopt;
     }
-    if (ancestors_.size() > kDeepest) unsupported("it nests too deeply to be filtered");
+    if (ancestors_.size() > kDeepest)
+      unsupported("the checkpoint is nested more than {} levels deep, which is too deep to filter", kDeepest);
     const std::optional<Value> kept =
         value.is_sequence() ? prune_sequence(value, path, included) : prune_mapping(value, path, included);
     ancestors_.erase(value.identity());
@@ -143,7 +149,7 @@ class Pruner {
 
   Tree& tree_;
   const Filter& filter_;
-  const Followers& followers_;
+  const DependentEntries& dependents_;
   std::unordered_set<const void*> ancestors_;
 };
 
@@ -152,12 +158,13 @@ class Pruner {
 void select_entries(Checkpoint& checkpoint, const Filter& filter) {
   if (filter.empty()) return;
   in_file(checkpoint.origin.name, [&] {
-    const Followers followers = find_followers(checkpoint, filter);
-    const std::optional<Value> kept = Pruner(checkpoint.tree, filter, followers).prune(checkpoint.root, "");
+    const DependentEntries dependents = find_dependents(checkpoint, filter);
+    const std::optional<Value> kept = Pruner(checkpoint.tree, filter, dependents).prune(checkpoint.root, "");
     if (!kept || children(*kept).empty() || (kept->mapping() != nullptr && kept->mapping()->empty())) {
-      bad_request("--include and --exclude leave nothing; `ckpt inspect` shows the paths");
+      bad_request({{Action::inspect, "to see the paths"}},
+                  "the include and exclude globs leave nothing of the checkpoint");
     }
-    require_globs_match(filter, std::span(&checkpoint.root, 1), /*enters_objects=*/false, followers.aliases);
+    require_globs_match(filter, std::span(&checkpoint.root, 1), /*enters_objects=*/false, dependents.aliases);
     checkpoint.root = *kept;
     if (kept->mapping() != nullptr)
       checkpoint.metadata = metadata_for_remaining(checkpoint.metadata, keys_of(*kept));

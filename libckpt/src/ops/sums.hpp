@@ -1,4 +1,4 @@
-// The lists in which sha256sum keeps digests.
+// Reads and writes checksum lists in the format of sha256sum.
 #pragma once
 
 #include <optional>
@@ -27,7 +27,7 @@ struct SumList {
   std::vector<std::size_t> malformed_lines;  ///< Counted from 1.
 };
 
-/// Takes what `sha256sum -c` takes: text and binary lines, `--tag` lines, escaped names and comments.
+/// Accepts what `sha256sum -c` accepts: text and binary lines, `--tag` lines, escaped names and comments.
 [[nodiscard]] SumList parse_sums(std::string_view text);
 
 /// The start of a digest that torch.hub would read out of a file name such as `resnet-0676ba61.pth`.

@@ -37,8 +37,9 @@ bool has_same_shape(Value one, Value other) {
   return !one.is(Kind::tensor) || !other.is(Kind::tensor) || one.tensor().shape() == other.tensor().shape();
 }
 
-/// 2 for "G" beside "G_ema", and 1 for the usual names of the one model of a run.
-int kinship(const Part& copy, const CopyNames& fit) {
+/// How strongly the names suggest that the copy belongs to this model: 2 for "G" and "G_ema", 1 if the model
+/// has a usual name such as "model", and otherwise 0.
+int name_affinity(const Part& copy, const CopyNames& fit) {
   std::string name = fit.model_prefix().empty() ? fit.model()->path
                                                 : fit.model_prefix().substr(0, fit.model_prefix().size() - 1);
   name.erase(0, name.rfind('/') + 1);
@@ -72,7 +73,7 @@ std::vector<CopyNames> CopyNames::best_fits(const Part& copy, std::span<const Pa
   }
   if (fits.empty()) return {alone};
   const auto merit = [&](const CopyNames& fit) {
-    return std::tuple(fit.paired_, is_named_as_average(fit.lead_), kinship(copy, fit));
+    return std::tuple(fit.paired_, is_named_as_average(fit.lead_), name_affinity(copy, fit));
   };
   const auto best = merit(std::ranges::max(fits, {}, merit));
   std::erase_if(fits, [&](const CopyNames& fit) { return merit(fit) < best; });
@@ -101,7 +102,8 @@ std::vector<CopyNames> CopyNames::fits_to(Value copy, const Part& model) const {
         const std::string* original = fit.key_in_model(key);
         return original != nullptr && has_same_shape(copy.at(key), weights.at(*original));
       }));
-      // Any two modules share a few names once enough is cut off, so that is the last resort.
+      // Cutting off prefixes is the last resort, since any two modules share a few names once enough is cut
+      // off.
       if (own_prefix.empty() && model_prefix.empty() && fit.paired_ > 0) return {fit};
       if (3 * fit.paired_ > keys.size()) fits.push_back(fit);
     }

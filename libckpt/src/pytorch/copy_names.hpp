@@ -12,7 +12,7 @@
 
 namespace ckpt {
 
-/// How the keys of a copy of the weights, such as an EMA, spell the names of its model.
+/// Maps the keys of a copy of the weights, such as an EMA, to the keys of its model.
 class CopyNames {
  public:
   /// A key in three parts, as in "state." + "norm.weight" + ".ema_params.decay_0p999".
@@ -28,16 +28,17 @@ class CopyNames {
 
   /// Null if no model fits.
   [[nodiscard]] const Part* model() const { return model_; }
-  /// What the model's names have in front, after their wrappers, and the copy's lack: Lightning's "model.".
+  /// The prefix that the model's keys have after their wrappers and the copy's keys lack, such as Lightning's
+  /// "model.".
   [[nodiscard]] const std::string& model_prefix() const { return model_prefix_; }
 
   /// Nullopt for the copy's own bookkeeping, such as the counter of an AveragedModel.
   [[nodiscard]] std::optional<Split> split(std::string_view key) const;
-  /// Whether the key is one of those in which ema-pytorch keeps the model a second time, not averaged.
+  /// Whether the key belongs to ema-pytorch's `online_model`, its second, unaveraged copy of the model.
   [[nodiscard]] bool is_online(std::string_view key) const {
     return !online_lead_.empty() && key.starts_with(online_lead_);
   }
-  /// The key in the model of the same tensor; null if it has none.
+  /// The model's key for the same weight, or null if the model has none.
   [[nodiscard]] const std::string* key_in_model(std::string_view key) const;
 
  private:

@@ -43,14 +43,14 @@ constexpr auto kAllowed = std::to_array<std::string_view>({
     "torch.storage.UntypedStorage",
 });
 
-// torch.FloatStorage, torch.cuda.HalfTensor and their kind.
+// torch.FloatStorage, torch.cuda.HalfTensor and the like.
 constexpr auto kTypedClassModules =
     std::to_array<std::string_view>({"torch", "torch.cuda", "torch.sparse", "torch.cuda.sparse"});
 constexpr auto kElementWords = std::to_array<std::string_view>(
     {"BFloat16", "Bool", "Byte", "Char", "ComplexDouble", "ComplexFloat", "Double", "Float", "Half", "Int",
      "Long", "QInt32", "QInt8", "QUInt2x4", "QUInt4x2", "QUInt8", "Short"});
 
-// A name here also covers all that lies below it.
+// A name here also covers every name inside that module or class.
 constexpr auto kDangerous = std::to_array<std::string_view>({
     // Commands and processes
     "os",
@@ -127,7 +127,7 @@ constexpr auto kDangerous = std::to_array<std::string_view>({
     "cloudpickle.cloudpickle._make_function",
     "cloudpickle.cloudpickle._builtin_type",
     "cloudpickle.cloudpickle.subimport",
-    // Ways to any other function
+    // Ways to look up any other function
     "builtins.__import__",
     "builtins.getattr",
     "builtins.setattr",
@@ -144,7 +144,7 @@ constexpr auto kDangerous = std::to_array<std::string_view>({
     "operator.methodcaller",
     "_operator.attrgetter",
     "_operator.methodcaller",
-    // Another pickle, which we do not see into
+    // Loaders of a nested pickle, whose globals we cannot see
     "pickle",
     "_pickle",
     "dill.load",
@@ -212,7 +212,7 @@ bool is_typed_class(std::string_view module, std::string_view name) {
          });
 }
 
-/// torch.int4, torch.uint1 and the like, which exist only as names.
+/// torch.int4, torch.uint1 and the like, which torch defines but has no storage type for.
 bool is_sub_byte_dtype(std::string_view name) {
   if (name.starts_with('u')) name.remove_prefix(1);
   return name.size() == 4 && name.starts_with("int") && name.back() >= '1' && name.back() <= '7';

@@ -1,4 +1,4 @@
-// What torch.load would make of the classes and functions that a pickle names.
+// How torch.load treats the globals (classes and functions) that a pickle names.
 #pragma once
 
 #include <string_view>

@@ -12,7 +12,7 @@ constexpr std::size_t kDeepestModule = 200;
 // Shared submodules count once per name, so a few lines of pickle could claim any number.
 constexpr std::size_t kMostModules = 10'000'000;
 
-/// These keep their weights outside their parameters and buffers.
+/// Quantized modules keep their weights outside their parameters and buffers.
 bool is_quantized_module(Value module) {
   const Value type = module.object().callable;
   return !module.get("_packed_params").is_none() ||
@@ -45,7 +45,9 @@ bool is_module(Value value) {
 }
 
 void require_modules_end(std::size_t depth, std::size_t visited) {
-  if (depth > kDeepestModule || visited > kMostModules) unsupported("its modules nest without end");
+  if (depth > kDeepestModule || visited > kMostModules)
+    unsupported("the pickled module contains itself, or has more than {} levels or {} submodules",
+                kDeepestModule, kMostModules);
 }
 
 Value module_state_dict(Tree& tree, Value module) {
@@ -61,8 +63,10 @@ Value module_state_dict(Tree& tree, Value module) {
     pending.pop_back();
     require_modules_end(next.depth, visited);
     if (!is_module(next.module) || is_quantized_module(next.module)) {
-      unsupported("module \"{}\" saves itself in its own way; save its state_dict() from PyTorch",
-                  next.prefix.substr(0, next.prefix.size() - 1));
+      unsupported(
+          "module \"{}\" is pickled in a custom form whose weights cannot be read; save its state_dict() "
+          "from PyTorch",
+          next.prefix.substr(0, next.prefix.size() - 1));
     }
     add_own_weights(tree, weights, next.module, next.prefix);
     const Dict& submodules = next.module.at("_modules").dict();

@@ -12,11 +12,11 @@ namespace {
 
 /// Each round settles one prefix and looks at all names.
 constexpr std::size_t kMostRounds = 256;
-/// An ending that more names have, such as "weight", says nothing.
+/// An ending that more names than this share, such as "weight", is no evidence of a match.
 constexpr std::size_t kMostAlike = 4;
 
-struct Side {
-  explicit Side(const Dict& dict) {
+struct KeysAndShapes {
+  explicit KeysAndShapes(const Dict& dict) {
     for (const auto& [key, value] : dict) {
       names.push_back(key.text());
       shapes.push_back(value.is(Kind::tensor) ? shape_text(value.tensor().shape()) : "");
@@ -95,8 +95,8 @@ class Fitter {
     }
   }
 
-  /// Each of our unpaired names votes for the changes that lead to theirs of its shape with the longest
-  /// common end.
+  /// Each of our unpaired keys finds their keys with the same shape and the longest common ending, and votes
+  /// for the prefix changes that lead to those.
   [[nodiscard]] std::map<Change, Pairs> votes() const {
     std::map<std::pair<std::string_view, std::string_view>, std::vector<std::size_t>> by_end;
     for (std::size_t index = 0; index < taken_.size(); ++index) {
@@ -121,8 +121,8 @@ class Fitter {
     return votes;
   }
 
-  /// Any two Linear layers of one size have names that end alike, and a renumbered layer may well be another
-  /// one.
+  /// Rejects changes that may be coincidence: any two Linear layers of one size have keys that end alike, and
+  /// a layer with another number may well be another layer.
   [[nodiscard]] bool is_convincing(const Change& change, const Pairs& pairs) const {
     const auto& [from, to] = change;
     if (without_digits(from) == without_digits(to)) return false;
@@ -136,7 +136,7 @@ class Fitter {
     return modules.size() >= (only_adds_or_removes ? 1 : 2);
   }
 
-  /// The change with the most votes that no change with as many contests.
+  /// The prefix change with the most votes, among those whose keys no other change claims with as many votes.
   [[nodiscard]] std::optional<Change> best_change() const {
     const std::map<Change, Pairs> all = votes();
     std::vector<std::multiset<std::size_t>> on_ours(partners_.size());
@@ -164,8 +164,8 @@ class Fitter {
     return best;
   }
 
-  Side ours_;
-  Side theirs_;
+  KeysAndShapes ours_;
+  KeysAndShapes theirs_;
   std::vector<std::optional<std::size_t>> partners_;
   std::vector<bool> taken_;
 };

@@ -42,18 +42,19 @@ void for_each_module_segment(std::string_view name, const Visit& visit) {
   }
 }
 
-/// How the names of one state dict lose their wrappers.
+/// Removes the wrappers from the keys of one state dict.
 struct Unwrapping {
   std::size_t leading_modules = 0;
   bool inner_modules = false;
 
-  /// Takes as many leading `module.` as all of the names have.
+  /// The unwrapping that removes as many leading `module.` as all of the names share.
   [[nodiscard]] static Unwrapping of(const Names& names);
 
   [[nodiscard]] std::string operator()(std::string_view name) const;
 };
 
-/// If the names are those of an AveragedModel or of mmengine's EMA: the counter that stands beside `module.`.
+/// If the names are those of an AveragedModel or of mmengine's EMA, returns the key of its update counter,
+/// and otherwise an empty string.
 [[nodiscard]] std::string_view average_counter(const Names& names);
 
 [[nodiscard]] bool has_average_counter(Value state_dict);

@@ -32,7 +32,8 @@ std::optional<Shape> parameter_shape(Value state) {
     shape.push_back(across.back());
     return shape;
   }
-  // An unknown optimizer's tensors count if they agree; quantized state and LBFGS's flat state do not.
+  // For an unknown optimizer, use the shape of its tensors if they all agree. That excludes quantized state;
+  // LBFGS's flat state is excluded by its `n_iter`.
   std::set<Shape> shapes;
   if (state.mapping() == nullptr || !state.get("n_iter").is_none()) return std::nullopt;
   for (const auto& [key, value] : state.dict()) {
@@ -128,8 +129,8 @@ Groups read_groups(Value optimizer) {
     }
   }
   if (used_states < states.size()) {
-    corrupt("its optimizer has state for {} parameters, but its groups list only {} of them", states.size(),
-            used_states);
+    corrupt("the optimizer has state for {} parameters, but its parameter groups list only {} of them",
+            states.size(), used_states);
   }
   return groups;
 }

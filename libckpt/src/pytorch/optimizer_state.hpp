@@ -29,7 +29,7 @@ namespace ckpt {
 /// The state of the parameter at `position` of a group; None if it has none.
 [[nodiscard]] Value state_at(Value optimizer, std::size_t group, std::size_t position);
 
-/// Whether it is what an optimizer calls a part of its state, such as "exp_avg_sq".
+/// Whether optimizers use this name for a per-parameter state tensor, such as "exp_avg_sq".
 [[nodiscard]] bool is_moment_name(std::string_view name);
 
 /// The `step` of one parameter's state.
@@ -43,7 +43,7 @@ struct Slot {
 };
 
 struct Group {
-  Value settings;  ///< The saved group, whose `params` no longer count; or None.
+  Value settings;  ///< The saved parameter group, or None. `slots` replaces its `params`.
   std::vector<Slot> slots;
 };
 
@@ -60,15 +60,16 @@ enum class KeyedBy : std::uint8_t { name, position };
 /// Fills the dict `optimizer` with `state` and `param_groups`.
 void write_groups(Tree& tree, Value optimizer, const Groups& groups, KeyedBy keys);
 
-/// Parameters that shared one `step` tensor would each add to it, so each needs elements of its own.
+/// A copy of a scalar with its own storage. Parameters that shared one `step` tensor would each increment it.
 [[nodiscard]] Value own_copy(Tree& tree, Value scalar);
-/// Whether some do share one, as those of one flat parameter do in FSDP's optim_state_dict.
+/// Whether some parameters share a `step` tensor, as those of one flat parameter do in FSDP's
+/// optim_state_dict.
 [[nodiscard]] bool shares_step_counts(Value optimizer);
 void separate_step_counts(Tree& tree, Value optimizer);
 
 [[nodiscard]] bool is_keyed_by_name(Value optimizer);
 [[nodiscard]] bool all_named(const Groups& groups);
-/// Group after group.
+/// The names of all slots, group after group.
 [[nodiscard]] Names slot_names(const Groups& groups);
 
 }  // namespace ckpt

@@ -18,12 +18,12 @@ namespace {
 // A layer that has an entry whose name starts like one of these is quantized, whatever its dtypes.
 constexpr auto kPackedCodeNames =
     std::to_array<std::string_view>({"qweight", "weight_packed", "packed_weight"});
-constexpr auto kTellingNames = std::to_array<std::string_view>(
+constexpr auto kQuantizationMarkers = std::to_array<std::string_view>(
     {"_weight_qdata", "_weight_scale", "qzeros", "SCB", "qmap1", "absmax1", "_packed_params"});
 // bitsandbytes keeps these below the name of a 4-bit weight.
 constexpr auto kTablesOfWeight = std::to_array<std::string_view>(
     {".absmax", ".quant_map", ".quant_state", ".nested_absmax", ".nested_quant_map"});
-// In a quantized model, these belong to the scheme even in a layer without codes.
+// In a quantized model, these are quantization parameters even in a layer whose weights are not quantized.
 constexpr auto kActivationScales =
     std::to_array<std::string_view>({"input_scale", "scale_input", "output_scale", "q_scale", "k_scale",
                                      "v_scale", "kv_scale", "prob_scale", "scaled_fp8"});
@@ -56,7 +56,8 @@ bool is_float8(DType dtype) {
   return is_floating_point(dtype) && element_size(dtype) == 1;
 }
 
-/// Not a mask, a table of indices or a flag, which plain models have in such dtypes too.
+/// Whether the tensor could hold quantized values. Masks, index tables and flags are excluded, since
+/// unquantized models have them in the same dtypes.
 bool could_be_codes(Value value, std::string_view name) {
   constexpr std::int64_t kFewestFlatCodes = 16;
   if (!value.is(Kind::tensor) || name.ends_with("bias") || name.find("mask") != std::string_view::npos)
@@ -70,8 +71,9 @@ bool could_be_codes(Value value, std::string_view name) {
          element_size(tensor.dtype()) <= (is_floating_point(tensor.dtype()) ? 2 : 4);
 }
 
-/// Any scale in or below its layer is an FP8 tensor's. Integers need one that is called just that, or after
-/// them, as "up_proj_scales" is after "up_proj_blocks". A 16-bit weight needs one that is called after it.
+/// Whether `scale` belongs to the quantized tensor `codes`. For FP8, any scale in or below the layer does.
+/// For integers, it must be called "scale" or be named after the tensor, as "up_proj_scales" is after
+/// "up_proj_blocks". For a 16-bit weight, it must be named after the weight.
 bool is_scale_of(std::string_view scale, std::string_view codes, DType dtype) {
   if (scale == codes) return false;
   if (is_float8(dtype)) return true;
@@ -94,7 +96,7 @@ std::set<std::string_view> layers_with_scales(const Dict& entries, const Possibl
     for (auto scale = scales.lower_bound(entry.layer);
          scale != scales.end() && scale->starts_with(entry.layer); ++scale) {
       const std::string_view below = scale->substr(entry.layer.size());
-      // The layers below the root are the whole model.
+      // Every scale in the model lies below the root, so for a tensor at the root only its siblings count.
       if ((!entry.layer.empty() || below.find('.') == std::string_view::npos) &&
           is_scale_of(below, entry.name, dtype))
         layers.insert({entry.layer, LayerEntry(*scale).layer});
@@ -109,9 +111,9 @@ std::set<std::string_view> quantized_layers(const Dict& entries) {
   for (const auto& [key, value] : entries) {
     if (!key.is(Kind::string)) continue;
     const LayerEntry entry(key.text());
-    const bool is_named_so =
-        (value.is(Kind::tensor) || value.is(Kind::tuple)) &&
-        (starts_with_any(entry.name, kTellingNames) || std::ranges::count(kPackedCodeNames, entry.name) > 0);
+    const bool is_named_so = (value.is(Kind::tensor) || value.is(Kind::tuple)) &&
+                             (starts_with_any(entry.name, kQuantizationMarkers) ||
+                              std::ranges::count(kPackedCodeNames, entry.name) > 0);
     if (is_named_so) layers.insert(entry.layer);
     if (entry.layer.ends_with("_packed_params."))
       layers.insert(LayerEntry(entry.layer.substr(0, entry.layer.size() - 1)).layer);

@@ -1,4 +1,4 @@
-// Which tensors are not plain numbers? Every cast, mean, tolerance and NaN check asks here.
+// Finds quantized tensors, which casts, averages, tolerances and NaN checks must not treat as plain numbers.
 #pragma once
 
 #include <unordered_set>
@@ -13,9 +13,9 @@ class Quantization {
  public:
   explicit Quantization(Value root);
 
-  /// Whether the tensor holds codes, or the scales and tables that give codes their meaning.
+  /// Whether the tensor holds quantized values (codes), or the scales and tables that dequantize them.
   [[nodiscard]] bool covers(const Tensor& tensor) const { return covered_.contains(&tensor.source()); }
-  /// Whether its elements are only containers for narrower codes, so that not even NaN means anything.
+  /// Whether each element packs several narrower codes, so that its numeric value, even NaN, means nothing.
   [[nodiscard]] bool is_packed(const Tensor& tensor) const { return packed_.contains(&tensor.source()); }
 
  private:

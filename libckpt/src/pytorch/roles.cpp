@@ -65,7 +65,7 @@ bool is_state_dict(const Visit& at) {
   if (named_like_weights || has_parts_inside) return named_like_weights;
   if (!entries->empty() && !entries->attributes.get("_metadata").is_none()) return true;
 
-  // Bare names could as well be metrics or RNG states, so the place has to speak for them.
+  // Keys without dots could as well be metrics or RNG states, so the dict's own name must suggest a model.
   const bool expected_here = at.path.empty() || at.label.find("state_dict") != std::string_view::npos ||
                              mentions(at.label, kModelWords) || mentions(at.label, kAverageWords);
   const bool wrapped = Unwrapping::of(keys_of(at.value)).leading_modules > 0;
@@ -80,7 +80,7 @@ bool is_unaveraged_copy(const Visit& at) {
 }
 
 std::optional<Role> role_of(const Visit& at) {
-  // A loss function is a module too.
+  // A loss function is a module too, but has no weights.
   if (is_module(at.value)) return holds_tensors(at.value) ? std::optional(Role::module) : std::nullopt;
   if (is_optimizer_state(at.value) || is_flat_optimizer_state(at.value)) return Role::optimizer;
   if (is_moment_name(at.label) || !is_state_dict(at)) return std::nullopt;
@@ -194,9 +194,10 @@ std::vector<Part> require_weights(Value root, std::string_view at) {
   std::vector<Part> parts = parts_at(root, at);
   std::erase_if(parts, [](const Part& part) { return part.role == Role::optimizer; });
   if (parts.empty())
-    bad_request(
-        "it holds no model weights that can be recognised; name them with --at PATH, or turn NumPy arrays "
-        "into tensors with `ckpt convert --safe`");
+    bad_request({{Action::choose_subtree, "to name the dict that holds them"},
+                 {Action::make_safe,
+                  "as a separate step, if the weights are NumPy arrays, to turn them into tensors"}},
+                "the checkpoint holds no model weights that can be recognised");
   return parts;
 }
 
@@ -214,18 +215,19 @@ Part choose_weights(Value root, bool averaged, std::string_view at) {
     const std::vector<Part> unaveraged = find_parts(root, Role::unaveraged_weights);
     if (unaveraged.empty())
       bad_request(
-          "it holds no averaged copy of the weights that can be recognised; name one with --at PATH instead "
-          "of --ema");
+          {{Action::choose_subtree, "instead of asking for the EMA weights, if you know where they are"}},
+          "the checkpoint holds no averaged copy of the weights (EMA) that can be recognised");
     if (!keep_if_any(is_model))
       bad_request(
-          "{} holds the weights that are not averaged, since its trainer saves the average as state_dict",
+          "{} holds the weights that are not averaged, because this trainer saves the EMA weights under "
+          "state_dict",
           unaveraged.front().path);
   }
   if (parts.size() > 1) {
     Names paths;
     for (const Part& part : parts) paths.push_back(part.path);
-    ambiguous("it holds {} sets of weights ({}); choose one with --at PATH", parts.size(),
-              list_some(paths, 8));
+    ambiguous({{Action::choose_subtree, "to choose one"}}, "the checkpoint holds {} sets of weights ({})",
+              parts.size(), list_some(paths, 8));
   }
   return parts.front();
 }

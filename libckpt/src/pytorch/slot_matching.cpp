@@ -62,8 +62,10 @@ void name_as_given(Groups& groups, Value weights, const ParameterGroups& given) 
       if (weights.is_none()) continue;
       const Shape& shape = shape_of_named(weights, slot.name);
       if (slot.shape && *slot.shape != shape) {
-        bad_request("--params puts \"{}\", of shape {}, where group {} has state of shape {}", slot.name,
-                    shape_text(shape), group, shape_text(*slot.shape));
+        bad_request(
+            "the parameter list puts \"{}\", of shape {}, at a position where parameter group {} has state "
+            "of shape {}",
+            slot.name, shape_text(shape), group, shape_text(*slot.shape));
       }
     }
   }
@@ -106,7 +108,8 @@ std::optional<std::vector<std::vector<Reach>>> fit_chains(const std::vector<Chai
                                                           const Candidates& candidates) {
   if (!has_room_for(chains, candidates)) return std::nullopt;
   std::vector<std::vector<Reach>> reaches(chains.size());
-  // A candidate that one chain cannot do without is closed to the others, which may settle more.
+  // A candidate that one chain must use is unavailable to the others, which may determine more of their
+  // slots.
   std::vector<std::size_t> owners(candidates.size(), kNobody);
   for (bool narrowed = true; narrowed;) {
     narrowed = false;
@@ -142,7 +145,7 @@ std::vector<Chain> chains_of(const Groups& groups) {
 const Shape& shape_of_named(Value weights, const std::string& name) {
   const Value entry = weights.get(name);
   if (!entry.is(Kind::tensor)) {
-    bad_request("--params names \"{}\", which is not among the model's keys ({})", name,
+    bad_request("the parameter list names \"{}\", which is not among the model's keys ({})", name,
                 list_some(keys_of(weights), 2));
   }
   return entry.tensor().shape();
@@ -154,13 +157,13 @@ void require_group_sizes(const ParameterGroups& given, std::span<const std::size
   for (const Names& names : given) {
     given_sizes.push_back(names.size());
     for (const std::string& name : names) {
-      if (!seen.insert(name).second) bad_request("--params names \"{}\" twice", name);
+      if (!seen.insert(name).second) bad_request("the parameter list names \"{}\" twice", name);
     }
   }
   if (!std::ranges::equal(given_sizes, sizes)) {
     bad_request(
-        "--params has groups of {} names, but the files hold groups of {} parameters (DeepSpeed leaves "
-        "frozen ones out)",
+        "the parameter list has groups of {} names, but the saved optimizer has groups of {} parameters "
+        "(DeepSpeed leaves out frozen parameters)",
         given_sizes, sizes);
   }
 }
@@ -170,9 +173,13 @@ bool name_slots(Groups& groups, Value weights, std::span<const std::string> buff
   if (given) name_as_given(groups, weights, *given);
   if (all_named(groups)) return false;
   const Candidates candidates = parameter_candidates(weights, buffer_names);
-  if (weights.is_none()) ask_for_parameters("no single model stands beside it", sizes_of(groups), candidates);
+  if (weights.is_none())
+    ask_for_parameters("the checkpoint has no model, or several, to take the names from", sizes_of(groups),
+                       candidates);
   const auto reaches = fit_chains(chains_of(groups), candidates);
-  if (!reaches) ask_for_parameters("the state does not fit the model's order", sizes_of(groups), candidates);
+  if (!reaches)
+    ask_for_parameters("the shapes of the state do not match the parameters in the model's order",
+                       sizes_of(groups), candidates);
   for (std::size_t group = 0; group < groups.size(); ++group) {
     for (std::size_t index = 0; index < groups[group].slots.size(); ++index) {
       const Reach& reach = (*reaches)[group][index];
@@ -191,7 +198,7 @@ std::string describe_choice(const Reach& reach, const Candidates& candidates) {
     if (candidates[index].shape == first.shape || index == reach.latest)
       names.push_back(candidates[index].name);
   }
-  return fmt::format("one slot could be any of {}", list_some(names));
+  return fmt::format("one state could belong to any of {}", list_some(names));
 }
 
 void ask_for_parameters(std::string_view reason, std::span<const std::size_t> group_sizes,
@@ -204,10 +211,10 @@ void ask_for_parameters(std::string_view reason, std::span<const std::size_t> gr
                     : fmt::format("[... {}]", counted(group_sizes[group], "key")));
   }
   if (group_sizes.size() > examples.size()) examples.emplace_back("...");
-  ambiguous(
-      "cannot tell which parameter each optimizer state belongs to: {}; pass --params params.json with each "
-      "group's keys in optimizer order, [{}], or take --weights-only",
-      reason, fmt::join(examples, ", "));
+  std::string purpose = "to give each parameter group's keys in optimizer order";
+  if (!examples.empty()) purpose += fmt::format(", as in [{}]", fmt::join(examples, ", "));
+  ambiguous({{Action::list_parameters, purpose}, {Action::weights_only, "to leave out the optimizer state"}},
+            "cannot tell which parameter each optimizer state belongs to: {}", reason);
 }
 
 }  // namespace ckpt

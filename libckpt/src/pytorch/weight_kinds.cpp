@@ -42,8 +42,8 @@ void require_readable_weights(Value state_dict, std::string_view consequence) {
       if (is_tensor_like(at.value)) return false;
       if (!at.value.is(Kind::object) || at.value.mapping() != nullptr) return true;
       if (is_numpy_array(at.value) && !key.text().ends_with("_extra_state"))
-        unsupported("\"{}\" is a NumPy array, so {}; `ckpt convert --safe` turns it into a tensor",
-                    key.text(), consequence);
+        unsupported({{Action::make_safe, "to turn the array into a tensor"}},
+                    "\"{}\" is a NumPy array, so {}", key.text(), consequence);
       if (!list_tensors(at.value).empty())
         unsupported("\"{}\" keeps its weights inside an object that only PyTorch can read, so {}", key.text(),
                     consequence);
@@ -88,10 +88,10 @@ Names entries_that_loaders_need(const std::map<std::string, std::string>& metada
 
 void require_no_needed_metadata(const std::map<std::string, std::string>& metadata) {
   if (const Names needed = entries_that_loaders_need(metadata); !needed.empty())
-    unsupported(
-        "its safetensors metadata says how to read the weights ({}), and this output has no place for that; "
-        "write safetensors, or pass --drop-metadata",
-        list_some(needed));
+    unsupported({{Action::drop_metadata, "to write this format without it"}},
+                "the checkpoint's safetensors metadata ({}) says how to read the weights, and this output "
+                "format cannot store it; write safetensors instead",
+                list_some(needed));
 }
 
 }  // namespace ckpt

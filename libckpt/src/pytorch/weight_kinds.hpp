@@ -10,11 +10,11 @@
 namespace ckpt {
 
 /// Throws ErrorKind::unsupported if an entry keeps its weights inside an object, as the ScriptObject of a
-/// quantized LSTM does. `consequence` says what follows, such as "it has no weights digest".
+/// quantized LSTM does. `consequence` says what follows, such as "no weights digest can be computed".
 void require_readable_weights(Value state_dict, std::string_view consequence);
 
-/// Whether the keys are those of a LoRA or another adapter, with its base model or without, in a form that
-/// `from_pretrained` would take for a model with no trained layer.
+/// Whether the keys are those of a LoRA or another adapter, with or without its base model. `from_pretrained`
+/// would load such keys as a model in which no layer is trained.
 [[nodiscard]] bool is_adapter(const Names& keys);
 
 /// The entries of safetensors metadata without which a loader would read the tensors wrongly.
