@@ -13,7 +13,7 @@
 namespace ckpt {
 namespace {
 
-/// Hands out a source block by block; an empty block is its end.
+/// Reads a source block by block; an empty block marks the end.
 class Blocks {
  public:
   explicit Blocks(const ByteSource& source) : source_(source) {}
@@ -34,11 +34,11 @@ class Blocks {
 void require_modest_growth(const ByteSource& compressed, std::uint64_t size) {
   // Fresh optimizer state is all zeros, and costs only room on the disk.
   require_growth_within(&Limits::inflation, compressed.size(), size, 1024 * kMiB,
-                        "the growth of its compressed data");
+                        "the compression ratio of the file's data");
 }
 
 [[noreturn]] void fail_damaged(const ByteSource& source, std::string_view reason) {
-  fail(ErrorKind::corrupt, source.name(), "its compressed data is damaged ({}); copy it again", reason);
+  fail(ErrorKind::corrupt, source.name(), "the compressed data is damaged ({}); copy the file again", reason);
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ SourcePtr inflate_to_spill(const SourcePtr& compressed, std::uint64_t size) {
       }
     }
     if (stream.total_out > size || (status == Z_STREAM_END && stream.total_out != size)) {
-      fail_damaged(*compressed, fmt::format("it does not come to the stated {} bytes", size));
+      fail_damaged(*compressed, fmt::format("it does not decompress to the stated {} bytes", size));
     }
     return out.size() - stream.avail_out;
   });

@@ -33,7 +33,7 @@ class TreeBuilder final : public Json::json_sax_t {
   bool end_array() override { return leave(); }
 
   bool key(std::string& name) override {
-    if (open_.back().dict().contains(name)) corrupt("its JSON has the key \"{}\" twice", name);
+    if (open_.back().dict().contains(name)) corrupt("the JSON has the key \"{}\" twice", name);
     key_ = tree_.string(name);
     return true;
   }
@@ -41,7 +41,7 @@ class TreeBuilder final : public Json::json_sax_t {
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) override {
     const std::string_view reason = error.what();
-    corrupt("its JSON is broken: {:.200}", printable(reason.substr(reason.find("] ") + 2)));
+    corrupt("the JSON is invalid: {:.200}", printable(reason.substr(reason.find("] ") + 2)));
   }
 
  private:
@@ -59,7 +59,7 @@ class TreeBuilder final : public Json::json_sax_t {
   bool enter(Value container) {
     add(container);
     open_.push_back(container);
-    require_within(&Limits::depth, open_.size(), "its JSON's nesting");
+    require_within(&Limits::depth, open_.size(), "the nesting depth of the JSON");
     return true;
   }
 

@@ -23,7 +23,7 @@ char32_t take_digits(std::string_view& text, std::size_t count, int base) {
   const char* const end = digits.data() + digits.size();
   if (digits.size() < count || std::from_chars(digits.data(), end, code, base).ptr != end ||
       code > 0x10FFFF) {
-    corrupt("the pickle has a broken escape sequence");
+    corrupt("the pickle has an invalid escape sequence");
   }
   text.remove_prefix(count);
   return code;
@@ -63,7 +63,7 @@ Value integer_from_decimal(Tree& tree, std::string_view digits) {
   if (sign < 0) digits.remove_prefix(1);
   if (digits.empty() || digits.size() > kMostDigits ||
       digits.find_first_not_of("0123456789") != std::string::npos) {
-    corrupt("the pickle has a broken integer");
+    corrupt("the pickle has an invalid integer");
   }
   std::string bytes((digits.size() / 2) + 2, '\0');
   for (const char digit : digits) {

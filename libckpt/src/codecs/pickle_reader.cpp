@@ -62,8 +62,8 @@ class Machine {
     for (auto op = in_.number<Op>(); op != Op::STOP; op = in_.number<Op>()) {
       if (++operations_ % kOperationsBetweenChecks == 0) require_within_limits();
       if (!push_literal(op) && !build(op) && !keep_house(op)) {
-        corrupt("not a pickle, or a damaged one: byte {} is 0x{:02x}", in_.position() - 1,
-                static_cast<unsigned>(op));
+        corrupt("the data is not a pickle, or is damaged: byte {} is 0x{:02x}, which is not a pickle opcode",
+                in_.position() - 1, static_cast<unsigned>(op));
       }
     }
     require_within_limits();
@@ -74,8 +74,8 @@ class Machine {
   static constexpr std::uint64_t kOperationsBetweenChecks = 4096;
 
   void require_within_limits() const {
-    require_within(&Limits::nodes, nodes_, "the number of values in its pickle");
-    require_within(&Limits::pickle_bytes, in_.position() - start_, "its pickle");
+    require_within(&Limits::nodes, nodes_, "the number of values in the pickle");
+    require_within(&Limits::pickle_bytes, in_.position() - start_, "the size of the pickle");
   }
 
   /// A call may copy its arguments, and the memo lets a pickle pass one large argument again and again.
@@ -89,7 +89,7 @@ class Machine {
         copied_ += kCostOfByte * argument.text().size();
     }
     require_growth_within(&Limits::expansion, in_.position() - start_, copied_, 256 * kMiB,
-                          "what its pickle's shared references stand for");
+                          "the expansion of the pickle's shared references");
   }
 
   bool push_literal(Op op) {
@@ -158,7 +158,7 @@ class Machine {
     switch (op) {
       case Op::PROTO:
         if (const unsigned protocol = in_.number<std::uint8_t>(); protocol > 5) {
-          unsupported("it uses pickle protocol {}; the newest known is 5", protocol);
+          unsupported("the file uses pickle protocol {}, but only protocols up to 5 are supported", protocol);
         }
         break;
       case Op::FRAME: in_.skip(sizeof(std::uint64_t)); break;
@@ -178,7 +178,10 @@ class Machine {
       case Op::LONG_BINGET: push(memo_.get(in_.number<std::uint32_t>())); break;
       case Op::EXT1:
       case Op::EXT2:
-      case Op::EXT4: unsupported("the pickle names a class by a copyreg code, which only its writer knows");
+      case Op::EXT4:
+        unsupported(
+            "the pickle names a class by a copyreg extension code, which only the program that wrote it can "
+            "resolve");
       case Op::NEXT_BUFFER:
       case Op::READONLY_BUFFER:
         unsupported("the pickle needs out-of-band buffers, which are not in the file");
@@ -247,14 +250,14 @@ class Machine {
   std::string_view sized() {
     const auto length = in_.number<Length>();
     in_.require(length);
-    require_within(&Limits::pickle_bytes, in_.position() - start_ + length, "its pickle");
+    require_within(&Limits::pickle_bytes, in_.position() - start_ + length, "the size of the pickle");
     return in_.take(length);
   }
 
   template <typename T>
   T number_line() {
     const std::optional<T> number = parse_number<T>(in_.line());
-    if (!number) corrupt("the pickle has a broken number before byte {}", in_.position());
+    if (!number) corrupt("the pickle has an invalid number before byte {}", in_.position());
     return *number;
   }
 
@@ -281,7 +284,7 @@ class Machine {
   bool append(const std::vector<Value>& values) {
     const Value target = top();
     if (!target.is(Kind::object) && !target.is(Kind::list) && !target.is(Kind::set)) {
-      corrupt("the pickle appends to {}", kind_name(target.kind()));
+      corrupt("the pickle is damaged: it appends items to a value of type {}", kind_name(target.kind()));
     }
     std::vector<Value>& items = target.is(Kind::object) ? target.object().items : target.items();
     items.insert(items.end(), values.begin(), values.end());
@@ -317,7 +320,8 @@ class Machine {
   /// `parts` is the callable, its arguments and perhaps its keywords.
   Value construct(Object::Construction construction, const std::vector<Value>& parts) {
     if (!parts[1].is(Kind::tuple))
-      corrupt("the pickle calls with {} for arguments", kind_name(parts[1].kind()));
+      corrupt("the pickle is damaged: the arguments of a call are of type {} instead of a tuple",
+              kind_name(parts[1].kind()));
     return tree_.object({.construction = construction,
                          .callable = parts[0],
                          .arguments = parts[1],

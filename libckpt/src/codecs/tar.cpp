@@ -22,7 +22,7 @@ std::uint64_t member_size(std::string_view header) {
   const std::string digits(trimmed(field(header, 124, 12)));
   std::uint64_t size = 0;
   if (std::from_chars(digits.data(), digits.data() + digits.size(), size, 8).ec != std::errc()) {
-    corrupt("a tar header is damaged; copy it again");
+    corrupt("a tar header is damaged; copy the file again");
   }
   return size;
 }

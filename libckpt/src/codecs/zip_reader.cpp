@@ -19,7 +19,7 @@ using Entry = ZipReader::Entry;
 constexpr std::uint64_t kMostInflation = 1032;
 
 [[noreturn]] void fail_directory() {
-  corrupt("its zip directory is damaged; copy it again");
+  corrupt("the zip directory is damaged; copy the file again");
 }
 
 /// The end record is last, unless a comment of up to 64 KiB follows it.
@@ -32,8 +32,8 @@ std::uint64_t find_end_record(const ByteSource& archive) {
     if (found != std::string::npos) return start + found;
   }
   corrupt(
-      "cut off: the zip archive stops after {} bytes, before its directory; the save or the copy did not "
-      "finish",
+      "the file is truncated: the zip archive ends after {} bytes, before its directory; the save or the "
+      "copy did not finish",
       archive.size());
 }
 
@@ -101,8 +101,8 @@ SourcePtr locate_data(const SourcePtr& archive, const Entry& entry) {
   const std::string header = archive->read(entry.header_offset, zip::kLocalHeaderSize + entry.name.size());
   if (load<std::uint32_t>(header.data()) != zip::kLocalHeader || !header.ends_with(entry.name) ||
       load<std::uint16_t>(&header[26]) != entry.name.size()) {
-    fail(ErrorKind::corrupt, archive->name(), "damaged: the header of record {} is gone; copy it again",
-         entry.name);
+    fail(ErrorKind::corrupt, archive->name(),
+         "the file is damaged: the header of zip record {} is missing; copy it again", entry.name);
   }
   const SourcePtr stored = window(
       archive, entry.header_offset + header.size() + load<std::uint16_t>(&header[28]), entry.stored_size);
@@ -172,7 +172,7 @@ ZipReader::ZipReader(SourcePtr archive) : archive_(std::move(archive)) {
   by_name_.reserve(entries_.size());
   for (const Entry& entry : entries_) {
     if (!by_name_.emplace(entry.name, &entry).second)
-      corrupt("its zip archive has two records named {}", entry.name);
+      corrupt("the zip archive has two records named {}", entry.name);
     // With set_crc32_options(False), torch.save leaves every CRC at zero.
     has_crcs_ = has_crcs_ || entry.crc != 0;
   }
@@ -184,10 +184,12 @@ const Entry* ZipReader::find(std::string_view name) const {
 }
 
 std::shared_ptr<const Storage> open_zip_entry(const SourcePtr& archive, const Entry& entry, bool has_crc) {
-  if ((entry.flags & zip::kFlagEncrypted) != 0) unsupported("record {} is encrypted", entry.name);
+  if ((entry.flags & zip::kFlagEncrypted) != 0) unsupported("zip record {} is encrypted", entry.name);
   if (entry.method != zip::kStored && entry.method != zip::kDeflated) {
-    unsupported("record {} uses zip method {}; PyTorch and ckpt read only stored and deflated ones",
-                entry.name, entry.method);
+    unsupported(
+        "zip record {} uses compression method {}, but only stored and deflated records are supported, as in "
+        "PyTorch",
+        entry.name, entry.method);
   }
   archive->require_range(entry.header_offset, entry.stored_size);
   if (entry.method == zip::kStored ? entry.size != entry.stored_size
@@ -216,9 +218,9 @@ std::string ZipReader::read(const Entry& entry) const {
 }
 
 void require_fit_for_memory(const Entry& entry) {
-  require_within(&Limits::pickle_bytes, entry.size, fmt::format("its record {}", entry.name));
+  require_within(&Limits::pickle_bytes, entry.size, fmt::format("the size of zip record {}", entry.name));
   require_growth_within(&Limits::inflation, entry.stored_size, entry.size, 16 * kMiB,
-                        fmt::format("the growth of its record {}", entry.name));
+                        fmt::format("the compression ratio of zip record {}", entry.name));
 }
 
 }  // namespace ckpt

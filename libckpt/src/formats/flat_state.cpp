@@ -41,8 +41,8 @@ PerRank PerRank::at(std::size_t index) const {
 
 FlatParts parts_of(const PerRank& tensors) {
   auto parts = std::make_shared<std::vector<Tensor>>();
-  // Cut among many ranks, a parameter is as many small pieces. The masters and two moments are read side by
-  // side.
+  // With many ranks, a parameter consists of many small pieces, so reads are buffered. The window is small
+  // because the master weights and both moments are read at the same time.
   constexpr std::size_t kFewRanks = 16;
   const std::size_t ranks = tensors.values.size();
   const std::size_t window =
@@ -62,8 +62,9 @@ void require_sizes(const PerRank& tensors, const SizeBounds& bounds) {
     const std::int64_t size = (*parts)[rank].numel();
     if (size >= fewest && size <= most) continue;
     fail(ErrorKind::corrupt, tensors.files[rank],
-         "its flat part has {} elements where {} are due; it is from another run, or "
-         "not a plain slice (such as 8-bit state, for which take --weights-only)",
+         {{Action::weights_only, "if the optimizer state is quantized, as in 8-bit Adam"}},
+         "this rank's flat partition has {} elements, but {} were expected, so the file is from another run "
+         "or does not hold a plain slice",
          size, size < fewest ? fewest : most);
   }
 }
@@ -74,7 +75,8 @@ FlatState::FlatState(const PerRank& states, const std::function<void(const PerRa
   for (std::size_t rank = 1; rank < states.values.size(); ++rank) {
     if (size_of(states.values[rank]) != size_of(first)) {
       fail_mixed(states.files[rank],
-                 fmt::format("its optimizer state is not of the kind in {}", states.files.front()));
+                 fmt::format("the optimizer state in this file has different entries than in {}",
+                             states.files.front()));
     }
   }
   if (first.is_none()) return;
@@ -107,8 +109,8 @@ void require_same_entry(const PerRank& dicts, std::string_view key) {
   const std::string first = scalar_text(dicts.values.front().get(key));
   for (std::size_t rank = 1; rank < dicts.values.size(); ++rank) {
     if (const std::string other = scalar_text(dicts.values[rank].get(key)); other != first) {
-      fail_mixed(dicts.files[rank],
-                 fmt::format("its \"{}\" is {}, but {} has {}", key, other, dicts.files.front(), first));
+      fail_mixed(dicts.files[rank], fmt::format("\"{}\" is {} in this file, but {} has {}", key, other,
+                                                dicts.files.front(), first));
     }
   }
 }

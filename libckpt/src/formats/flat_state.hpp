@@ -1,6 +1,6 @@
 #pragma once
 
-// Optimizer state of a flat buffer that is cut up among ranks, as DeepSpeed and FairScale keep it.
+// Optimizer state of a flat buffer that is partitioned among ranks, as DeepSpeed and FairScale keep it.
 
 #include <cstdint>
 #include <functional>
@@ -14,7 +14,7 @@
 
 namespace ckpt {
 
-/// For flags that may be absent.
+/// Whether a flag is present and true.
 [[nodiscard]] inline bool is_true(Value flag) {
   return flag.is(Kind::boolean) && flag.as_bool();
 }

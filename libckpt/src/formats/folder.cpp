@@ -91,7 +91,8 @@ std::vector<std::string> require_all_ranks(const RankFiles& files, std::int64_t 
     names.push_back(found->second);
   }
   if (files.size() > names.size()) {
-    corrupt("{} is from another run: this one had {}", files.rbegin()->second, counted(names.size(), "rank"));
+    corrupt("the file {} is from another run, since this run had only {}", files.rbegin()->second,
+            counted(names.size(), "rank"));
   }
   return names;
 }

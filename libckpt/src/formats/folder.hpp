@@ -85,7 +85,7 @@ using RankFiles = std::map<std::int64_t, std::string>;
 [[nodiscard]] std::vector<std::string> require_all_ranks(
     const RankFiles& files, std::int64_t count, const std::function<std::string(std::int64_t)>& name_of);
 
-/// Opens the files on all threads and hands each to `use`, with its position. Errors name the file.
+/// Opens the files on all threads and passes each to `use`, with its position. Errors name the file.
 void read_each(const Folder& folder, const std::vector<std::string>& names, const RunOptions& run,
                const std::function<void(std::size_t, Checkpoint&)>& use);
 

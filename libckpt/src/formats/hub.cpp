@@ -22,7 +22,7 @@ namespace {
 constexpr std::uint64_t kLargestIndex = 256 * kMiB;
 constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
 
-/// The files that could be meant. Of those that transformers knows, only the one that it would load.
+/// The files from which the model could be opened. Of transformers' names, only the one that it would load.
 Names entry_points(const Folder& folder) {
   for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
                            "pytorch_model.bin.index.json"}) {
@@ -37,7 +37,7 @@ Names entry_points(const Folder& folder) {
   return indexes;
 }
 
-/// The files that an index lists; none if it is no index.
+/// The files that an index lists; none if the file is not an index.
 std::set<std::string> files_in_index(const ByteSource& index) {
   std::set<std::string> files;
   Tree json;
@@ -58,7 +58,7 @@ std::int64_t shard_count_in(std::string_view name) {
   return numbers ? numbers->back() : 1;
 }
 
-/// A shard that is missing or ruined becomes one in which every tensor is lost.
+/// A shard that is missing or unreadable becomes one in which every tensor is lost.
 std::map<std::string, Checkpoint> salvage_shards(const Folder& folder, const Dict& weight_map) {
   std::map<std::string, Checkpoint> shards;
   std::map<std::string, std::string> damage;
@@ -101,7 +101,8 @@ bool is_hub_folder(const Folder& folder) {
 void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
   const Names names = entry_points(folder);
   if (names.size() > 1)
-    ambiguous("it has several indexes ({}); name one of them instead of the folder", list_some(names));
+    ambiguous("the folder has several indexes ({}); open one of them instead of the folder",
+              list_some(names));
   if (names.front().ends_with(".json")) {
     read_hub_index(folder, names.front(), options, out);
     return;
@@ -123,7 +124,8 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
   const SourcePtr index = folder.directory->file(index_name);
   Tree json;
   const Value weight_map = in_file(index->name(), [&] {
-    if (index->size() > kLargestIndex) corrupt("an index of {} bytes cannot be one", index->size());
+    if (index->size() > kLargestIndex)
+      corrupt("the index has {} bytes, but a Hub index can have at most {}", index->size(), kLargestIndex);
     return parse_json(index->read(0, index->size()), json).at("weight_map");
   });
   std::map<std::string, Checkpoint> shards = folder.is_salvaging()
@@ -137,14 +139,16 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
     const Value tensor = shard.root.get(name.text());
     if (tensor.is_none())
       fail_mixed(shard.origin.name,
-                 fmt::format("the index puts tensor \"{}\" here, but it is not", name.text()));
+                 fmt::format("the index lists this file for tensor \"{}\", but the file does not contain it",
+                             name.text()));
     out.tree.set(out.root, name.text(), tensor);
   }
   for (const auto& [file, shard] : shards) {
     for (const std::string& name : keys_of(shard.root)) {
       if (!weight_map.get(name).is_string(file)) {
-        fail_mixed(shard.origin.name,
-                   fmt::format("it holds tensor \"{}\", which the index does not put here", name));
+        fail_mixed(
+            shard.origin.name,
+            fmt::format("this file holds tensor \"{}\", but the index does not list it for this file", name));
       }
     }
     out.metadata.insert(shard.metadata.begin(), shard.metadata.end());
@@ -167,10 +171,10 @@ std::string why_hub_shard(const Checkpoint& file, const Folder* beside) {
       continue;  // a neighbour that cannot be read says nothing about this file
     }
     if (listed.contains(own) && listed.size() > 1)
-      return fmt::format("it is one of the {} shards that {} lists", listed.size(), name);
+      return fmt::format("the file is one of the {} shards that {} lists", listed.size(), name);
   }
   const std::int64_t shards = shard_count_in(own);
-  return shards > 1 ? fmt::format("it is one of a Hub model's {} shards", shards) : "";
+  return shards > 1 ? fmt::format("the file is one of a Hub model's {} shards", shards) : "";
 }
 
 std::string hub_file_stem(const Folder* target, std::span<const Input> inputs) {

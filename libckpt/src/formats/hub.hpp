@@ -25,7 +25,7 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
 /// How the weights files in a model's folder must be named for its loader: "model" for transformers, or
 /// "diffusion_pytorch_model" for diffusers. `target` is that folder, or null if it is new.
 [[nodiscard]] std::string hub_file_stem(const Folder* target, std::span<const Input> inputs);
-/// `STEM.safetensors` if one shard takes all; otherwise numbered shards and their index.
+/// `STEM.safetensors` if all tensors fit in one shard; otherwise numbered shards and their index.
 [[nodiscard]] FolderPlan plan_hub_folder(const Safetensors& content, const std::string& stem,
                                          std::uint64_t max_shard_size);
 

@@ -23,13 +23,13 @@ std::string why_megatron_rank(Value root) {
        {"tensor_model_parallel_size", "pipeline_model_parallel_size", "expert_model_parallel_size",
         "expert_tensor_parallel_size", "model_parallel_size"}) {
     if (const Value size = root.get("args").get(setting); size.is(Kind::integer) && size.as_integer() > 1)
-      return fmt::format("it holds one rank's part of a Megatron model ({} is {})", setting,
+      return fmt::format("the file holds one rank's part of a Megatron model ({} is {})", setting,
                          size.as_integer());
   }
   return {};
 }
 
-/// Along `dim`; nullopt if there is no such tensor.
+/// The size of a weight along `dim`; nullopt if there is no such tensor.
 std::optional<std::int64_t> size_along(Value weights, std::string_view key, std::size_t dim) {
   const Value entry = weights.get(key);
   if (!entry.is(Kind::tensor) || entry.tensor().shape().size() <= dim) return std::nullopt;
@@ -66,7 +66,7 @@ std::string why_llama_rank(const Checkpoint& file, const Folder* beside) {
                         (beside != nullptr && rank_of(file_name_of(file)) &&
                          (std::ranges::any_of(beside->listing.files, is_later_rank) ||
                           is_smaller_than_described(file.root, *beside)));
-  return is_split ? "it holds one tensor-parallel rank's part of a model in Meta's Llama layout" : "";
+  return is_split ? "the file holds one tensor-parallel rank's part of a model in Meta's Llama layout" : "";
 }
 
 /// Between steps, ZeRO stage 3 leaves an empty tensor in the place of each parameter.
@@ -81,8 +81,8 @@ std::string why_placeholders(Value root) {
     }
     if (2 * empty > weights)
       return fmt::format(
-          "{} of its {} are empty, as when a ZeRO stage 3 model is saved without being gathered", empty,
-          counted(weights, "weight"));
+          "{} of the model's {} are empty, as when a ZeRO stage 3 model is saved without being gathered",
+          empty, counted(weights, "weight"));
   }
   return {};
 }
@@ -106,12 +106,13 @@ bool holds_dcp_pieces(Checkpoint& file) {
 std::string why_one_shard(Checkpoint& file, const Surroundings& around, const OpenOptions& options) {
   const Folder* beside = around.folder ? &*around.folder : nullptr;
   if (holds_dcp_pieces(file) || holds_one_ranks_parts(file.root) || is_deepspeed_shard(file, beside))
-    return "it is one rank's shard; name its folder";
+    return "the file is one rank's shard; open its folder instead";
   if (const std::string why = why_model_is_split(file, beside); !why.empty())
     return why + "; save the whole model from the framework that wrote it";
-  if (const std::string why = why_hub_shard(file, beside); !why.empty()) return why + "; name its folder";
+  if (const std::string why = why_hub_shard(file, beside); !why.empty())
+    return why + "; open its folder instead";
   if (const std::string why = why_one_of_rank_files(file, around, options); !why.empty())
-    return why + "; name its folder";
+    return why + "; open its folder instead";
   return {};
 }
 

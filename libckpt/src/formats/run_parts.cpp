@@ -25,11 +25,11 @@ void fit_to_weights(Groups& groups, Value optimizer, Value weights) {
       const auto found = by_bare_key.find(bare_name(slot.name));
       if (weights.get(slot.name).is_none() && found != by_bare_key.end()) slot.name = found->second;
       if (!weights.get(slot.name).is(Kind::tensor))
-        corrupt("its optimizer lists \"{}\", which the model lacks", slot.name);
+        corrupt("the optimizer lists the parameter \"{}\", which the model lacks", slot.name);
       const Shape& shape = weights.at(slot.name).tensor().shape();
       if (slot.shape.value_or(shape) != shape)
-        corrupt("\"{}\" is {}, but its optimizer state is {}", slot.name, shape_text(shape),
-                shape_text(*slot.shape));
+        corrupt("parameter \"{}\" has the shape {}, but its optimizer state has the shape {}", slot.name,
+                shape_text(shape), shape_text(*slot.shape));
       slot.shape = shape;
     }
   }
@@ -37,16 +37,14 @@ void fit_to_weights(Groups& groups, Value optimizer, Value weights) {
 
 Groups optimizer_groups(Value optimizer, Value weights, std::string_view layout) {
   if (!is_optimizer_state(optimizer))
-    unsupported(
-        "its optimizer state is flattened, and lacks the groups that {} needs; take --to dcp or "
-        "--weights-only",
-        layout);
+    unsupported(remedies_for_unfit_optimizer(),
+                "the optimizer state is flattened, and lacks the parameter groups that {} needs", layout);
   Groups groups = read_groups(optimizer);
   fit_to_weights(groups, optimizer, weights);
   return groups;
 }
 
-/// What is left of a top-level entry that held only parts that were taken.
+/// Whether a top-level entry held nothing but the model or the optimizer, which were taken out.
 bool is_hollow(Value value, Value taken, int depth = 3) {
   const auto hollow = [&](Value child) { return is_hollow(child, taken, depth - 1); };
   if (value.identity() == taken.identity()) return true;
@@ -58,17 +56,23 @@ bool is_hollow(Value value, Value taken, int depth = 3) {
 
 }  // namespace
 
+Remedies remedies_for_unfit_optimizer() {
+  return {{Action::choose_layout, "to keep the optimizer state as it is", "dcp"},
+          {Action::weights_only, "to leave it out"}};
+}
+
 RunParts split_run(Checkpoint& checkpoint, std::string_view layout) {
   Tree& tree = checkpoint.tree;
   if (find_parts(checkpoint.root, Role::weights).size() > 1)
     ambiguous(
-        "it has several models, and {} has a place for one; drop the others with --exclude, or take --to dcp",
-        layout);
+        {{Action::exclude, "to drop the other models"}, {Action::choose_layout, "to keep them all", "dcp"}},
+        "the checkpoint has several models, but the {} layout can hold only one", layout);
   const Part model = choose_weights(checkpoint.root);
   const std::vector<Part> optimizers = find_parts(checkpoint.root, Role::optimizer);
   if (optimizers.size() > 1)
-    unsupported("it has {} optimizers, and {} has a place for one; take --to dcp or --weights-only",
-                optimizers.size(), layout);
+    unsupported(remedies_for_unfit_optimizer(),
+                "the checkpoint has {} optimizers, but the {} layout can hold only one", optimizers.size(),
+                layout);
 
   RunParts parts{.weights = state_dict_of(tree, model), .rest = tree.dict()};
   const Value taken = tree.dict();
@@ -78,9 +82,10 @@ RunParts split_run(Checkpoint& checkpoint, std::string_view layout) {
     parts.groups = optimizer_groups(optimizer, parts.weights, layout);
     moved.emplace(optimizer.identity(), taken);
     for (const auto& [key, value] : optimizer.dict()) {
-      if (!key.is_string("state") && !key.is_string("param_groups"))
-        unsupported("{} has no place for {}; take --to dcp, or drop that entry with --exclude", layout,
-                    join_path(optimizers.front().path, key_text(key)));
+      if (key.is_string("state") || key.is_string("param_groups")) continue;
+      const std::string path = join_path(optimizers.front().path, key_text(key));
+      unsupported({{Action::choose_layout, "to keep it", "dcp"}, {Action::exclude, "to drop it", path}},
+                  "the {} layout has no place for the optimizer's entry {}", layout, path);
     }
   }
   const bool weights_are_root = model.path.empty();

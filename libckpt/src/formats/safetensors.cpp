@@ -52,17 +52,19 @@ struct Located {
 
 Located read_entry(const SourcePtr& file, std::uint64_t data_start, const std::string& name, Value entry) {
   const auto* known = std::ranges::find(kDTypeNames, entry.at("dtype").text(), &DTypeName::name);
-  if (known == kDTypeNames.end()) unsupported("PyTorch has no dtype for {}", entry.at("dtype").text());
+  if (known == kDTypeNames.end())
+    unsupported("the safetensors dtype {} has no equivalent in PyTorch", entry.at("dtype").text());
   Shape shape = shape_from(entry.at("shape"));
   if (known->dtype == DType::float4_e2m1fn_x2) {
-    if (shape.empty() || shape.back() % 2 != 0) unsupported("PyTorch cannot hold F4 {}", shape_text(shape));
+    if (shape.empty() || shape.back() % 2 != 0)
+      unsupported("PyTorch stores F4 values in pairs, so it cannot hold the shape {}", shape_text(shape));
     shape.back() /= 2;
   }
   const std::int64_t begin = entry.at("data_offsets").at(0).as_integer();
   const std::int64_t end = entry.at("data_offsets").at(1).as_integer();
-  if (begin < 0 || end < begin) corrupt("its offsets run from {} to {}", begin, end);
+  if (begin < 0 || end < begin) corrupt("the header gives it the invalid data offsets {} to {}", begin, end);
   if (std::cmp_greater(end, file->size() - data_start)) {
-    corrupt("it ends at byte {}, but the file is cut off at {}; copy it again",
+    corrupt("the file is truncated: the tensor ends at byte {}, but the file has {} bytes; copy it again",
             data_start + static_cast<std::uint64_t>(end), file->size());
   }
   const std::uint64_t start = data_start + static_cast<std::uint64_t>(begin);
@@ -71,7 +73,9 @@ Located read_entry(const SourcePtr& file, std::uint64_t data_start, const std::s
 }
 
 Value read_header(const ByteSource& source, std::uint64_t size, Tree& tree) {
-  if (size > kLargestHeader) corrupt("damaged: it claims a header of {} bytes", size);
+  if (size > kLargestHeader)
+    corrupt("the file is damaged: it declares a header of {} bytes, but safetensors allows at most {}", size,
+            kLargestHeader);
   return parse_json(source.read(kLengthSize, size), tree);
 }
 
@@ -122,7 +126,7 @@ Safetensors read_safetensors(const SourcePtr& source) {
     result.tensors.push_back(std::move(at.named));
   }
   if (position != source->size())
-    corrupt("its tensors end at byte {}, but it has {} bytes", position, source->size());
+    corrupt("the tensors end at byte {}, but the file has {} bytes", position, source->size());
   return result;
 }
 

@@ -23,7 +23,7 @@ struct Safetensors {
 /// The source must hold one safetensors file and nothing more.
 [[nodiscard]] Safetensors read_safetensors(const SourcePtr& source);
 
-/// A file that is cut off or runs on, at the size that its header gives. Reading what it lacks throws.
+/// Presents a truncated or overlong file at the size that its header gives. Reading a missing byte throws.
 [[nodiscard]] SourcePtr with_announced_size(const SourcePtr& source);
 
 void read_safetensors_file(const SourcePtr& file, Checkpoint& out);

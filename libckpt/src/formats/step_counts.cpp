@@ -22,7 +22,7 @@ void StepCounts::require_one_save(Checkpoint& out) const {
   for (const auto& [file, own] : by_file_) {
     if (own.step == fullest.step) continue;
     const std::string difference =
-        fmt::format("tensor \"{}\" is {}, like every step count here, but those in {} are all {}",
+        fmt::format("tensor \"{}\" is {}, like every step count in this file, but those in {} are all {}",
                     own.first_tensor, own.step, fullest_file, fullest.step);
     if (own.counts > 1) fail_mixed(file, difference);
     add_doubt(out, Doubt::Kind::mixed,

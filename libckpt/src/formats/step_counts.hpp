@@ -8,7 +8,7 @@
 namespace ckpt {
 
 /// The step counts of one optimizer whose parameters are spread over several files.
-/// Counts may differ by parameter; that they differ exactly by file is no coincidence.
+/// Counts may differ by parameter, but if they differ exactly by file, the files are from different saves.
 class StepCounts {
  public:
   void add(const std::string& file, const std::string& tensor, double step);

@@ -94,19 +94,20 @@ void doubt_if_optimizer_is_one_ranks(Checkpoint& out, const OpenOptions& options
   }
   if (has_flat_slices(chains, candidates)) {
     add_doubt(out, Doubt::Kind::partial,
-              "its optimizer state does not have the shapes of the model's tensors, so it is one rank's own "
-              "slices, and DCP has not kept the others; save it with get_state_dict, or take --weights-only");
+              "the optimizer state does not have the shapes of the model's tensors, so it is one rank's own "
+              "slices, and DCP did not keep the other ranks' (state from get_state_dict would be complete)",
+              {{Action::weights_only, "to skip the optimizer state"}});
     return;
   }
   if (slots == 0 || slots >= candidates.size()) return;
   // Frozen layers and buffers shorten the list too, but leave it in the model's order. ZeRO sorts it by size.
   if (fit_chains(chains, candidates) && !std::ranges::all_of(chains, is_sorted_by_size)) return;
   add_doubt(out, Doubt::Kind::partial,
-            fmt::format(
-                "its optimizer lists only {} of the model's {} tensors, so each rank may have saved its own "
-                "state, of which DCP keeps just one; if the others are frozen, list the trained ones with "
-                "--params, or take --weights-only",
-                slots, candidates.size()));
+            fmt::format("the optimizer lists only {} of the model's {} tensors, so each rank may have saved "
+                        "its own optimizer state, of which DCP keeps just one",
+                        slots, candidates.size()),
+            {{Action::list_parameters, "with the trained parameters if the others are frozen"},
+             {Action::weights_only, "to skip the optimizer state"}});
 }
 
 }  // namespace ckpt::dcp

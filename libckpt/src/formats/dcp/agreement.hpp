@@ -1,4 +1,4 @@
-// DCP takes whatever is not sharded to be the same on all ranks. These check that it was.
+// DCP assumes that whatever is not sharded is the same on all ranks. These functions check that it was.
 #pragma once
 
 #include "formats/dcp/items.hpp"

@@ -45,7 +45,7 @@ std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& op
     return dcp::read_metadata(folder.directory->file(".metadata"), *folder.classes);
   const RankFiles own = numbered(folder.listing.files, kRankMetadata);
   if (own.empty())
-    corrupt("its .metadata is missing: the save did not finish, or the copy left out hidden files");
+    corrupt("the folder's .metadata is missing: the save did not finish, or the copy left out hidden files");
   const RankFiles data = numbered(folder.listing.files, kDataFile);
   const std::int64_t ranks = 1 + std::max(own.rbegin()->first, data.empty() ? 0 : data.rbegin()->first);
   std::vector<SourcePtr> files;
@@ -81,8 +81,8 @@ void count_steps(std::map<std::string, StepCounts>& by_optimizer, const dcp::Ent
   }
 }
 
-/// Every rank writes a file, even with nothing in it. One that is full and not referred to is from an earlier
-/// save.
+/// Every rank writes a file, even with nothing in it. A file with data that the metadata does not refer to is
+/// from an earlier save.
 std::int64_t count_ranks(const Folder& folder, const std::vector<dcp::Entry>& entries) {
   std::set<std::string_view> used;
   for (const dcp::Entry& entry : entries) {
@@ -121,7 +121,8 @@ Value read_saved_dict(const Folder& folder, const OpenOptions& options, Checkpoi
 void merge_into(Checkpoint& out, Value addition, const std::string& suffix = {}) {
   for (const auto& [key, value] : addition.dict()) {
     const Value name = suffix.empty() ? key : out.tree.string(key.text() + suffix);
-    if (out.root.dict().find(name) != nullptr) corrupt("two of its parts have an entry \"{}\"", name.text());
+    if (out.root.dict().find(name) != nullptr)
+      corrupt("two parts of the checkpoint both have an entry \"{}\", so they cannot be merged", name.text());
     out.root.dict().set(name, value);
   }
 }
@@ -215,8 +216,8 @@ void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoin
     merge_into(out, out.tree.copy(folder.read("common.pt").root));
   } else if (is_plain_dcp(folder) && lacks_megatron_common_state(folder, out.root)) {
     add_doubt(out, Doubt::Kind::partial,
-              "its common.pt, which holds the iteration, the arguments and the optimizer's "
-              "groups, is missing; copy the folder again");
+              "the folder's common.pt, which holds the iteration, the arguments and the optimizer's "
+              "parameter groups, is missing; copy the folder again");
   }
   dcp::doubt_if_optimizer_is_one_ranks(out, options);
 }

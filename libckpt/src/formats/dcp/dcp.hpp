@@ -7,7 +7,7 @@
 
 namespace ckpt {
 
-/// Also Accelerate's and Lightning's arrangements of them, and unfinished ones.
+/// Also true for Accelerate's and Lightning's arrangements of DCP folders, and for unfinished saves.
 [[nodiscard]] bool is_dcp_folder(const Folder& folder);
 void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 
@@ -17,7 +17,7 @@ void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoin
 [[nodiscard]] bool is_dcp_hugging_face_folder(const Folder& folder);
 void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 
-/// Cuts each tensor into rows as FSDP2 would on that many ranks. All else goes to rank 0.
+/// Shards each tensor by rows, as FSDP2 would on that many ranks. Other values go to rank 0.
 [[nodiscard]] FolderPlan plan_dcp_folder(Checkpoint& checkpoint, std::int64_t world_size,
                                          std::uint64_t max_file_size);
 

@@ -21,7 +21,10 @@ constexpr std::size_t kDeepest = 100;
 
 void require_shallow(std::size_t depth) {
   if (depth > kDeepest)
-    unsupported("it contains itself or is nested more than {} deep, and DCP stores a flat list", kDeepest);
+    unsupported(
+        "the checkpoint contains itself or is nested more than {} levels deep, so it cannot be flattened for "
+        "DCP",
+        kDeepest);
 }
 
 class Flattener {
@@ -52,7 +55,7 @@ class Flattener {
     // A shared branch is written out under each of its names.
     constexpr std::uint64_t kCostOfVisit = 256;
     require_growth_within(&Limits::expansion, input_size_, ++visits_ * kCostOfVisit, 16 * kMiB,
-                          "what its shared references stand for");
+                          "the expansion of the checkpoint's shared references");
     if (value.mapping() != nullptr) return !value.dict().empty();
     return value.is(Kind::list) && std::ranges::any_of(value.items(), [&](Value item) {
              return is_tensor_like(item) || item.mapping() != nullptr || is_branch(item, depth + 1);
@@ -82,8 +85,8 @@ class Flattener {
 
 std::vector<Leaf> flatten(Checkpoint& checkpoint) {
   if (checkpoint.root.mapping() == nullptr)
-    unsupported("DCP stores a dict, and this is a {}", kind_name(checkpoint.root.kind()));
-  // A tree that a program has built, or a compressed file, says nothing by its size.
+    unsupported("DCP can store only a dict, but the checkpoint is a {}", kind_name(checkpoint.root.kind()));
+  // A tree that was built in memory, or read from a compressed file, has no useful input size.
   const Origin& origin = checkpoint.origin;
   std::uint64_t input_size = origin.files.empty() || !origin.compression.empty() ? kMiB : 0;
   for (const FileEntry& file : origin.files) input_size += file.size;
@@ -91,7 +94,7 @@ std::vector<Leaf> flatten(Checkpoint& checkpoint) {
   Flattener flattener(input_size);
   flattener.descend(checkpoint.root, {});
   if (!flattener.with_other_keys.empty())
-    checkpoint.warn("DCP stores all keys as strings, which changes those of " +
+    checkpoint.warn("DCP stores all keys as strings, which changes the keys of " +
                     list_some(flattener.with_other_keys));
   return std::move(flattener.leaves);
 }

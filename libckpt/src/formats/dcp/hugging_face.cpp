@@ -21,8 +21,8 @@ struct Sharded {
   Names files;
 };
 
-/// The whole shape is not stored: it is as far as the pieces reach. An empty piece knows it too, as it starts
-/// at the very end.
+/// The whole shape is not stored: it is as far as the pieces reach. An empty piece counts too, since its
+/// offset is the tensor's end.
 Shape reach_of(const std::vector<Piece>& pieces) {
   Shape shape(pieces.front().source.shape().size());
   for (const Piece& piece : pieces) {
@@ -56,7 +56,9 @@ std::vector<Sharded> collect_pieces(const Folder& folder, const Names& files) {
   for (const std::string& file : files) {
     Checkpoint shard = folder.read(file);
     in_file(shard.origin.name, [&] {
-      if (!shard.metadata.contains(kShardingInfo)) corrupt("it does not say where its pieces belong");
+      if (!shard.metadata.contains(kShardingInfo))
+        corrupt("the file has no {} metadata to say where its shards belong in the full tensors",
+                kShardingInfo);
       const Value placement = parse_json(shard.metadata[kShardingInfo], shard.tree);
       for (const auto& [key, piece] : shard.root.dict()) {
         const std::size_t position = positions.try_emplace(key.text(), tensors.size()).first->second;
@@ -86,7 +88,8 @@ void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& optio
     const auto numbers = match_numbers(name, kShardFile);
     if (!numbers) continue;
     if (parts != 0 && parts != numbers->back())
-      fail_mixed(name, fmt::format("other files are one of {} parts", parts));
+      fail_mixed(name, fmt::format("this file is named as one of {} parts, but other files as one of {}",
+                                   numbers->back(), parts));
     files.push_back(name);
     ranks = std::max(ranks, numbers->front());
     parts = numbers->back();
@@ -106,7 +109,7 @@ void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& optio
     })));
   }
   if (std::ranges::none_of(tensors, [&](const Sharded& one) { return rules_out_another_rank(one, ranks); }))
-    doubt_last_rank(out, options, ranks, "they do not record the tensors' whole shapes either");
+    doubt_last_rank(out, options, ranks, "they do not record the tensors' full shapes either");
   out.origin.world_size = ranks;
   out.origin.format = Format::dcp;
   out.origin.layout = "DCP (Hugging Face shards)";

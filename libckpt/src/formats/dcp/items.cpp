@@ -37,7 +37,8 @@ class Items::File {
         payload_.emplace(std::move(key), std::move(tensor));
     }
     const auto found = payload_.find(name);
-    if (found == payload_.end()) corrupt("the metadata puts it here, but it is not");
+    if (found == payload_.end())
+      corrupt("the metadata lists this file for the tensor, but the file does not contain it");
     return found->second;
   }
 

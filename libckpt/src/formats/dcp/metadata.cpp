@@ -23,7 +23,8 @@ ItemPlace location_from(Value info) {
   const Value transforms = info.get("transform_descriptors");
   if (transforms.is_none() || transforms.items().empty()) return location;
   if (transforms.items().size() > 1 || !transforms.at(0).is_string("stream.zstd/1")) {
-    unsupported("its items passed through the extensions {}; only stream.zstd/1 is known", repr(transforms));
+    unsupported("the data was written with the DCP extensions {}, but only stream.zstd/1 is supported",
+                repr(transforms));
   }
   location.zstd = true;
   return location;
@@ -39,7 +40,7 @@ std::vector<PathStep> path_from(Value steps) {
   for (const Value step : steps.items()) {
     path.push_back(step.is(Kind::integer) ? PathStep(step.as_integer()) : PathStep(step.text()));
   }
-  if (path.empty()) corrupt("its path is empty");
+  if (path.empty()) corrupt("the metadata gives it an empty path");
   return path;
 }
 
@@ -47,7 +48,8 @@ Entry entry_from(const std::string& name, Value described, Value path, const Loc
   Entry entry{.name = name, .path = path.is_none() ? std::vector<PathStep>{name} : path_from(path)};
   const auto add_chunk = [&](const Shape& origin, const Shape& shape) {
     const auto found = locations.find({name, origin});
-    if (found == locations.end()) corrupt("no file is listed for its piece at {}", shape_text(origin));
+    if (found == locations.end())
+      corrupt("the metadata lists no file for the shard at offset {}", shape_text(origin));
     entry.chunks.push_back({origin, shape, location_from(found->second)});
   };
   if (described.object().callable.global().name == "BytesStorageMetadata") {
@@ -112,7 +114,8 @@ std::vector<Entry> merge_metadata(const std::vector<SourcePtr>& files, ClassLog&
       }
       if (merged[position].dtype != entry.dtype || merged[position].shape != entry.shape) {
         fail_mixed(file->name(),
-                   fmt::format("tensor \"{}\" has another dtype or shape than on a lower rank", entry.name));
+                   fmt::format("tensor \"{}\" has a different dtype or shape here than on a lower rank",
+                               entry.name));
       }
       for (Chunk& chunk : chunks) {
         if (taken.emplace(position, chunk.origin, chunk.shape).second) {

@@ -33,12 +33,12 @@ void set_child(Tree& tree, Value parent, const PathStep& step, Value child) {
   const std::int64_t position = std::get<std::int64_t>(step);
   std::vector<Value>& items = parent.items();
   if (position < 0 || position > std::ssize(items) + kLongestHole)
-    corrupt("it claims position {} of a list", position);
+    corrupt("the metadata puts it at the invalid list position {}", position);
   items.resize(std::max(items.size(), static_cast<std::size_t>(position) + 1));
   items[static_cast<std::size_t>(position)] = child;
 }
 
-/// Optimizer.load_state_dict takes {"0": ...} without a word, and attaches it to no parameter.
+/// Optimizer.load_state_dict silently accepts {"0": ...}, and attaches it to no parameter.
 void restore_integer_keys(Dict& states) {
   std::vector<Dict::Entry> entries(states.begin(), states.end());
   for (Dict::Entry& entry : entries) {
@@ -64,7 +64,7 @@ bool is_step(const PathStep& step, const std::string& name) {
 }  // namespace
 
 void insert_at(Tree& tree, Value root, std::span<const PathStep> path, Value value) {
-  require_within(&Limits::depth, path.size(), "its nesting");
+  require_within(&Limits::depth, path.size(), "the nesting depth");
   Value parent = root;
   for (; path.size() > 1; path = path.subspan(1)) {
     if (child_at(parent, path[0]).is_none()) {
@@ -73,7 +73,7 @@ void insert_at(Tree& tree, Value root, std::span<const PathStep> path, Value val
     }
     parent = child_at(parent, path[0]);
   }
-  if (!child_at(parent, path[0]).is_none()) corrupt("another entry has the same place");
+  if (!child_at(parent, path[0]).is_none()) corrupt("the metadata gives another entry the same path");
   set_child(tree, parent, path[0], value);
 }
 
@@ -94,7 +94,8 @@ void restore_keys(Checkpoint& checkpoint) {
       restore_integer_keys(dict);
     } else if (has_only_numeric_strings(dict)) {
       checkpoint.warn(fmt::format(
-          "the keys of {} are strings, as DCP stores all keys; they may have been ints", path_text(at.path)));
+          "the keys of {} are strings because DCP stores all keys as strings; they may have been ints",
+          path_text(at.path)));
     }
     return true;
   });

@@ -67,16 +67,16 @@ void Agreement::require_one_save(std::optional<std::int64_t> optimizer_step) con
   const auto odd = std::ranges::find_if(evidence, disagrees);
   if (odd == evidence.end()) return;
   const std::string difference =
-      fmt::format("its part of tensor \"{}\" is not what {} holds", odd->second.example, model_file);
+      fmt::format("this rank's master weights for tensor \"{}\" do not match the weights in {}",
+                  odd->second.example, model_file);
   if (std::ranges::any_of(evidence, agrees)) fail_mixed(odd->first, difference);
   if (optimizer_step && expected_step && optimizer_step != expected_step) {
-    fail_mixed(odd->first,
-               fmt::format("{}, and it is at step {}, not {}", difference, *optimizer_step, *expected_step));
+    fail_mixed(odd->first, fmt::format("{}, and the optimizer is at step {} instead of {}", difference,
+                                       *optimizer_step, *expected_step));
   }
   add_doubt(stage_.out, Doubt::Kind::mixed,
-            fmt::format("the weights in {} (such as \"{}\") differ from the "
-                        "optimizer's master weights, so either they were "
-                        "changed before saving or the file is from another run",
+            fmt::format("the weights in {} (such as \"{}\") differ from the optimizer's master weights, so "
+                        "either they were changed before saving or the file is from another run",
                         model_file, odd->second.example));
 }
 

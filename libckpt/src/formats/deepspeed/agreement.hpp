@@ -18,8 +18,8 @@ class Agreement {
  public:
   explicit Agreement(const Stage& stage) : stage_(stage) {}
 
-  /// Chooses samples of each rank's part of a parameter; `files` are the ranks that its flat buffer is cut
-  /// among.
+  /// Chooses samples of each rank's part of a parameter; `files` are those of the ranks among which its flat
+  /// buffer is partitioned.
   void sample(const NamedTensor& master, Stripes stripes, std::span<const std::string> files);
   /// Throws if some files disagree with the model file, or all do and so does the optimizer's step count.
   void require_one_save(std::optional<std::int64_t> optimizer_step) const;
@@ -45,10 +45,10 @@ class Agreement {
   std::map<std::string, std::vector<Sample>> by_file_;
 };
 
-/// One step of the stored precision is allowed, as not every kernel rounds to the nearest.
+/// A difference of one unit in the last place is allowed, as not every kernel rounds to the nearest.
 [[nodiscard]] bool is_rounding_of(double stored, DType dtype, double master);
 
-/// What the optimizer's step count should be, going by the model file.
+/// What the optimizer's step count should be, according to the model file.
 [[nodiscard]] std::optional<std::int64_t> steps_taken(const Stage& stage);
 
 }  // namespace ckpt::deepspeed

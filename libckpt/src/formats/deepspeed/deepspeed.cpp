@@ -25,7 +25,8 @@ std::int64_t count_stages(const Stage& first) {
   if ((stages > 1 && !is_pipeline) || first.files.has_split_layers ||
       (degree.is(Kind::integer) && degree.as_integer() > 1)) {
     unsupported(
-        "it uses tensor parallelism, and the files do not record along which axis each tensor was split");
+        "the run used tensor parallelism, and the files do not record along which axis each tensor was "
+        "split");
   }
   return stages;
 }
@@ -33,11 +34,12 @@ std::int64_t count_stages(const Stage& first) {
 void require_supported(const Stage& first) {
   if (first.tag.has_folder("offloaded_tensors")) {
     unsupported(
-        "it uses NVMe offload, whose swap files under offloaded_tensors/ do not say which tensor they hold");
+        "the run used NVMe offload, whose swap files under offloaded_tensors/ do not say which tensor they "
+        "hold");
   }
   if (const Value layers = first.saved("ds_autoep_layers");
       !layers.is_none() && !(layers.is_sequence() && layers.items().empty())) {
-    unsupported("it uses AutoEP, whose fused experts cannot be rebuilt yet");
+    unsupported("the run used AutoEP, whose fused experts cannot be rebuilt yet");
   }
 }
 
@@ -78,11 +80,13 @@ Trained read_trained(const std::vector<Stage>& stages) {
   Trained trained;
   for (const Stage& stage : stages) {
     if (!is_universal && !stage.files.optimizers.contains(stage.number)) {
-      corrupt("its optimizer files, such as {}, are missing{}", rank_file_name(stage.number, 0, "optim"),
-              stage.files.has_model_per_rank
-                  ? ""
-                  : fmt::format("; for the weights in training precision, open {} itself",
-                                model_file_name(stage.number)));
+      corrupt(
+          "the checkpoint's optimizer files, such as {}, are missing{}",
+          rank_file_name(stage.number, 0, "optim"),
+          stage.files.has_model_per_rank
+              ? ""
+              : fmt::format("; for the weights in training precision, open the file {} instead of the folder",
+                            model_file_name(stage.number)));
     }
     append(trained, is_universal ? read_universal(stage) : read_partitions(stage));
     if (stage.files.has_model_per_rank)
@@ -97,8 +101,8 @@ void add_optimizer(const Groups& groups, Checkpoint& out) {
   out.tree.set(out.root, "optimizer", optimizer);
   if (groups.front().settings.is_none()) {
     out.warn(
-        "elastic_checkpoint saves no hyperparameters; copy them into param_groups from a new optimizer "
-        "before loading");
+        "the run used elastic_checkpoint, which does not save the optimizer's hyperparameters; copy them "
+        "into param_groups from a new optimizer before loading");
   }
 }
 
@@ -106,13 +110,13 @@ void add_other_entries(const Stage& first, Checkpoint& out) {
   for (const auto& [key, value] : first.model_file.root.dict()) {
     const std::string name = key.is(Kind::string) ? key.text() : "";
     if (is_layout_key(name) || (value.is_none() && std::ranges::count(kOptionalKeys, name) > 0)) continue;
-    if (name == "model") out.note("the client state's \"model\" is now \"client_model\"");
+    if (name == "model") out.note("renamed the client state's entry \"model\" to \"client_model\"");
     out.root.dict().set(name == "model" ? out.tree.string("client_model") : out.tree.copy(key),
                         out.tree.copy(value));
   }
 }
 
-/// Outside stage 3, they have all weights, though in the precision of training.
+/// Except in stage 3, the model files hold all weights, though only in training precision.
 void fall_back_on_model_files(Value weights, const std::string& damage, Checkpoint& out) {
   for (const auto& [key, value] : weights.dict()) {
     const bool is_placeholder = value.is(Kind::tensor) && value.tensor().numel() == 0;
@@ -120,7 +124,8 @@ void fall_back_on_model_files(Value weights, const std::string& damage, Checkpoi
   }
   out.tree.set(out.root, "optimizer", out.tree.tensor(lost_value(damage)));
   out.warn(
-      "the weights are those of the model's files, in the precision of training, and not the master weights");
+      "the master weights cannot be read, so the weights come from the model files, in the precision of "
+      "training");
 }
 
 /// From stage 2 on, DeepSpeed lists the frozen parameters unless it was told to leave them out.
@@ -139,8 +144,8 @@ void doubt_if_frozen_were_excluded(const Stage& first) {
   std::erase_if(first.out.provenance->doubts,
                 [](const Doubt& doubt) { return doubt.kind == Doubt::Kind::frozen_weights_missing; });
   add_doubt(first.out, Doubt::Kind::frozen_weights_missing,
-            "it was saved with exclude_frozen_parameters, so it lacks all frozen weights, such as the base "
-            "model of a LoRA adapter");
+            "the checkpoint was saved with exclude_frozen_parameters, so it lacks all frozen weights, such "
+            "as the base model of a LoRA adapter");
 }
 
 void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
@@ -151,7 +156,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   const bool is_pipeline = first.saved("module").is_none();
   const bool has_experts = !first.saved("num_experts").is_none();
   if (is_pipeline && has_experts)
-    unsupported("it has experts inside a pipeline, which cannot be rebuilt yet");
+    unsupported("the run combined MoE experts with pipeline parallelism, which is not supported yet");
   if (is_pipeline) add_layers(first);
   if (has_experts) add_experts(first);
   Trained trained;

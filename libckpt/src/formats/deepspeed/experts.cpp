@@ -38,7 +38,7 @@ Names expert_files(const Stage& stage) {
     }
   }
   if (names.size() != stage.files.experts.size()) {
-    corrupt("it has {} expert files, but its model has {} experts; some are from another run",
+    corrupt("the folder has {} expert files, but the model has {} experts; some files are from another run",
             stage.files.experts.size(), names.size());
   }
   return names;
@@ -78,8 +78,10 @@ std::string ExpertNames::global(const std::string& local, std::int64_t expert_ra
   const std::optional<ExpertName> expert = parse(local);
   const auto count = expert ? experts_by_layer_.find(expert->layer) : experts_by_layer_.end();
   if (!expert || count == experts_by_layer_.end() || count->second % expert_ranks != 0) {
-    unsupported("\"{}\" is cut among only some of the ranks, but is no expert of a DeepSpeed MoE layer",
-                local);
+    unsupported(
+        "parameter \"{}\" is partitioned among only some of the ranks, but does not belong to an expert of a "
+        "DeepSpeed MoE layer",
+        local);
   }
   return fmt::format("{}{}{}{}", expert->layer, kExperts,
                      (expert_rank * (count->second / expert_ranks)) + expert->number, expert->rest);

@@ -16,7 +16,7 @@ void add_experts(const Stage& stage);
 class ExpertNames {
  public:
   explicit ExpertNames(Value weights);
-  /// What the whole model calls a parameter of one of `expert_ranks` ranks.
+  /// The whole model's name for a parameter that one of `expert_ranks` ranks calls `local`.
   [[nodiscard]] std::string global(const std::string& local, std::int64_t expert_rank,
                                    std::int64_t expert_ranks) const;
 

@@ -51,10 +51,20 @@ void add_files_of_tag(const Folder& tag, const std::string& path, Names& names) 
 
 void add_rank(RankFiles& files, std::int64_t rank, const std::string& name) {
   const auto [known, is_new] = files.emplace(rank, name);
-  if (!is_new) corrupt("{} and {} are the same rank of different runs", known->second, name);
+  if (!is_new)
+    corrupt("the files {} and {} are for the same rank, so they are from different runs", known->second,
+            name);
 }
 
-/// -1 if the tag cannot say, which is no reason to refuse another one.
+/// Suggests the tag that is likely the newest. Longer names come later, as global_step1000 after
+/// global_step900.
+Remedies remedy_to_choose_among(const Names& tags) {
+  if (tags.empty()) return {};
+  const auto order = [](const std::string& tag) { return std::pair(tag.size(), std::string_view(tag)); };
+  return {{Action::choose_tag, "or another tag to open it", *std::ranges::max_element(tags, {}, order)}};
+}
+
+/// The tag's training step; -1 if it cannot be read, which is no reason to refuse another tag.
 std::int64_t steps_of(const Folder& tag) {
   try {
     const Files files(tag);
@@ -80,8 +90,9 @@ void warn_of_newer_tag(const Folder& folder, const Names& tags, const std::strin
   const auto& [newest, most] =
       *std::ranges::max_element(steps, {}, [](const auto& entry) { return entry.second; });
   if (most <= steps[chosen]) return;
-  out.warn(fmt::format("`latest` names {} (step {}), which is not the newest tag; for step {}, pass --tag {}",
-                       chosen, steps[chosen], most, newest));
+  out.warn(fmt::format("`latest` names {} (step {}), which is not the newest tag: {} is at step {}", chosen,
+                       steps[chosen], newest, most),
+           {{Action::choose_tag, "to open the newest tag", newest}});
 }
 
 }  // namespace
@@ -150,20 +161,24 @@ Folder choose_tag(const Folder& folder, const OpenOptions& options, Checkpoint& 
   const std::string known = tags.empty() ? "none" : list_some(tags, 8);
   if (options.tag) {
     const std::string tag = options.tag->substr(0, options.tag->find_last_not_of('/') + 1);
-    if (std::ranges::count(tags, tag) == 0) bad_request("it has no tag \"{}\"; its tags: {}", tag, known);
+    if (std::ranges::count(tags, tag) == 0)
+      bad_request(remedy_to_choose_among(tags), "the folder has no tag \"{}\" (its tags: {})", tag, known);
     return folder.folder(tag);
   }
   for (const std::string pointer : {"latest", "latest_universal"}) {
     if (!folder.has_file(pointer)) continue;
     const std::string tag(trimmed(head_of(*folder.directory->file(pointer))));
     if (std::ranges::count(tags, tag) == 0) {
-      corrupt("`{}` names the tag \"{}\", which is not there; pass --tag with one of its tags: {}", pointer,
-              tag, known);
+      corrupt(remedy_to_choose_among(tags),
+              "`{}` names the tag \"{}\", which is missing from the folder (its tags: {})", pointer, tag,
+              known);
     }
     warn_of_newer_tag(folder, tags, tag, out);
     return folder.folder(tag);
   }
-  if (tags.size() != 1) ambiguous("it has no `latest` file; pass --tag with one of its tags: {}", known);
+  if (tags.size() != 1)
+    ambiguous(remedy_to_choose_among(tags),
+              "the folder has no `latest` file to say which tag to open (its tags: {})", known);
   return folder.folder(tags.front());
 }
 

@@ -61,10 +61,10 @@ void require_names_match(const Group& group, const std::vector<Matches>& matches
     const auto is_named = [&](std::size_t match) { return candidates[match].name == name; };
     const bool is_candidate = std::ranges::count(candidates, name, &Candidate::name) > 0;
     if (is_candidate && !matches[index].empty() && std::ranges::none_of(matches[index], is_named)) {
-      bad_request(
-          "the optimizer's order puts \"{}\" where the master weights are those of \"{}\"; pass --params "
-          "with the right order",
-          name, candidates[matches[index].front()].name);
+      bad_request({{Action::list_parameters, "with the parameters in the optimizer's order"}},
+                  "the assumed order of parameters puts \"{}\" at a position where the optimizer has the "
+                  "master weights of \"{}\"",
+                  name, candidates[matches[index].front()].name);
     }
   }
 }
@@ -79,8 +79,8 @@ bool name_group(Group& group, const std::vector<Matches>& matches, const Candida
       return !taken.contains(match) && (is_settled || match >= earliest);
     });
     if (choice == matches[index].end()) {
-      ask_for_parameters(fmt::format("the group is not in the model's order at \"{}\", and some of its "
-                                     "parameters have the same values",
+      ask_for_parameters(fmt::format("a parameter group departs from the model's order at \"{}\", and some "
+                                     "of its parameters have the same values",
                                      candidates[matches[index].front()].name),
                          sizes, candidates);
     }
@@ -116,8 +116,8 @@ void name_slots_by_masters(Groups& groups, const std::vector<std::vector<Tensor>
     }
   }
   stage.out.note(assumed ? std::string(kModelOrderAssumed)
-                         : "the files do not name the optimizer's parameters; checked their order against "
-                           "the master weights");
+                         : "the files do not name the optimizer's parameters, so their order was checked "
+                           "against the master weights");
 }
 
 }  // namespace ckpt::deepspeed

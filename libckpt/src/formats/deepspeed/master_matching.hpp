@@ -1,4 +1,5 @@
-// Stage 0 names no parameter, but in 16 bits the model holds a rounded copy of each master weight.
+// Stage 0 saves no parameter names, but in mixed precision the model holds a rounded copy of each master
+// weight.
 #pragma once
 
 #include <vector>
@@ -8,9 +9,9 @@
 
 namespace ckpt::deepspeed {
 
-/// Names each slot for the entry of the model whose values are its master's. `masters` go by group and slot.
-/// Where the values leave a choice, the model's order decides, unless the rest of the group is in another
-/// order.
+/// Names each slot after the model's entry whose values match its master weights. `masters` is indexed by
+/// group and slot. Where several entries match, the model's order decides, unless the rest of the group is in
+/// another order.
 void name_slots_by_masters(Groups& groups, const std::vector<std::vector<Tensor>>& masters,
                            const Stage& stage);
 

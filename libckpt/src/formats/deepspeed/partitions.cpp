@@ -27,10 +27,10 @@ Value flat_state(Value optimizer, std::size_t group, std::size_t position) {
   return state_at(optimizer, group, position);
 }
 
-/// round_robin_gradients dealt the parameters out as 0, W, 2W, ..., 1, W + 1, ...
+/// With W ranks, round_robin_gradients reordered the parameters as 0, W, 2W, ..., 1, W + 1, ...
 void undo_round_robin(std::span<Slot> slots, std::size_t ranks) {
-  std::vector<Slot> dealt(slots.begin(), slots.end());
-  auto next = dealt.begin();
+  std::vector<Slot> reordered(slots.begin(), slots.end());
+  auto next = reordered.begin();
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     for (std::size_t index = rank; index < slots.size(); index += ranks) slots[index] = std::move(*next++);
   }
@@ -131,7 +131,8 @@ class PartitionReader {
     const PerRank masters = flat_masters("fp32_flat_groups");
     const auto groups = buffers_by_group(optimizers.values.front().at("param_groups"), buffers_.size());
     if (partition_count(0) != ranks_)
-      fail_mixed(file_names_.front(), "it was cut among fewer ranks than the model file names");
+      fail_mixed(file_names_.front(),
+                 "the optimizer state was partitioned among fewer ranks than the model file records");
     for (std::size_t group = 0; group < groups.size(); ++group) {
       add_group(optimizers, group);
       for (std::size_t position = 0; position < groups[group].size(); ++position) {
@@ -144,12 +145,10 @@ class PartitionReader {
     // Before 0.13.2 the optimizer took one step at start-up.
     if (const auto expected = steps_taken(stage_);
         step_ && expected && (*step_ < *expected || *step_ - 1 > *expected)) {
-      add_doubt(
-          stage_.out, Doubt::Kind::mixed,
-          fmt::format(
-              "the optimizer is at step {}, but {} is at step {}, so unless the run changed its optimizer, "
-              "they are from different saves",
-              *step_, stage_.model_file.origin.name, *expected));
+      add_doubt(stage_.out, Doubt::Kind::mixed,
+                fmt::format("the optimizer is at step {}, but {} is at step {}, so unless the run changed "
+                            "its optimizer, the files are from different saves",
+                            *step_, stage_.model_file.origin.name, *expected));
     }
   }
 
@@ -174,14 +173,14 @@ class PartitionReader {
   PerRank flat_masters(std::string_view key) const {
     return saved_.at(key).map([&](Value list) {
       if (list.items().size() != buffers_.size()) {
-        fail_mixed({}, fmt::format("it has {}, but the model file describes {}",
+        fail_mixed({}, fmt::format("this file has {} of master weights, but the model file describes {}",
                                    counted(list.items().size(), "flat buffer"), buffers_.size()));
       }
       return list;
     });
   }
 
-  /// Among how many ranks a group is cut: all of them, unless it holds experts.
+  /// The number of ranks among which a group is partitioned: all of them, unless it holds experts.
   std::int64_t partition_count(std::size_t group) const {
     const auto count_in = [group](Value saved) {
       return saved.at("partition_count").is_sequence() ? saved.at("partition_count").at(group)
@@ -193,8 +192,9 @@ class PartitionReader {
       const bool fits =
           count == ranks_ || (!stage_.files.experts.empty() && count > 0 && ranks_ % count == 0);
       if (!fits || counts.values[rank].as_integer() != count) {
-        fail_mixed(file_names_[rank], fmt::format("it is one of {} parts, but the run had {} ranks",
-                                                  counts.values[rank].as_integer(), ranks_));
+        fail_mixed(file_names_[rank],
+                   fmt::format("this file is one of {} partitions, but the run had {} ranks",
+                               counts.values[rank].as_integer(), ranks_));
       }
     }
     return count;

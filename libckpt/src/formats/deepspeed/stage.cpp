@@ -14,7 +14,7 @@ std::int64_t Stage::ranks() const {
   const std::int64_t count = mics.is(Kind::integer) && mics.as_integer() > 0
                                  ? mics.as_integer()
                                  : model_file.root.at("dp_world_size").as_integer();
-  if (count < 1) corrupt("it claims {} ranks", count);
+  if (count < 1) corrupt("the model file records an invalid world size of {}", count);
   return count;
 }
 
@@ -26,7 +26,8 @@ Parameters parameters_from(Value shapes) {
 
 std::vector<Parameters> flat_buffers_from(Value param_shapes) {
   if (param_shapes.is_none())
-    unsupported("it has no param_shapes, so nothing says where each parameter lies");
+    unsupported(
+        "the checkpoint has no param_shapes entry, so the flat partitions cannot be split into parameters");
   if (!param_shapes.is_sequence()) return {parameters_from(param_shapes)};  // before 0.5.4
   std::vector<Parameters> buffers;
   for (const Value shapes : param_shapes.items()) buffers.push_back(parameters_from(shapes));
@@ -40,12 +41,12 @@ std::vector<std::vector<std::size_t>> buffers_by_group(Value param_groups, std::
     groups.emplace_back();
     for (const Value buffer : group.at("params").items()) {
       if (std::cmp_not_equal(buffer.as_integer(), next))
-        corrupt("its groups do not list the flat buffers in order");
+        corrupt("the optimizer's parameter groups do not list the flat buffers in order");
       groups.back().push_back(next++);
     }
   }
   if (next != buffers)
-    corrupt("its optimizer has {} flat buffers, but the model file describes {}", next, buffers);
+    corrupt("the optimizer has {} flat buffers, but the model file describes {}", next, buffers);
   return groups;
 }
 

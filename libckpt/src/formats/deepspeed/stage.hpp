@@ -1,6 +1,6 @@
 #pragma once
 
-// What the readers of DeepSpeed's optimizer layouts take and give.
+// The input and the result of the readers of DeepSpeed's optimizer layouts.
 
 #include <cstdint>
 #include <string>
@@ -27,7 +27,7 @@ struct Stage {
     return saved("ds_config").get("zero_optimization").get(key);
   }
 
-  /// Among how many ranks a parameter is cut up.
+  /// The number of ranks among which parameters are partitioned.
   [[nodiscard]] std::int64_t ranks() const;
 };
 
@@ -53,7 +53,7 @@ using Parameters = std::vector<Parameter>;
 /// `param_shapes`: the parameters of each flat buffer.
 [[nodiscard]] std::vector<Parameters> flat_buffers_from(Value param_shapes);
 
-/// For each of stage 3's groups, the flat buffers that it was cut into. Throws unless each serves once.
+/// For each of stage 3's groups, the flat buffers that it was split into. Throws unless each is used once.
 [[nodiscard]] std::vector<std::vector<std::size_t>> buffers_by_group(Value param_groups, std::size_t buffers);
 
 /// ZeRO stages 1 to 3 and BF16_Optimizer.
@@ -62,7 +62,7 @@ using Parameters = std::vector<Parameter>;
 /// Stage 0. No names are stored, so they are worked out for all pipeline stages together.
 [[nodiscard]] Trained read_unsharded(const std::vector<Stage>& stages);
 
-/// Group by group. A parameter that stages share counts once.
+/// Merges a pipeline stage into `whole`, group by group. A parameter that stages share counts once.
 void append(Trained& whole, Trained stage);
 
 }  // namespace ckpt::deepspeed

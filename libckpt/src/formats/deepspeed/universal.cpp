@@ -19,8 +19,8 @@ Tensor read_shaped(const Folder& folder, const std::string& file, const Shape& s
   return in_file(opened.origin.name, [&] {
     const Tensor stored = (opened.root.is(Kind::tensor) ? opened.root : opened.root.at("param")).tensor();
     if (stored.numel() != element_count(shape)) {
-      corrupt("it holds {}, but the model file gives the shape {}", shape_text(stored.shape()),
-              shape_text(shape));
+      corrupt("the tensor in this file has the shape {}, but the model file records {}",
+              shape_text(stored.shape()), shape_text(shape));
     }
     return reshaped(stored, shape);
   });
@@ -49,9 +49,9 @@ class UniversalReader {
     }
     const Value amsgrad = settings.items().empty() ? Value() : settings.at(0).get("amsgrad");
     if (is_true(amsgrad) && !state_files_.contains("max_exp_avg_sq.pt") && !stage_.options.skip_optimizer) {
-      unsupported(
-          "its optimizer uses amsgrad, whose state ds_to_universal drops; open the original checkpoint, or "
-          "take --weights-only");
+      unsupported({{Action::weights_only, "to skip the optimizer state"}},
+                  "the optimizer uses amsgrad, whose state ds_to_universal drops, so only the original "
+                  "checkpoint has the full optimizer state");
     }
     trained_.loss_scaler = read_loss_scaler(shared.root, tree_);
     return std::move(trained_);
@@ -108,8 +108,8 @@ Trained read_universal(const Stage& stage) {
   if (is_true(stage.zero_setting("round_robin_gradients")) && !stage.files.has_model_per_rank &&
       stage.ranks() > 1) {
     unsupported(
-        "it was made from a run with round_robin_gradients, whose tensors ds_to_universal scrambles; open "
-        "the original checkpoint");
+        "this universal checkpoint was made from a run with round_robin_gradients, whose tensors "
+        "ds_to_universal scrambles; open the original checkpoint");
   }
   return UniversalReader(stage).read();
 }

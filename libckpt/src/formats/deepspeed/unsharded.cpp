@@ -1,4 +1,4 @@
-// Stage 0: a plain optimizer state keyed by position, which in 16 bits has master weights beside it.
+// Stage 0: a plain optimizer state keyed by position, with master weights beside it in mixed precision.
 
 #include <algorithm>
 #include <map>
@@ -62,8 +62,9 @@ Parameters parameters_viewing_one_buffer(const Stage& stage, const Candidates& c
     }
   }
   if (by_storage.size() != 1)
-    ask_for_parameters("the master weights are flat, and the model's do not show their order", {},
-                       candidates);
+    ask_for_parameters(
+        "the master weights are one flat buffer, and the model's weights do not show the order within it", {},
+        candidates);
   Parameters parameters;
   for (const auto& [offset, parameter] : by_storage.begin()->second) parameters.push_back(parameter);
   return parameters;
@@ -75,7 +76,8 @@ Trained read_flat(const Stage& stage) {
   const Candidates candidates = parameter_candidates(stage.weights, stage.out.provenance->buffer_names);
   const std::optional<ParameterGroups>& given = stage.options.parameters;
   if (given && given->size() != flat_groups.size())
-    bad_request("--params has {} groups, but the files hold {}", given->size(), flat_groups.size());
+    bad_request("the parameter list has {} groups, but the saved optimizer has {}", given->size(),
+                flat_groups.size());
   const std::span file(&stage.model_file.origin.name, 1);
   Trained trained;
   for (std::size_t group = 0; group < flat_groups.size(); ++group) {
@@ -96,9 +98,11 @@ Trained read_flat(const Stage& stage) {
       stripes.skip += element_count(shape);
     }
     if (stripes.skip != stripes.length) {
-      ask_for_parameters(fmt::format("group {} has {} elements, but its parameters have {}", group,
-                                     stripes.length, stripes.skip),
-                         {}, candidates);
+      ask_for_parameters(
+          fmt::format(
+              "the flat buffer of parameter group {} has {} elements, but the group's parameters have {}",
+              group, stripes.length, stripes.skip),
+          {}, candidates);
     }
   }
   return trained;
@@ -114,9 +118,9 @@ Trained read_unsharded(const std::vector<Stage>& stages) {
   Trained trained;
   try {
     if (first.files.has_expert_optimizers || (is_flat && stages.size() > 1)) {
-      ambiguous(
-          "without ZeRO, nothing says which parameters the optimizer of an expert rank or a fused pipeline "
-          "stage holds; take --weights-only");
+      ambiguous({{Action::weights_only, "to skip the optimizer state"}},
+                "without ZeRO, the files do not record which parameters belong to the optimizer of an expert "
+                "rank or to the fused optimizer of a pipeline stage");
     }
     if (is_flat) {
       trained = read_flat(first);
@@ -126,7 +130,8 @@ Trained read_unsharded(const std::vector<Stage>& stages) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::ambiguous || !weights_only) throw;
     first.out.warn(
-        "took the weights in training precision, since the files do not say whose the master weights are");
+        "took the weights in training precision, since the files do not say which parameters the master "
+        "weights belong to");
   }
   trained.layout = "stage 0";
   trained.loss_scaler = read_loss_scaler(saved, first.out.tree);

@@ -76,13 +76,13 @@ void require_layer_files(const Stage& stage, const std::vector<NamedTensor>& mas
   Names needed = stage.out.provenance->buffer_names;
   if (stage.files.layers.empty()) {
     add_doubt(stage.out, Doubt::Kind::frozen_weights_missing,
-              "it has no layer files, so it lacks any frozen weights");
+              "the pipeline checkpoint has no layer files, so it lacks any frozen weights");
   } else {
     for (const NamedTensor& master : masters) needed.push_back(master.name);
   }
   for (const std::string& name : needed) {
     if (!stage.weights.dict().contains(name))
-      corrupt("the file of the layer with tensor \"{}\" is missing", name);
+      corrupt("the layer file that holds tensor \"{}\" is missing", name);
   }
 }
 
@@ -101,7 +101,8 @@ void drop_placeholders(const Stage& stage, const std::map<std::string, Value>& r
   if (dropped.empty()) return;
   stage.weights.dict().assign(kept);
   add_doubt(stage.out, Doubt::Kind::frozen_weights_missing,
-            "it lacks weights that were frozen or in no optimizer group, among them " + list_some(dropped));
+            "the checkpoint lacks weights that were frozen or in no optimizer group, among them " +
+                list_some(dropped));
 }
 
 }  // namespace
@@ -155,7 +156,7 @@ void put_in_place(const std::vector<Stage>& stages, const std::vector<NamedTenso
   for (const auto& [name, tensor] : whole) {
     const Value stored = first.weights.get(name);
     if (stored.is(Kind::tensor) && !is_placeholder(stored) && stored.tensor().shape() != tensor.shape()) {
-      corrupt("tensor \"{}\" is {} in the model file and {} in the optimizer's", name,
+      corrupt("tensor \"{}\" has the shape {} in the model file, but {} in the optimizer files", name,
               shape_text(stored.tensor().shape()), shape_text(tensor.shape()));
     }
     resolved.emplace(name, tree.tensor(tensor));

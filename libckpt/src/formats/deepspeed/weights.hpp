@@ -11,7 +11,7 @@ namespace ckpt::deepspeed {
 /// Adds the tensors of a pipeline's layer files to the weights.
 void add_layers(const Stage& stage);
 
-/// Stage 3 cuts up frozen parameters too, and keeps the pieces in the ranks' model files.
+/// Stage 3 partitions frozen parameters too, and keeps the pieces in the ranks' model files.
 [[nodiscard]] std::vector<NamedTensor> read_frozen_pieces(const Stage& stage);
 
 /// Puts each whole tensor in the place of its stored copy or placeholder, under all of its names.

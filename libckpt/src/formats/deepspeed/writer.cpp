@@ -20,8 +20,7 @@
 namespace ckpt::deepspeed {
 namespace {
 
-constexpr std::string_view kOtherWays = "take --to dcp or --weights-only";
-// The release whose loader this layout was tried with. The loader only requires that one is named.
+// The release whose loader this layout was tried with. The loader accepts any version.
 constexpr std::string_view kVersion = "0.19.6";
 
 std::set<std::string> state_keys(const Slot& slot) {
@@ -36,7 +35,10 @@ std::set<std::string> state_keys(const Slot& slot) {
 void require_file_name(const std::string& name) {
   if (name.empty() || name == "." || name == ".." ||
       name.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
-    unsupported("DeepSpeed names files after parameters and their state, and \"{}\" is no file name", name);
+    unsupported(
+        "DeepSpeed names files after parameters and their optimizer state, but \"{}\" is not a valid file "
+        "name",
+        name);
 }
 
 class UniversalWriter {
@@ -73,8 +75,9 @@ class UniversalWriter {
     if (const std::size_t empty =
             std::erase_if(parts_.groups, [](const Group& group) { return group.slots.empty(); });
         empty > 0)
-      checkpoint_.warn(fmt::format("left out {} with nothing to train; give the new optimizer none either",
-                                   counted(empty, "group")));
+      checkpoint_.warn(
+          fmt::format("left out {} with nothing to train; build the new optimizer without such groups",
+                      counted(empty, "parameter group")));
     const Value shapes = tree_.list();
     const Value groups = tree_.list();
     const Value steps = tree_.dict();
@@ -115,8 +118,9 @@ class UniversalWriter {
       group.slots.erase(rest.begin(), rest.end());
     }
     if (!stateless.empty())
-      checkpoint_.warn("DeepSpeed loads parameters without optimizer state only if they are frozen: " +
-                       list_some(stateless));
+      checkpoint_.warn(
+          "these parameters have no optimizer state, so DeepSpeed can load them only if they are frozen: " +
+          list_some(stateless));
   }
 
   Value add_parameters(const Group& group) {
@@ -125,9 +129,10 @@ class UniversalWriter {
     for (const Slot& slot : group.slots) {
       require_file_name(slot.name);
       if (state_keys(slot) != state_keys(first) || step_of(slot.state) != step_of(first.state)) {
-        unsupported(
-            R"("{}" and "{}" differ in their step count or kind of state, and DeepSpeed keeps one for a group; {})",
-            first.name, slot.name, kOtherWays);
+        unsupported(remedies_for_unfit_optimizer(),
+                    "parameters \"{}\" and \"{}\" differ in their step count or kind of optimizer state, but "
+                    "DeepSpeed needs both to be the same within a parameter group",
+                    first.name, slot.name);
       }
       tree_.set(shapes, slot.name,
                 tree_.call(tree_.global("torch", "Size"), {shape_value(tree_, *slot.shape)}));
@@ -146,8 +151,10 @@ class UniversalWriter {
   void add_shaped(const Slot& slot, const std::string& key, Value value) {
     require_file_name(key);
     if (!value.is(Kind::tensor) || value.tensor().shape() != slot.shape)
-      unsupported("the {} of \"{}\" does not have its shape, so DeepSpeed cannot partition it; {}", key,
-                  slot.name, kOtherWays);
+      unsupported(remedies_for_unfit_optimizer(),
+                  "the optimizer state {} of \"{}\" does not have the parameter's shape, so DeepSpeed cannot "
+                  "partition it",
+                  key, slot.name);
     const Tensor& tensor = value.tensor();
     const Value content = tree_.dict();
     // The loader needs row-major strides, and in stages 1 and 2 at least one dimension.
@@ -172,9 +179,11 @@ class UniversalWriter {
       is_adam = is_adam && state_keys(group.slots.front()) == adam;
     }
     if (!is_adam)
-      checkpoint_.warn("stage 3 loads only the state of Adam without amsgrad; resume with stage 1 or 2");
+      checkpoint_.warn("ZeRO stage 3 loads only the state of Adam without amsgrad; resume with stage 1 or 2");
     if (steps.size() > 1)
-      checkpoint_.warn("stage 3 gives all groups the first one's step count; resume with stage 1 or 2");
+      checkpoint_.warn(
+          "the parameter groups have different step counts, but ZeRO stage 3 gives them all the first "
+          "group's; resume with stage 1 or 2");
   }
 
   void add_counters_and_rest(Value states) {
@@ -188,9 +197,8 @@ class UniversalWriter {
     saved_or("lr_scheduler", parts_.rest.get("scheduler"));
     for (const auto& [key, value] : parts_.rest.dict()) {
       if (is_layout_key(key.text())) {
-        checkpoint_.warn(
-            fmt::format("DeepSpeed has its own use for the key \"{0}\", so that entry is now \"client_{0}\"",
-                        key.text()));
+        checkpoint_.warn(fmt::format(
+            "DeepSpeed reserves the key \"{0}\", so that entry is now \"client_{0}\"", key.text()));
         tree_.set(states, "client_" + key.text(), value);
       } else if (!states.dict().contains(key.text())) {
         states.dict().set(key, value);

@@ -65,7 +65,8 @@ bool Archive::decode(const Block& block, std::span<std::byte> out) const {
 void Archive::decode_or_throw(const Block& block, std::span<std::byte> out) const {
   if (!decode(block, out))
     fail(ErrorKind::corrupt, file_->name(),
-         "damaged: the block at byte {} fails its checksum; copy the file again", block.stored_offset);
+         "the packed file is damaged: the block at byte {} fails its checksum; copy the file again",
+         block.stored_offset);
 }
 
 Archive::Decoded Archive::cached(const Block& block) const {

@@ -13,7 +13,7 @@ namespace ckpt::packed {
 class Base {
  public:
   virtual ~Base() = default;
-  /// Throws if the base is missing, or plainly another one.
+  /// Throws if the base is missing, or is evidently a different file.
   [[nodiscard]] virtual const ByteSource& file(std::size_t position) const = 0;
   /// Throws unless the file has the recorded digest. It may have to read all of it.
   virtual void verify(std::size_t position) const = 0;
@@ -38,7 +38,7 @@ class Archive : public std::enable_shared_from_this<Archive> {
   using Decoded = std::shared_ptr<const std::string>;
 
   void decode_or_throw(const Block& block, std::span<std::byte> out) const;
-  /// For a block of which only a part is wanted: the rest usually is soon after.
+  /// Decodes through a cache, since a read of part of a block is usually followed by reads of the rest.
   [[nodiscard]] Decoded cached(const Block& block) const;
 
   SourcePtr file_;

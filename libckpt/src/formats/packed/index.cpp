@@ -69,14 +69,14 @@ class IndexReader {
     }
     require(index_.is_folder ||
                 (index_.files.size() == 1 && index_.files.front().name.empty() && index_.folders.empty()),
-            "it is neither one file nor a folder");
+            "it describes neither one file nor a folder");
     require(stored_offset_ == end_of_blocks_ && in_.position() == size_, "it does not account for all bytes");
     return std::move(index_);
   }
 
  private:
   static void require(bool holds, std::string_view otherwise) {
-    if (!holds) corrupt("its index is damaged: {}", otherwise);
+    if (!holds) corrupt("the packed file's index is damaged: {}", otherwise);
   }
 
   std::string text() { return std::string(in_.take(in_.number<std::uint32_t>())); }
@@ -88,13 +88,14 @@ class IndexReader {
   }
 
   void claim(const std::string& path, bool is_folder) {
-    if (!is_plain_relative_path(path)) corrupt("it holds \"{}\", which is outside the folder", path);
+    if (!is_plain_relative_path(path))
+      corrupt("the packed file lists the path \"{}\", which is outside the folder", path);
     const std::size_t slash = path.rfind('/');
     const auto parent =
         slash == std::string::npos ? is_folder_.end() : is_folder_.find(path.substr(0, slash));
     require(slash == std::string::npos || (parent != is_folder_.end() && parent->second),
             "a folder is not listed");
-    require(is_folder_.emplace(path, is_folder).second, "a name stands twice");
+    require(is_folder_.emplace(path, is_folder).second, "a name is listed twice");
   }
 
   FileRecord file() {
@@ -170,25 +171,29 @@ std::string index_and_trailer(const Index& index) {
 Index read_index(const SourcePtr& file) {
   return in_file(file->name(), [&] {
     const std::string head = file->read(0, std::min(file->size(), kHeaderSize));
-    if (!starts_like_packed(head)) bad_request("it is not a packed (.ckz) file");
+    if (!starts_like_packed(head)) bad_request("the file is not a packed (.ckz) file");
     if (head.size() == kHeaderSize && head != header()) {
-      unsupported("it has version {} of the packed format, and this ckpt reads version {}; get a newer ckpt",
-                  load<std::uint32_t>(&head[kMagic.size()]), kVersion);
+      unsupported(
+          "the file has version {} of the packed format, but only version {} is supported; upgrade to a "
+          "newer release",
+          load<std::uint32_t>(&head[kMagic.size()]), kVersion);
     }
     const std::string trailer = file->size() < kHeaderSize + kTrailerSize
                                     ? ""
                                     : file->read(file->size() - kTrailerSize, kTrailerSize);
     if (!trailer.ends_with(kMagic))
-      corrupt("cut off: the packed file stops after {} bytes, before its index; copy it again", file->size());
+      corrupt("the packed file is truncated: it ends after {} bytes, before its index; copy it again",
+              file->size());
     const auto size = load<std::uint64_t>(trailer.data());
     if (size > file->size() - kHeaderSize - kTrailerSize)
-      corrupt("its index is damaged: it claims {} bytes", size);
+      corrupt("the packed file's index is damaged: it declares {} bytes, but the whole file has {}", size,
+              file->size());
     const std::uint64_t start = file->size() - kTrailerSize - size;
     const SourcePtr bytes = window(file, start, size);
     try {
       Storage(bytes, load<std::uint32_t>(&trailer[sizeof size])).verify();
     } catch (const Error& error) {
-      throw with_context(error, {}, "its index");
+      throw with_context(error, {}, "the packed file's index");
     }
     return IndexReader(bytes, start).read();
   });

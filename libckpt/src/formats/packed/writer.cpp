@@ -11,7 +11,7 @@ namespace {
 
 // A smaller tensor gains less from a block of its own than the block costs.
 constexpr std::uint64_t kSmallestRegion = kKiB;
-// Telling the format reads this much, which should not cost a block of tensor data.
+// Format detection reads this many bytes, and should not have to decode a block of tensor data for them.
 constexpr std::uint64_t kHead = 512;
 
 ElementLayout layout_of(DType dtype) {

@@ -51,16 +51,18 @@ bool is_batch_statistic(std::string_view key) {
 }
 
 void doubt_tensor_by_rank(std::string_view path, Checkpoint& out) {
-  add_doubt(out, Doubt::Kind::partial,
-            fmt::format("tensor \"{}\" differs from rank to rank, the files do not say how the ranks' parts "
-                        "fit together, and only rank 0's would be kept; save it as a DTensor",
-                        path));
+  add_doubt(
+      out, Doubt::Kind::partial,
+      fmt::format("tensor \"{}\" differs from rank to rank, and the files do not say how the ranks' parts "
+                  "fit together, so only rank 0's part would be kept; save the tensor as a DTensor",
+                  path));
 }
 
 void warn_of_values_by_rank(const Names& paths, Checkpoint& out) {
   if (!paths.empty())
-    out.warn(fmt::format("each rank has its own {}; the result has rank 0's, as DDP would save it",
-                         list_some(paths)));
+    out.warn(fmt::format(
+        "each rank saved its own values for {}; the result has rank 0's values, as a DDP checkpoint would",
+        list_some(paths)));
 }
 
 std::string sample_of(const Tensor& tensor) {
@@ -109,8 +111,8 @@ Names Fingerprint::require_like(const Fingerprint& first) const {
   for (const auto& [name, count] : counters_) {
     const auto other = first.counters_.find(name);
     if (other != first.counters_.end() && other->second != count) {
-      fail_mixed(file_,
-                 fmt::format("its \"{}\" is {}, but {} has {}", name, count, first.file_, other->second));
+      fail_mixed(file_, fmt::format("\"{}\" is {} in this file, but {} has {}", name, count, first.file_,
+                                    other->second));
     }
   }
 
@@ -121,14 +123,15 @@ Names Fingerprint::require_like(const Fingerprint& first) const {
   }
   for (const std::string& path : optimizers_) {
     if (!first.optimizers_.contains(path))
-      fail_mixed(file_,
-                 fmt::format("it has an optimizer at {}, and {} has none", path_text(path), first.file_));
+      fail_mixed(file_, fmt::format("this file has an optimizer at {}, but {} has none", path_text(path),
+                                    first.file_));
   }
   // A rank may lack a model that rank 0 has: scripts often save it once.
   for (const auto& [path, entries] : state_dicts_) {
     const auto other = first.state_dicts_.find(path);
     if (other == first.state_dicts_.end()) {
-      fail_mixed(file_, fmt::format("it has weights at {}, and {} has none", path_text(path), first.file_));
+      fail_mixed(file_,
+                 fmt::format("this file has weights at {}, but {} has none", path_text(path), first.file_));
     }
     compare_entries(path, entries, other->second, first.file_, differing);
   }
@@ -144,15 +147,15 @@ void Fingerprint::compare_entries(const std::string& path, const Entries& own, c
          join_path(path, key), difference, first_file);
   };
   for (const auto& [key, entry] : first) {
-    if (!own.contains(key)) refuse(key, "is not here, but in");
+    if (!own.contains(key)) refuse(key, "is missing from this file, but present in");
   }
   for (const auto& [key, entry] : own) {
     const auto other = first.find(key);
-    if (other == first.end()) refuse(key, "is not in");
+    if (other == first.end()) refuse(key, "is in this file, but missing from");
     if (entry.layout != other->second.layout)
-      refuse(key, fmt::format("is {} here, but {} in", entry.layout, other->second.layout));
+      refuse(key, fmt::format("is {} in this file, but {} in", entry.layout, other->second.layout));
     if (entry.sample == other->second.sample) continue;
-    if (entry.is_parameter) refuse(key, "has other values than in");
+    if (entry.is_parameter) refuse(key, "has different values in this file than in");
     differing.push_back(join_path(path, key));
   }
 }

@@ -11,7 +11,7 @@
 
 namespace ckpt {
 
-/// A few elements from the start, the middle and the end; nothing if it has none.
+/// The bytes of a few elements from the tensor's start, middle and end; empty if it has no data.
 [[nodiscard]] std::string sample_of(const Tensor& tensor);
 /// Announces the reads of sample_of() for all tensors of a file.
 void announce_samples(const Checkpoint& file);
@@ -19,12 +19,12 @@ void announce_samples(const Checkpoint& file);
 /// Whether a tensor cannot be a buffer or a metric, which each rank may keep for itself.
 [[nodiscard]] bool is_surely_a_parameter(std::string_view path, DType dtype, const Shape& shape);
 [[nodiscard]] bool is_batch_statistic(std::string_view key);
-/// For a tensor that should be the same on all ranks, and is not.
+/// Adds a doubt about a tensor that should be the same on all ranks, but differs.
 void doubt_tensor_by_rank(std::string_view path, Checkpoint& out);
-/// For values that each rank keeps for itself.
+/// Warns that only rank 0's copy is kept of values that differ by rank.
 void warn_of_values_by_rank(const Names& paths, Checkpoint& out);
 
-/// The little about one rank's file that shows whether it belongs with another.
+/// A summary of one rank's file, enough to tell whether another rank's file is from the same save.
 class Fingerprint {
  public:
   /// With `sliced`, the state dicts hold flat slices, whose values are meant to differ.

@@ -77,7 +77,8 @@ void require_ascending_order(Value spec) {
   for (const Value entry : order.items()) {
     if (!std::ranges::is_sorted(shape_from(entry.object().arguments.at(1)))) {
       unsupported(
-          "its mesh dimensions shard it in an unusual order; save it with torch.distributed.checkpoint");
+          "the DTensor is sharded over its mesh dimensions in an order that is not supported; save it with "
+          "torch.distributed.checkpoint");
     }
   }
 }
@@ -87,16 +88,20 @@ void apply_placement(Value placement, std::int64_t ranks, std::int64_t coordinat
   const std::string_view kind = class_name(placement);
   if (kind == "Replicate") return;
   if (kind != "Shard" && kind != "_StridedShard") {
-    unsupported("its placement is {}, so no rank holds its values; redistribute it before saving", kind);
+    unsupported(
+        "the DTensor's placement is {}, so no rank holds its final values; redistribute it before saving",
+        kind);
   }
   std::int64_t dim = placement.at("dim").as_integer();
   if (dim < 0) dim += std::ssize(held);
-  if (dim < 0 || dim >= std::ssize(held)) corrupt("it is sharded along a dimension that it does not have");
+  if (dim < 0 || dim >= std::ssize(held))
+    corrupt("the DTensor is sharded along dimension {}, but has only {} dimensions",
+            placement.at("dim").as_integer(), held.size());
   Indices& indices = held[static_cast<std::size_t>(dim)];
   const std::int64_t splits = kind == "Shard" ? 1 : placement.at("split_factor").as_integer();
   constexpr std::int64_t kMostSplits = 1 << 16;
   if (splits < 1 || splits > kMostSplits / std::max<std::int64_t>(std::ssize(indices), 1))
-    corrupt("its split factor is {}", splits);
+    corrupt("the DTensor's split factor of {} is out of range", splits);
   Indices taken;
   for (std::int64_t split = 0; split < splits; ++split) {
     const Indices own = chunk(chunk(indices, splits, split), ranks, coordinate);
@@ -138,21 +143,24 @@ void read_dtensor(Value state, LocalPart& part) {
   const Shape coordinates = shape_from(position);
   const std::vector<Value>& placements = spec.at("placements").items();
   if (coordinates.size() != mesh.size() || placements.size() != mesh.size())
-    corrupt("its placements do not fit its mesh");
+    corrupt("the DTensor has {} placements and {} coordinates, but its device mesh has {} dimensions",
+            placements.size(), coordinates.size(), mesh.size());
   std::vector<Indices> held;
   for (const std::int64_t size : part.shape) held.push_back({{0, size}});
   for (std::size_t axis = 0; axis < mesh.size(); ++axis) {
-    if (coordinates[axis] < 0 || coordinates[axis] >= mesh[axis]) corrupt("its rank lies outside its mesh");
+    if (coordinates[axis] < 0 || coordinates[axis] >= mesh[axis])
+      corrupt("this rank's coordinates {} are outside the DTensor's device mesh of shape {}",
+              shape_text(coordinates), shape_text(mesh));
     apply_placement(placements[axis], mesh[axis], coordinates[axis], held);
   }
 
   const Value stored = slot("_local_tensor");
   if (!stored.is(Kind::tensor) || !stored.tensor().has_data())
-    unsupported("its local part is not a plain tensor with data");
-  Shape due;
-  std::ranges::transform(held, std::back_inserter(due), count_of);
-  if (element_count(due) == 0 && stored.tensor().numel() == 0) return;
-  require_layout(stored.tensor(), part.dtype, due);
+    unsupported("the DTensor's local shard is not a plain tensor with data");
+  Shape expected;
+  std::ranges::transform(held, std::back_inserter(expected), count_of);
+  if (element_count(expected) == 0 && stored.tensor().numel() == 0) return;
+  require_layout(stored.tensor(), part.dtype, expected);
   part.pieces = boxes_of(stored.tensor(), held);
 }
 

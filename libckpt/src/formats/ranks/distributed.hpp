@@ -17,15 +17,15 @@ enum class Distribution : std::uint8_t { dtensor, sharded_tensor };
 struct LocalPart {
   Distribution distribution = Distribution::dtensor;
   DType dtype = DType::float32;
-  Shape shape;             ///< Of the whole.
-  std::int64_t ranks = 0;  ///< How many share it. A DTensor's mesh may be a part of the run.
+  Shape shape;             ///< The shape of the full tensor.
+  std::int64_t ranks = 0;  ///< How many ranks hold it. A DTensor's mesh may omit some of the run's ranks.
   std::vector<Piece> pieces;
 };
 
 [[nodiscard]] bool is_distributed(Value value);
 [[nodiscard]] LocalPart local_part(Value distributed);
 
-/// The whole tensor. `parts` and `files` go by rank; a piece that several ranks hold is taken once.
+/// The whole tensor. `parts` and `files` are indexed by rank; a piece that several ranks hold is taken once.
 [[nodiscard]] Tensor join_parts(std::span<const LocalPart* const> parts, std::span<const std::string> files);
 
 }  // namespace ckpt

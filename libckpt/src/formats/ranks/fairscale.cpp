@@ -42,8 +42,9 @@ std::vector<Flat> flats_of(Value metadata) {
   std::vector<Flat> flats;
   for (const Value unit : metadata.at("param_metadata").items()) {
     if (is_true(unit.get("no_broadcast_optim_state"))) {
-      unsupported("module \"{}\" differs from rank to rank, as experts do, and cannot be joined",
-                  unit.at("fsdp_path").text());
+      unsupported(
+          "module \"{}\" differs from rank to rank, as MoE experts do, so its shards cannot be merged",
+          unit.at("fsdp_path").text());
     }
     for (const auto& [key, info] : unit.at("params").dict()) {
       Flat& flat = flats.emplace_back(Flat{.key = name_in(unit, key.text()),
@@ -139,7 +140,9 @@ Value fairscale_weights(Value root) {
   for (const auto& [key, value] : root.dict()) {
     if (!flats.empty() && value.get(flats.front().key).is(Kind::tensor)) return value;
   }
-  corrupt("it has FairScale's shard metadata, but not the slices that it describes");
+  corrupt(
+      "the file has FairScale's shard metadata, but not the shards that the metadata describes; save "
+      "local_state_dict() with it");
 }
 
 void require_fairscale_rank(Value root, std::size_t rank, std::size_t world_size) {
@@ -151,8 +154,8 @@ void require_fairscale_rank(Value root, std::size_t rank, std::size_t world_size
     const std::int64_t stored = weights.at(flat.key).tensor().numel();
     if (stored == slice && flat.padding == padding) continue;
     corrupt(
-        "tensor \"{}\" has {} elements with {} of padding, but rank {} of {} would hold {} with {}; a rank "
-        "is missing, or the files are from different runs",
+        "tensor \"{}\" has {} elements, {} of them padding, but rank {} of {} should have {} elements, {} of "
+        "them padding; a rank is missing, or the files are from different runs",
         flat.key, stored, flat.padding, rank, world_size, slice, padding);
   }
 }

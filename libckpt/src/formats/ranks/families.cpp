@@ -64,7 +64,7 @@ const Number* rank_among(const std::vector<Number>& numbers) {
   return rank;
 }
 
-/// resnet18.pt and resnet50.pt are no family, and neither are logs.
+/// Rules out numbered files that are not ranks, such as resnet18.pt and resnet50.pt, or logs.
 bool is_plausible(const Family& family, const Folder& folder) {
   const auto& [lowest, name] = *family.files.begin();
   const std::string word = word_before(family.before_rank);
@@ -95,7 +95,7 @@ std::int64_t Family::count() const {
 
 std::vector<std::string> Family::require_all(std::int64_t ranks) const {
   if (after_rank.starts_with("-of-") && digits == 5 && !files.contains(0)) {
-    corrupt("{} are the shards of a Hub model, and their index.json is missing", pattern());
+    corrupt("the files {} are the shards of a Hub model, but their index.json is missing", pattern());
   }
   return require_all_ranks(files, ranks, [this](std::int64_t rank) {
     return fmt::format("{}{:0{}}{}", before_rank, rank, digits, after_rank);
@@ -115,7 +115,8 @@ std::vector<Family> find_families(const Folder& folder) {
     family.digits = std::min(family.digits, rank->digits);
     if (const auto [other, is_new] = family.files.emplace(rank->value, name);
         !is_new && has_checkpoint_extension(name)) {
-      corrupt("{} and {} both claim rank {}", other->second, name, rank->value);
+      corrupt("the files {} and {} are both named for rank {}; keep only one of them in the folder",
+              other->second, name, rank->value);
     }
     for (const Number& number : numbers) {
       const std::string_view start = std::string_view(name).substr(0, number.position);

@@ -1,4 +1,4 @@
-// Nothing lists the files of a folder that each rank saved into, so their names have to tell.
+// A folder that each rank saved into has no index, so the ranks' files are recognized by their names.
 #pragma once
 
 #include <optional>

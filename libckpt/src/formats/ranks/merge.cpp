@@ -137,8 +137,8 @@ class Merger {
     for (const auto& [path, number] : numbers_in_global_optimizers(file.root)) {
       const auto known = numbers_.find(path);
       if (known == numbers_.end() || known->second == number) continue;
-      fail_mixed(file.origin.name,
-                 fmt::format("\"{}\" is {}, but {} has {}", path, number, first_.origin.name, known->second));
+      fail_mixed(file.origin.name, fmt::format("\"{}\" is {} in this file, but {} has {}", path, number,
+                                               first_.origin.name, known->second));
     }
   }
 
@@ -146,8 +146,8 @@ class Merger {
     const LocalParts& first = parts_.front();
     for (std::size_t rank = 1; rank < parts_.size(); ++rank) {
       const auto refuse = [&](const std::string& path, std::string_view here, std::string_view there) {
-        fail_mixed(merged_.files[rank], fmt::format("tensor \"{}\" is {} here, but {} in {}", path, here,
-                                                    there, merged_.files.front()));
+        fail_mixed(merged_.files[rank], fmt::format("tensor \"{}\" is {} in this file, but {} in {}", path,
+                                                    here, there, merged_.files.front()));
       };
       for (const auto& [path, part] : first) {
         if (!parts_[rank].contains(path)) refuse(path, "missing", "sharded");

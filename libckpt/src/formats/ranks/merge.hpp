@@ -17,7 +17,7 @@ struct LocalOptimizer {
 /// One family's files as one tree. All values belong to the output's Tree.
 struct Merged {
   std::string name;                ///< For messages.
-  std::vector<std::string> files;  ///< By rank.
+  std::vector<std::string> files;  ///< Indexed by rank.
   /// Rank 0's content, with whole tensors in the place of distributed ones.
   Value root;
   std::string distribution;  ///< "DTensor" or "ShardedTensor", if there were any.

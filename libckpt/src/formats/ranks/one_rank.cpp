@@ -8,7 +8,7 @@
 
 #include "base/fail.hpp"
 #include "formats/ranks/agreement.hpp"
-#include "formats/ranks/dealt_optimizer.hpp"
+#include "formats/ranks/partitioned_optimizer.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "pytorch/slot_matching.hpp"
 
@@ -64,13 +64,13 @@ std::string why_unlike(const Checkpoint& file, const Checkpoint& other, bool is_
     std::ignore = find_parts(other.root).size() > find_parts(file.root).size() ? own.require_like(others)
                                                                                : others.require_like(own);
   } catch (const Error& error) {
-    // Files of different steps are no parts of each other.
+    // Files from different steps are separate checkpoints, not shards of one.
     if (is_external(error)) throw;
     if (error.kind() != ErrorKind::unsupported || !is_by_rank) return {};
-    return fmt::format("it may hold only one rank's part of the model, since {} has other weights",
+    return fmt::format("the file may hold only one rank's part of the model, since {} has different weights",
                        other.origin.name);
   }
-  // Without a model that both have alike, optimizers that differ may be those of two epochs.
+  // Unless both files hold the same model, optimizers that differ may just be from two epochs.
   if (options.skip_optimizer ||
       (!is_by_rank && (sole_model_in(file.root).is_none() || sole_model_in(other.root).is_none())))
     return {};
@@ -81,8 +81,9 @@ std::string why_unlike(const Checkpoint& file, const Checkpoint& other, bool is_
         continue;
       const Names files = {file.origin.name, other.origin.name};
       if (!is_replicated({{optimizer.value, theirs.value}, files}, sole_model_in(file.root)))
-        return fmt::format("it holds only one rank's share of the optimizer state, and {} holds another",
-                           other.origin.name);
+        return fmt::format(
+            "the file holds only one rank's partition of the optimizer state, and {} holds another",
+            other.origin.name);
     }
   }
   return {};
@@ -98,7 +99,8 @@ std::string why_share_by_itself(const Checkpoint& file) {
     if (slots < candidates.size() && std::ranges::all_of(chains, is_sorted_by_size) &&
         !fit_chains(chains, candidates))
       return fmt::format(
-          "its optimizer lists only {} of the model's {} tensors, as one rank's share of the state does",
+          "the optimizer lists only {} of the model's {} tensors, so the file seems to hold one rank's "
+          "partition of the optimizer state",
           slots, candidates.size());
   }
   return {};
@@ -120,7 +122,7 @@ std::string why_one_of_rank_files(const Checkpoint& file, const Surroundings& ar
     try {
       other = folder.read(name);
     } catch (const Error&) {
-      return;  // a neighbour that cannot be read leaves only this file to go by
+      return;  // an unreadable neighbour says nothing about this file
     }
     has_sibling = has_sibling || is_by_rank;
     why = why_unlike(file, other, is_by_rank, options);

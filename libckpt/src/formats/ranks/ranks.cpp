@@ -8,10 +8,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/ranks/dealt_optimizer.hpp"
 #include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
 #include "formats/ranks/merge.hpp"
+#include "formats/ranks/partitioned_optimizer.hpp"
 #include "pytorch/globals.hpp"
 #include "pytorch/optimizer_state.hpp"
 #include "pytorch/roles.hpp"
@@ -51,8 +51,8 @@ void require_no_flat_parameter(Value root) {
       }
       if (key.find("flat_param_") != std::string::npos) {
         unsupported(
-            "\"{}\" is a slice from FairScale's FSDP, and no local_metadata_dict() stands beside it to name "
-            "its parts",
+            "\"{}\" is a shard of a flat parameter from FairScale's FSDP, but the file lacks the metadata "
+            "that names the parameters in it; save local_metadata_dict() with the shards",
             key);
       }
     }
@@ -95,7 +95,7 @@ class Result {
     return true;
   }
 
-  /// Schedulers and the like. What would keep `weights_only=True` from loading the result stays behind.
+  /// Adds schedulers and the like, except for entries that `weights_only=True` would refuse to load.
   void add_side(const std::string& source, Value root) {
     if (root.mapping() == nullptr || source.find("rng") != std::string::npos) {
       left_out_.push_back(source);
@@ -114,15 +114,15 @@ class Result {
 
   void finish() {
     if (!has_model() && !has_optimizer())
-      corrupt("not a checkpoint: its numbered files hold neither a model nor an optimizer");
+      corrupt("the folder is not a checkpoint: its numbered files hold neither a model nor an optimizer");
     if (!left_out_.empty()) out_.note("left out " + list_some(left_out_, 8));
   }
 
  private:
   static void claim(std::string& owner, const std::string& source, std::string_view what) {
     if (!owner.empty())
-      bad_request("both {} and {} hold {}; keep one checkpoint's files in a folder of their own", owner,
-                  source, what);
+      bad_request("both {} and {} hold {}; put each checkpoint's files in a separate folder", owner, source,
+                  what);
     owner = source;
   }
 
@@ -132,11 +132,13 @@ class Result {
       out_.root.dict().set(key, value);
     } else if (known->is(Kind::integer) && value.is(Kind::integer) &&
                known->as_integer() != value.as_integer()) {
-      fail_mixed(source, fmt::format("its \"{}\" is {}, but the other files have {}", key_text(key),
+      fail_mixed(source, fmt::format("\"{}\" is {} here, but the folder's other files have {}", key_text(key),
                                      repr(value), repr(*known)));
     } else if (!find_parts(value).empty()) {
-      unsupported("{} and another file both keep weights or optimizer state under \"{}\"", source,
-                  key_text(key));
+      unsupported(
+          "{} and another file both have weights or optimizer state under the key \"{}\", so they cannot be "
+          "merged",
+          source, key_text(key));
     } else if (repr(*known) != repr(value)) {
       left_out_.push_back(fmt::format("\"{}\" of {}", key_text(key), source));
     }
@@ -190,7 +192,7 @@ void doubt_unless_all_parameters_are_listed(Value optimizer, Value weights, std:
 }
 
 /// Returns what sharded the files, if anything did.
-std::string join_optimizers(const std::vector<Merged>& merged, const std::optional<Deal>& deal,
+std::string join_optimizers(const std::vector<Merged>& merged, const std::optional<PartitionRecord>& record,
                             const OpenOptions& options, Checkpoint& out) {
   const bool is_count_recorded = std::ranges::any_of(merged, &Merged::world_size_recorded);
   const auto sliced =
@@ -209,20 +211,20 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
       if (sliced != merged.end()) {
         join_fairscale_optimizer(fairscale_metadata(sliced->root), sliced->fairscale_weights.front(), by_rank,
                                  optimizer.place, options, out);
-      } else if (deal) {
-        join_recorded_deal(by_rank, weights, optimizer.place, *deal, out);
-        layout = deal->order == PartitionOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
+      } else if (record) {
+        join_recorded_partition(by_rank, weights, optimizer.place, *record, out);
+        layout = record->order == PartitionOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
       } else if (is_replicated(by_rank, weights)) {
         if (by_rank.values.size() == 1 && !is_count_recorded)
           doubt_unless_all_parameters_are_listed(optimizer.place, weights, 1, options, out);
         continue;
       } else if (distributed != merged.end()) {
-        ambiguous(
-            "each of {} has optimizer state of its own that does not say which elements it covers; save it "
-            "with get_optimizer_state_dict, or take --weights-only",
-            family.name);
+        ambiguous({{Action::weights_only, "to skip the optimizer state"}},
+                  "each of the files {} has its own optimizer state, and does not say which elements of the "
+                  "parameters it covers (state from get_optimizer_state_dict would)",
+                  family.name);
       } else {
-        join_dealt_optimizer(by_rank, weights, optimizer.place, options, out);
+        join_partitioned_optimizer(by_rank, weights, optimizer.place, options, out);
         if (!is_count_recorded)
           doubt_unless_all_parameters_are_listed(optimizer.place, weights, std::ssize(by_rank.values),
                                                  options, out);
@@ -262,7 +264,7 @@ void doubt_if_unread_rank_is_missing(Checkpoint& checkpoint, const OpenOptions& 
   const std::vector<Part> models = find_parts(checkpoint.root, Role::weights);
   if (models.size() == 1 && slots >= parameter_candidates(models.front().value).size()) return;
   doubt_last_rank(checkpoint, options, checkpoint.origin.world_size.value_or(1),
-                  "the optimizer state does not show it");
+                  "the optimizer state does not show that all ranks are present");
 }
 
 std::vector<std::string> rank_file_members(const Folder& folder) {
@@ -309,15 +311,17 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   result.finish();
 
   out.origin.format = Format::rank_files;
-  std::optional<Deal> deal;
-  if (folder.has_file(kDealFile)) deal = read_deal(*folder.directory->file(std::string(kDealFile)));
-  const std::string kind = join_optimizers(merged, deal, options, out);
+  std::optional<PartitionRecord> record;
+  if (folder.has_file(kPartitionFile))
+    record = read_partition_file(*folder.directory->file(std::string(kPartitionFile)));
+  const std::string kind = join_optimizers(merged, record, options, out);
   out.origin.layout = kind.empty() ? "one file per rank" : fmt::format("one file per rank ({})", kind);
   for (const Part& part : find_parts(out.root, Role::optimizer)) {
     if (is_optimizer_state(part.value)) separate_step_counts(out.tree, part.value);
   }
   out.origin.world_size = ranks;
-  out.provenance->is_world_size_counted = !deal && std::ranges::none_of(merged, &Merged::world_size_recorded);
+  out.provenance->is_world_size_counted =
+      !record && std::ranges::none_of(merged, &Merged::world_size_recorded);
 }
 
 }  // namespace ckpt

@@ -14,13 +14,13 @@ namespace ckpt {
 [[nodiscard]] bool has_checkpoint_extension(std::string_view name);
 
 [[nodiscard]] bool has_rank_files(const Folder& folder);
-/// Whether some of them are named for the optimizer, which a Hub model beside them must not hide.
+/// Whether some rank files are named for the optimizer. A Hub model in the same folder must not hide those.
 [[nodiscard]] bool has_optimizer_rank_files(const Folder& folder);
 
 /// Whether a file by itself holds parts of tensors.
 [[nodiscard]] bool holds_one_ranks_parts(Value root);
-/// For a folder that was opened without its optimizer: adds a doubt unless that has a slot for each of the
-/// model's tensors.
+/// For a folder that was opened without its optimizer: adds a doubt unless the unread optimizer state has a
+/// slot for each of the model's tensors.
 void doubt_if_unread_rank_is_missing(Checkpoint& checkpoint, const OpenOptions& options);
 
 [[nodiscard]] std::vector<std::string> rank_file_members(const Folder& folder);

@@ -3,7 +3,7 @@
 #include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
-#include "formats/ranks/deal_file.hpp"
+#include "formats/ranks/partition_file.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/run_parts.hpp"
 #include "tensor/partition.hpp"
@@ -11,13 +11,13 @@
 namespace ckpt {
 namespace {
 
-/// What `optimizer.optim.state_dict()` gives on the rank that holds this hand.
-Value local_state(Tree& tree, const Groups& groups, const RankPartition& hand) {
+/// What `optimizer.optim.state_dict()` gives on the rank that holds this partition.
+Value local_state(Tree& tree, const Groups& groups, const RankPartition& partition) {
   Groups own;
   for (std::size_t group = 0; group < groups.size(); ++group) {
     own.push_back({.settings = groups[group].settings});
     // Without its name: each rank's `param_names` are those of the whole group.
-    for (const std::size_t position : hand[group])
+    for (const std::size_t position : partition[group])
       own.back().slots.push_back({.state = groups[group].slots[position].state});
   }
   const Value state = tree.dict();
@@ -32,33 +32,39 @@ FolderPlan plan_zero_folder(Checkpoint& checkpoint, std::int64_t world_size, Par
   FolderPlan folder{.sources = list_tensors(checkpoint.root)};
   const RunParts parts = split_run(checkpoint, "ZeroRedundancyOptimizer");
   if (parts.groups.empty())
-    bad_request("--to zero deals optimizer state to ranks; for weights alone, take `ckpt convert`");
+    bad_request(
+        {{Action::choose_layout, "to shard the weights without an optimizer", "dcp"}},
+        "this layout partitions optimizer state among ranks, but there is no optimizer state to write");
 
   const Value whole = tree.dict();
   tree.set(whole, "model", parts.weights);
   for (const auto& [key, value] : parts.rest.dict()) {
     const bool is_taken = key.is_string("model") || key.is_string("optimizer");
-    if (is_taken) checkpoint.warn(fmt::format(R"(the rest of "{0}" is now "other_{0}")", key.text()));
+    if (is_taken)
+      checkpoint.warn(fmt::format(
+          "this layout reserves the key \"{0}\", so the other entries under it are now under \"other_{0}\"",
+          key.text()));
     whole.dict().set(is_taken ? tree.string("other_" + key.text()) : key, value);
   }
   folder.files.push_back({"model.pt", plan_torch_zip(whole, true)});
 
-  Deal deal{order, world_size};
+  PartitionRecord record{order, world_size};
   std::vector<std::vector<std::int64_t>> sizes;
   for (const Group& group : parts.groups) {
-    deal.groups.emplace_back();
+    record.groups.emplace_back();
     sizes.emplace_back();
     for (const Slot& slot : group.slots) {
-      deal.groups.back().push_back(slot.name);
+      record.groups.back().push_back(slot.name);
       sizes.back().push_back(element_count(*slot.shape));
     }
   }
-  for (std::int64_t rank = 0; const RankPartition& hand : partition_parameters(sizes, world_size, order)) {
+  for (std::int64_t rank = 0;
+       const RankPartition& partition : partition_parameters(sizes, world_size, order)) {
     folder.files.push_back({fmt::format("optimizer-rank{}-of-{}.pt", rank, world_size),
-                            plan_torch_zip(local_state(tree, parts.groups, hand), true), rank});
+                            plan_torch_zip(local_state(tree, parts.groups, partition), true), rank});
     ++rank;
   }
-  folder.add_text(std::string(kDealFile), deal_text(deal));
+  folder.add_text(std::string(kPartitionFile), partition_file_text(record));
   return folder;
 }
 

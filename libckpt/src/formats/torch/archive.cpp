@@ -19,9 +19,13 @@ TorchArchive::TorchArchive(const SourcePtr& file) : name_(file->name()), zip_(fi
     top_folder_ = first.substr(0, first.find('/') + 1);
   }
   if (has("model.json"))
-    unsupported("it is TorchScript from PyTorch 1.2 or older; load and save it again there");
+    unsupported(
+        "the file is a TorchScript archive from PyTorch 1.2 or older, which is not supported; load it in "
+        "PyTorch and save its state_dict()");
   if (!has("data.pkl"))
-    corrupt("a zip archive, but no checkpoint: it has no data.pkl; perhaps unzip it first");
+    corrupt(
+        "the file is a zip archive without a data.pkl, so it is not a checkpoint; if it contains one, unzip "
+        "it first");
 }
 
 bool TorchArchive::has(std::string_view record) const {
@@ -30,7 +34,7 @@ bool TorchArchive::has(std::string_view record) const {
 
 const ZipReader::Entry& TorchArchive::entry(std::string_view record) const {
   const ZipReader::Entry* found = zip_.find(top_folder_ + std::string(record));
-  if (found == nullptr) corrupt("its record {} is missing", record);
+  if (found == nullptr) corrupt("the zip record {} is missing", record);
   return *found;
 }
 
@@ -57,7 +61,8 @@ void TorchArchive::verify_other_records() const {
 
 bool TorchArchive::is_big_endian() const {
   const std::string order = has("byteorder") ? read("byteorder") : "little";
-  if (order != "little" && order != "big") corrupt("its byte order is \"{:.20}\"", order);
+  if (order != "little" && order != "big")
+    corrupt("the file's byte order is \"{:.20}\", but it must be little or big", order);
   return order == "big";
 }
 
@@ -75,7 +80,7 @@ Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint&
   storages.reserve(pickle->size() / kPickleBytesOfTensor);
   const auto load_storage = [&](Value id) {
     if (!id.is(Kind::tuple) || !id.at(0).is_string("storage"))
-      unsupported("the persistent id {} is unknown", repr(id));
+      unsupported("the pickle has the persistent id {}, which is not a storage", repr(id));
     const std::string key = key_text(id.at(2));
     const std::int64_t count = id.at(4).as_integer();
     std::shared_ptr<const Storage>& storage = storages[key];

@@ -33,7 +33,7 @@ class TorchArchive {
   std::string top_folder_;
 };
 
-/// Gets a storage's key, and its size in bytes by the pickle's word.
+/// Gets a storage's key, and its size in bytes according to the pickle.
 using OpenStorage = std::function<std::shared_ptr<const Storage>(const std::string& key, std::uint64_t size)>;
 
 [[nodiscard]] Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint& out,

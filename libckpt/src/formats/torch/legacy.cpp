@@ -41,7 +41,7 @@ class PendingStorage final : public PartOfSource {
 
   void locate(ByteReader& in) {
     if (const auto stored = in.number<std::int64_t>(); stored != count_) {
-      corrupt("damaged: a storage has {} elements where the pickle says {}", stored, count_);
+      corrupt("the file is damaged: a storage has {} elements where the pickle says {}", stored, count_);
     }
     offset_ = in.position();
     in.skip(size_);
@@ -58,7 +58,7 @@ class PendingStorage final : public PartOfSource {
 
  private:
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
-    if (!located()) fail(ErrorKind::corrupt, name(), "its storage is cut off or damaged");
+    if (!located()) fail(ErrorKind::corrupt, name(), "the tensor's storage is truncated or damaged");
     if (offset_ + offset + out.size() > file_->size()) fail(ErrorKind::corrupt, name(), "{}", kCutOff);
     file_->read(offset_ + offset, out);
   }
@@ -78,7 +78,8 @@ void read_preamble(ByteReader& in) {
   Tree scratch;
   static_cast<void>(read_pickle(in, scratch));  // the magic number
   if (const std::int64_t version = read_pickle(in, scratch).as_integer(); version != kVersion) {
-    unsupported("it has version {} of torch.save's old format; only {} is known", version, kVersion);
+    unsupported("the file has version {} of torch.save's legacy format, but only version {} is supported",
+                version, kVersion);
   }
   // Facts about the machine. The bytes are little-endian whatever they say.
   static_cast<void>(read_pickle(in, scratch));
@@ -93,7 +94,7 @@ void read_legacy(const SourcePtr& file, Checkpoint& out, bool is_salvaging) {
     if (id.is(Kind::tuple) && id.at(0).is_string("module"))
       return id.at(1);  // a class, beside its source text
     if (!id.is(Kind::tuple) || !id.at(0).is_string("storage"))
-      unsupported("the persistent id {} is unknown", repr(id));
+      unsupported("the pickle has the persistent id {}, which is not a storage", repr(id));
     std::int64_t count = id.at(4).as_integer();
     KnownStorage& known = storages[key_text(id.at(2))];
     if (!known.bytes) {
@@ -118,11 +119,12 @@ void read_legacy(const SourcePtr& file, Checkpoint& out, bool is_salvaging) {
   }
   for (std::uint64_t position = in.position(); const Value key : keys.items()) {
     const auto found = storages.find(key_text(key));
-    if (found == storages.end()) corrupt("damaged: it lists storage {}, which nothing uses", repr(key));
+    if (found == storages.end())
+      corrupt("the file is damaged: it lists storage {}, which no tensor uses", repr(key));
     is_salvaging ? found->second.bytes->locate_if_sound(position) : found->second.bytes->locate(in);
   }
   for (const auto& [key, known] : storages) {
-    if (!is_salvaging && !known.bytes->located()) corrupt("damaged: storage {} is missing", key);
+    if (!is_salvaging && !known.bytes->located()) corrupt("the file is damaged: storage {} is missing", key);
   }
   out.origin.format = Format::torch_legacy;
   out.origin.layout = "torch.save (legacy)";
@@ -131,7 +133,7 @@ void read_legacy(const SourcePtr& file, Checkpoint& out, bool is_salvaging) {
 }  // namespace
 
 bool starts_like_torch_legacy(std::string_view head) {
-  // Before the number stand at most a protocol and a frame.
+  // At most a PROTO and a FRAME opcode come before the magic number.
   return head.substr(0, 24).find(kMagicNumber) != std::string_view::npos ||
          head.starts_with(kMagicNumberAsText);
 }

@@ -18,14 +18,14 @@ void read_torch_legacy(const SourcePtr& file, Checkpoint& out);
 void salvage_torch_zip(const SourcePtr& file, Checkpoint& out);
 void salvage_torch_legacy(const SourcePtr& file, Checkpoint& out);
 
-/// Salvages as if every record that is there were sound.
+/// Like salvage_torch_zip(), but does not verify the tensors' CRCs.
 void probe_torch_zip(const SourcePtr& file, Checkpoint& out);
 
 /// Announces the records that are not tensor data, and the scalars, such as step counts.
 void announce_torch_zip_records(const SourcePtr& file);
 void announce_torch_tar(const SourcePtr& file);
 
-/// Until 2017.
+/// The format that torch.save wrote until 2017.
 void read_torch_tar(const SourcePtr& file, Checkpoint& out);
 
 }  // namespace ckpt

@@ -1,5 +1,6 @@
-// A torch.save zip that is cut off or damaged. The pickle comes first and gives each storage's size, so the
-// storages can be found without the directory; and where there is one, it is a second witness.
+// Reads a truncated or damaged torch.save zip. The pickle comes first and gives each storage's size, so the
+// storages can be found without the zip directory. If the directory survives, it is a second way to find
+// them.
 #include <map>
 
 #include "base/fail.hpp"
@@ -22,7 +23,7 @@ std::string record_name(const std::string& path) {
   return path.substr(path.find('/') + 1);
 }
 
-/// A damaged header may as well look like a feature that we lack.
+/// Ignores damage, including damage that makes a header look like an unsupported feature.
 void try_to(const std::function<void()>& work) {
   try {
     work();
@@ -40,7 +41,8 @@ class Salvager {
     try_to([&] { add_from_directory(); });
     try_to([&] { scan_to_pickle(); });
     const StoragePtr record = sound_record(std::string(kPickleName), std::nullopt);
-    if (!record) corrupt("nothing can be rescued: the pickle that names its tensors is damaged or cut off");
+    if (!record)
+      corrupt("nothing can be rescued: the pickle that describes the file's tensors is damaged or truncated");
     require_fit_for_memory(
         {.name = std::string(kPickleName), .stored_size = file_->size(), .size = record->size()});
     const SourcePtr pickle = memory_source(
@@ -120,11 +122,11 @@ class Salvager {
   [[nodiscard]] StoragePtr storage_of(const std::string& name, std::uint64_t size) const {
     if (StoragePtr sound = sound_record(name, size)) return sound;
     if (found_.contains(name))
-      return std::make_shared<Storage>(lost_bytes(nullptr, size, "its bytes fail their CRC"));
+      return std::make_shared<Storage>(lost_bytes(nullptr, size, "its data does not match its CRC"));
     // A view may lie wholly in what is left.
     if (cut_off_.first == name)
       return std::make_shared<Storage>(lost_bytes(cut_off_.second, size, std::string(kCutOff)));
-    return std::make_shared<Storage>(lost_bytes(nullptr, size, "its record is cut off or damaged"));
+    return std::make_shared<Storage>(lost_bytes(nullptr, size, "its zip record is missing or damaged"));
   }
 
   [[nodiscard]] bool is_big_endian() const {

@@ -21,7 +21,7 @@ std::vector<std::string> listed_names(std::string_view class_body, std::string_v
   const std::string_view line = class_body.substr(start + 1, class_body.find('\n', start + 1) - start - 1);
   for (std::size_t open = line.find('"'); open != std::string_view::npos;) {
     const std::size_t close = line.find('"', open + 1);
-    if (close == std::string_view::npos) corrupt("its code has a broken {} list", list);
+    if (close == std::string_view::npos) corrupt("the TorchScript code has a malformed {} list", list);
     names.emplace_back(line.substr(open + 1, close - open - 1));
     open = line.find('"', close + 1);
   }
@@ -99,7 +99,8 @@ void read_script_weights(const TorchArchive& archive, Checkpoint& out) {
   Checkpoint modules;
   const Value root = archive.load(modules);
   WeightCollector collector(archive, out);
-  if (!collector.saved_names(root)) unsupported("it is a TorchScript archive whose top object is no module");
+  if (!collector.saved_names(root))
+    unsupported("the file is a TorchScript archive whose top-level object is not a module");
   out.root = out.tree.ordered_dict();
   collector.collect(root, "", 0);
   out.origin.format = Format::torchscript;
@@ -111,14 +112,14 @@ void read_script_weights(const TorchArchive& archive, Checkpoint& out) {
   }
   if (!collector.packed().empty())
     add_doubt(out, Doubt::Kind::partial,
-              fmt::format("the weights of {} are inside script objects, which only PyTorch can read; "
-                          "save the model's state_dict() from PyTorch",
+              fmt::format("the weights of {} are inside script objects, which only PyTorch can read; save "
+                          "the model's state_dict() from PyTorch",
                           list_some(collector.packed())));
   // Tracing turns each Python number into a constant of one element.
   if (archive.largest_in("constants/") > sizeof(double))
     add_doubt(out, Doubt::Kind::partial,
-              "some of its tensors are constants of its code, as in a frozen module, and have no "
-              "names; save the model's state_dict() from PyTorch");
+              "some tensors are constants in the TorchScript code, as in a frozen module, and have no names; "
+              "save the model's state_dict() from PyTorch");
 }
 
 }  // namespace ckpt

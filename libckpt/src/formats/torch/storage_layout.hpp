@@ -28,7 +28,7 @@ class StorageLayout {
     View view;  ///< Its storage is not set.
   };
 
-  /// With `trim`, the parts of a storage that no tensor looks at are dropped.
+  /// With `trim`, the parts of a storage that no tensor uses are dropped.
   StorageLayout(Value root, bool trim);
 
   [[nodiscard]] const std::vector<Record>& records() const { return records_; }

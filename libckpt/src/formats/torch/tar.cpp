@@ -33,13 +33,14 @@ class TarLoader {
   const SourcePtr& member(const std::string& name) const {
     const auto found = members_.find(name);
     if (found == members_.end())
-      corrupt("a tar archive, but no whole checkpoint: it has no member \"{}\"", name);
+      corrupt("the file is a tar archive, but not a complete checkpoint: it has no member \"{}\"", name);
     return found->second;
   }
 
   Value known(Value key) const {
     const auto found = by_key_.find(key_text(key));
-    if (found == by_key_.end()) corrupt("damaged: object {} is missing", repr(key));
+    if (found == by_key_.end())
+      corrupt("the file is damaged: the storage or tensor {} is missing", repr(key));
     return found->second;
   }
 

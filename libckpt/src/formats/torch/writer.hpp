@@ -6,7 +6,7 @@
 
 namespace ckpt {
 
-/// The torch.save zip of a value. With `trim_storages`, bytes that no tensor looks at are left out.
+/// The torch.save zip of a value. With `trim_storages`, bytes that no tensor uses are left out.
 /// Errors call its tensors by the `label`, if there is one, and else by their paths.
 [[nodiscard]] FilePlan plan_torch_zip(Value root, bool trim_storages, std::string_view label = {});
 

@@ -1,4 +1,4 @@
-#include "formats/ranks/sorted_deal.hpp"
+#include "formats/ranks/sorted_partition.hpp"
 
 #include <algorithm>
 #include <map>
@@ -6,17 +6,17 @@
 namespace ckpt {
 namespace {
 
-/// Bounds the search to about a second. A step deals one parameter or looks at one candidate.
+/// Bounds the search to about a second. A step assigns one parameter or looks at one candidate.
 constexpr std::int64_t kMostSteps = 50'000'000;
-constexpr std::int64_t kStepsPerDeal = 10;
+constexpr std::int64_t kStepsPerAssignment = 10;
 
-struct Dealt {
+struct AssignedSlot {
   std::size_t group = 0;
   const Slot* slot = nullptr;
   std::int64_t numel = 0;
 };
 
-/// The slots of one group and one size. The sort is stable, so they were dealt in the model's order.
+/// The slots of one group and one size. The sort is stable, so they were assigned in the model's order.
 struct Run {
   std::size_t group = 0;
   std::vector<const Slot*> slots;
@@ -26,14 +26,15 @@ struct Run {
 /// A slot with state shows its size. For one without, each size that the model has to spare is tried in turn.
 class Search {
  public:
-  Search(const Hands& hands, const Candidates& candidates, const std::function<void(Assignment)>& found)
+  Search(const OptimizerShards& shards, const Candidates& candidates,
+         const std::function<void(Assignment)>& found)
       : candidates_(candidates),
         found_(found),
-        sizes_(group_sizes(hands)),
-        dealer_(hands),
+        sizes_(group_sizes(shards)),
+        partitioner_(shards),
         blanks_(sizes_.size()) {
     for (const Candidate& candidate : candidates) ++spare_[candidate.numel];
-    for (const Groups& groups : hands) {
+    for (const Groups& groups : shards) {
       for (std::size_t group = 0; group < groups.size(); ++group) {
         for (const Slot& slot : groups[group].slots) {
           if (slot.shape) {
@@ -50,13 +51,13 @@ class Search {
 
   void run() {
     if (std::ranges::any_of(spare_, [](const auto& entry) { return entry.second < 0; })) return;
-    for (bool forward = true; forward || !dealt_.empty();) {
-      spend(kStepsPerDeal);
+    for (bool forward = true; forward || !assigned_.empty();) {
+      spend(kStepsPerAssignment);
       if (!forward) {
-        const Dealt last = take_back();
-        forward = !last.slot->shape && deal_next(last.numel - 1);
-      } else if (dealt_.size() < group_at_.size()) {
-        forward = deal_next(INT64_MAX);
+        const AssignedSlot last = take_back();
+        forward = !last.slot->shape && assign_next(last.numel - 1);
+      } else if (assigned_.size() < group_at_.size()) {
+        forward = assign_next(INT64_MAX);
       } else {
         place_in_model();
         forward = false;
@@ -68,15 +69,16 @@ class Search {
   void spend(std::int64_t steps) {
     steps_ += steps;
     if (steps_ > kMostSteps)
-      ask_for_parameters("too many parameters have no state to go by", sizes_, candidates_);
+      ask_for_parameters("too many parameters have no optimizer state from which to tell their size", sizes_,
+                         candidates_);
   }
 
-  /// Deals the next slot the largest possible size up to `most`. Returns false if there is none.
-  bool deal_next(std::int64_t most) {
-    const std::size_t group = group_at_[dealt_.size()];
-    const Slot* slot = dealer_.next(group);
+  /// Gives the next slot the largest possible size up to `most`. Returns false if there is none.
+  bool assign_next(std::int64_t most) {
+    const std::size_t group = group_at_[assigned_.size()];
+    const Slot* slot = partitioner_.next(group);
     if (slot == nullptr) return false;
-    if (!dealt_.empty() && dealt_.back().group == group) most = std::min(most, dealt_.back().numel);
+    if (!assigned_.empty() && assigned_.back().group == group) most = std::min(most, assigned_.back().numel);
     const std::optional<std::int64_t> numel =
         slot->shape ? element_count(*slot->shape) : spare_size(most, blanks_[group]);
     if (!numel || *numel > most) return false;
@@ -84,15 +86,15 @@ class Search {
       --spare_[*numel];
       --blanks_[group];
     }
-    dealer_.deal(group, *numel);
-    dealt_.push_back({group, slot, *numel});
+    partitioner_.assign(group, *numel);
+    assigned_.push_back({group, slot, *numel});
     return true;
   }
 
-  Dealt take_back() {
-    const Dealt last = dealt_.back();
-    dealt_.pop_back();
-    dealer_.undo();
+  AssignedSlot take_back() {
+    const AssignedSlot last = assigned_.back();
+    assigned_.pop_back();
+    partitioner_.undo();
     if (!last.slot->shape) {
       ++spare_[last.numel];
       ++blanks_[last.group];
@@ -114,9 +116,9 @@ class Search {
   void place_in_model() {
     std::vector<Run> runs;
     std::vector<Chain> chains;
-    for (std::size_t index = 0; index < dealt_.size(); ++index) {
-      const auto& [group, slot, numel] = dealt_[index];
-      if (index == 0 || dealt_[index - 1].group != group || dealt_[index - 1].numel != numel) {
+    for (std::size_t index = 0; index < assigned_.size(); ++index) {
+      const auto& [group, slot, numel] = assigned_[index];
+      if (index == 0 || assigned_[index - 1].group != group || assigned_[index - 1].numel != numel) {
         runs.push_back({.group = group});
         chains.emplace_back();
       }
@@ -129,13 +131,13 @@ class Search {
     for (std::size_t index = 0; index < runs.size(); ++index)
       runs[index].reaches = std::move((*reaches)[index]);
 
-    Assignment reading;
-    for (const std::size_t size : sizes_) reading.emplace_back(size);
+    Assignment assignment;
+    for (const std::size_t size : sizes_) assignment.emplace_back(size);
     for (const Run& run : runs) {
       for (std::size_t index = 0; index < run.slots.size(); ++index)
-        place(run, index, runs, reading[run.group]);
+        place(run, index, runs, assignment[run.group]);
     }
-    found_(std::move(reading));
+    found_(std::move(assignment));
   }
 
   /// A slot's position in its group is the number of the group's slots that stand before it in the model.
@@ -161,19 +163,19 @@ class Search {
   const Candidates& candidates_;
   const std::function<void(Assignment)>& found_;
   std::vector<std::size_t> sizes_;
-  Dealer dealer_;
-  std::vector<std::size_t> group_at_;           // by position in the deal
+  Partitioner partitioner_;
+  std::vector<std::size_t> group_at_;           // in the order of assignment
   std::map<std::int64_t, std::int64_t> spare_;  // by size: the candidates that no slot accounts for yet
-  std::vector<std::int64_t> blanks_;            // by group: the slots of unknown size that are still to deal
-  std::vector<Dealt> dealt_;
+  std::vector<std::int64_t> blanks_;            // by group: the unassigned slots of unknown size
+  std::vector<AssignedSlot> assigned_;
   std::int64_t steps_ = 0;
 };
 
 }  // namespace
 
-void for_each_sorted_deal(const Hands& hands, const Candidates& candidates,
-                          const std::function<void(Assignment)>& found) {
-  Search(hands, candidates, found).run();
+void for_each_sorted_partition(const OptimizerShards& shards, const Candidates& candidates,
+                               const std::function<void(Assignment)>& found) {
+  Search(shards, candidates, found).run();
 }
 
 }  // namespace ckpt
