@@ -75,7 +75,8 @@ const Control kTensorZeroed{"one tensor zeroed", zero_one_tensor};
 ScratchFolder::ScratchFolder() {
   std::string name = fs::temp_directory_path() / "ckpt-verify-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr)
-    throw ckpt::Error(ckpt::ErrorKind::io, name, "cannot create: " + std::generic_category().message(errno));
+    throw ckpt::Error(ckpt::ErrorKind::io, name,
+                      "cannot create the scratch folder: " + std::generic_category().message(errno));
   path_ = name;
 }
 
@@ -121,7 +122,7 @@ double largest_difference(ckpt::Value one, ckpt::Value other, const ckpt::Filter
   left.root = one;
   right.root = other;
   double largest = 0;
-  // Both ways, since only a NaN in the second counts as new.
+  // Compare in both directions, because diff() reports a NaN as new only in the second checkpoint.
   for (const ckpt::DiffReport& report :
        {ckpt::diff(left, right, options), ckpt::diff(right, left, options)}) {
     for (const ckpt::Difference& difference : report.differences) {
@@ -134,19 +135,19 @@ double largest_difference(ckpt::Value one, ckpt::Value other, const ckpt::Filter
   return largest;
 }
 
-Proof prove_resuming(Request request, const Ending& due, const Control& control, ScratchFolder& scratch,
+Proof prove_resuming(Request request, const Ending& expected, const Control& control, ScratchFolder& scratch,
                      Ending* reached) {
   const Ending ending = train(request, scratch);
   if (reached != nullptr) *reached = ending;
   Proof proof{.strategy = std::string(strategy_name(request.strategy)),
-              .difference = largest_difference(due.checkpoint, ending.checkpoint),
+              .difference = largest_difference(expected.checkpoint, ending.checkpoint),
               .control = std::string(control.name)};
   request.resume = [&control, sound = request.resume] {
     Checkpoint checkpoint = sound();
     control.spoil(checkpoint);
     return checkpoint;
   };
-  proof.control_difference = largest_difference(due.checkpoint, train(request, scratch).checkpoint);
+  proof.control_difference = largest_difference(expected.checkpoint, train(request, scratch).checkpoint);
   return proof;
 }
 

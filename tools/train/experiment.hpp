@@ -1,4 +1,5 @@
-// What the proofs are made of: runs in a scratch folder, a distance between their ends, and controls.
+// The building blocks of `ckpt verify`: training runs in a scratch folder, the difference between their final
+// checkpoints, and negative controls.
 #pragma once
 
 #include <filesystem>
@@ -29,32 +30,35 @@ struct Ending {
   std::filesystem::path checkpoint;
   Json outcome;
   std::vector<ckpt::Note> notes;
-  /// As in Outcome.
+  /// See the fields of the same names in Outcome.
   std::optional<std::int64_t> recorded_batch;
   std::string wrapped_key;
 };
 
 [[nodiscard]] Ending train(Request request, ScratchFolder& scratch);
 
-/// Over the weights and the optimizer state. Infinite if the two differ in more than their numbers.
+/// The largest absolute difference between two checkpoints' weights and optimizer state. It is infinite if
+/// they differ in anything but tensor values.
 [[nodiscard]] double largest_difference(const std::filesystem::path& one, const std::filesystem::path& other);
 
-/// Over all that two values hold.
+/// The same, over everything in two values.
 [[nodiscard]] double largest_difference(ckpt::Value one, ckpt::Value other, const ckpt::Filter& filter = {});
 
+/// A negative control: deliberate damage to a checkpoint, which a check must detect.
 struct Control {
   std::string_view name;
-  /// Returns whether there was anything to spoil.
+  /// Damages the checkpoint. Returns false if it has nothing that this control can damage.
   bool (*spoil)(ckpt::Checkpoint&);
 };
 
 extern const Control kMomentsZeroed;
 extern const Control kTensorsSwapped;
-/// For a model in which no two tensors have one shape.
+/// The control for a model in which no two tensors have the same shape.
 extern const Control kTensorZeroed;
 
-/// Resumes as `request` says, once as it is and once spoilt. `reached` gets the end of the former.
-[[nodiscard]] Proof prove_resuming(Request request, const Ending& due, const Control& control,
+/// Resumes twice, from the intact checkpoint and from one that `control` damaged, and compares both results
+/// with `expected`. `reached` receives the result of the first run.
+[[nodiscard]] Proof prove_resuming(Request request, const Ending& expected, const Control& control,
                                    ScratchFolder& scratch, Ending* reached = nullptr);
 
 }  // namespace trainer

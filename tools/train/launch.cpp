@@ -1,4 +1,4 @@
-// Starting ranks of our own, and stopping all of them when one fails.
+// Forks one process for each rank, and stops all of them when one fails.
 #include "launch.hpp"
 
 #include <algorithm>
@@ -46,7 +46,7 @@ int checked(int result, std::string_view action) {
   return result;
 }
 
-/// A socket at a port that the system picks. Holding it from the start leaves no moment for another to take
+/// A socket on a port that the system picks. It is open from the start, so no other process can take
 /// the port.
 class Listener {
  public:
@@ -72,7 +72,7 @@ class Listener {
 
 /// A child writes one JSON object to its pipe, with `result` or `error`.
 [[noreturn]] void be_rank(pid_t parent, int pipe, const std::function<Json()>& work) {
-  // The parent decides when to stop, and says so with SIGTERM. If it is killed, that comes by itself.
+  // The parent stops a rank with SIGTERM. The kernel sends the same signal if the parent is killed.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGHUP, SIG_IGN);
   std::signal(SIGTERM, SIG_DFL);
@@ -105,7 +105,7 @@ class Children {
 
   void start(const std::function<Json()>& work) {
     std::array<int, 2> ends{};
-    checked(::pipe(ends.data()), "make a pipe");
+    checked(::pipe(ends.data()), "create a pipe");
     std::fflush(nullptr);
     const pid_t parent = ::getpid();
     const pid_t pid = checked(::fork(), "start a rank");
@@ -121,7 +121,7 @@ class Children {
     while (std::ranges::any_of(children_, is_running)) {
       collect();
       if (!deadline && (ckpt::cli::interrupted() || std::ranges::any_of(children_, has_failed))) {
-        // A rank that lost a peer fails too, so the one at fault gets a moment to be heard.
+        // The other ranks fail too when they lose a peer, so give the first one time to report its error.
         if (!ckpt::cli::interrupted()) collect();
         deadline = Clock::now() + kGrace;
         signal_all(SIGTERM);
@@ -129,7 +129,7 @@ class Children {
       if (deadline && Clock::now() > *deadline) signal_all(SIGKILL);
     }
     if (ckpt::cli::interrupted())
-      throw Error(ErrorKind::cancelled, {}, "interrupted; the last checkpoint stands");
+      throw Error(ErrorKind::cancelled, {}, "interrupted; the last checkpoint is unchanged");
     if (std::ranges::any_of(children_, has_failed)) throw first_cause();
     return Json::parse(children_.front().report).at("result");
   }
@@ -137,7 +137,7 @@ class Children {
  private:
   struct Child {
     pid_t pid = 0;
-    int pipe = -1;  // until it has ended
+    int pipe = -1;  // -1 once the child has ended
     int status = 0;
     bool was_stopped = false;
     std::string report;
@@ -170,7 +170,7 @@ class Children {
     }
   }
 
-  /// A rank that died without a word, then one with an error of its own, then one that lost a peer.
+  /// Prefers a rank that a signal killed, then one with an error of its own, then one that lost a peer.
   [[nodiscard]] Error first_cause() const {
     std::multimap<int, Error> causes;
     for (std::size_t rank = 0; rank < children_.size(); ++rank) {
@@ -185,7 +185,7 @@ class Children {
                                             rank, WTERMSIG(child.status))));
       }
     }
-    return causes.empty() ? Error(ErrorKind::io, {}, "a rank ended without saying why")
+    return causes.empty() ? Error(ErrorKind::io, {}, "a rank exited without reporting an error")
                           : causes.begin()->second;
   }
 
@@ -195,10 +195,10 @@ class Children {
 }  // namespace
 
 int listen_on_loopback(std::uint16_t& port) {
-  const int descriptor = checked(::socket(AF_INET, SOCK_STREAM, 0), "make a socket");
+  const int descriptor = checked(::socket(AF_INET, SOCK_STREAM, 0), "create a socket");
   const int yes = 1;
-  ::setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &yes,
-               sizeof yes);  // a restarted job takes its port again
+  // A restarted job must be able to reuse its port.
+  ::setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
@@ -228,13 +228,13 @@ void with_short_errors(const std::function<void()>& work) {
   } catch (const std::exception& error) {
     const std::string_view whole = error.what();
     const std::string_view line = whole.substr(0, whole.find('\n'));
-    // Gloo's failures reach us as plain exceptions, even from inside a backward pass, so only their words
-    // tell.
+    // Gloo's failures arrive as plain exceptions, even from inside a backward pass, so only their text
+    // identifies them.
     const bool lost_peer =
         std::ranges::any_of(std::array{"gloo", "Connection", "Broken pipe"},
                             [&](const char* sign) { return line.find(sign) != std::string_view::npos; });
     if (lost_peer)
-      throw Error(ErrorKind::io, {}, fmt::format("lost another rank: {}", line), {},
+      throw Error(ErrorKind::io, {}, fmt::format("lost the connection to another rank: {}", line), {},
                   std::make_error_code(kLostPeer));
     throw Error(ErrorKind::io, {}, fmt::format("LibTorch: {}", line));
   }

@@ -19,7 +19,7 @@ constexpr std::int64_t kOtherReplicas = 4;
 constexpr std::int64_t kGlobalBatch = 16;
 /// In the middle of a phase, so that the data position matters.
 constexpr std::int64_t kStepsBefore = 17;
-/// Strategies add a batch's gradients in different orders.
+/// The tolerance between strategies, which sum a batch's gradients in different orders.
 constexpr double kAcrossStrategies = 1e-5;
 
 constexpr LarcConfig kLarc{.trust_coefficient = 0.001, .clip = true, .eps = 1e-8};
@@ -104,14 +104,14 @@ class OperationProofs {
         first_part(faulty));
   }
 
-  [[nodiscard]] Proof compared(std::string check, const fs::path& due, const fs::path& sound,
+  [[nodiscard]] Proof compared(std::string check, const fs::path& expected, const fs::path& sound,
                                std::string_view control, const fs::path& spoilt) const {
     return {std::string(strategy_name(request_.strategy)),
             std::move(check),
-            largest_difference(due, sound),
+            largest_difference(expected, sound),
             kAcrossStrategies,
             std::string(control),
-            largest_difference(due, spoilt)};
+            largest_difference(expected, spoilt)};
   }
 
   fs::path first_part(Request request) {
@@ -127,7 +127,7 @@ class OperationProofs {
     return result;
   }
 
-  /// A file of weights alone needs the rest of the training state beside it.
+  /// A weights-only file cannot be resumed by itself, so its weights are put into the saved checkpoint.
   fs::path with_weights_of(const fs::path& path) {
     return rewritten(saved_, [&](Checkpoint& checkpoint) {
       checkpoint.tree.set(checkpoint.root, "model", checkpoint.tree.copy(ckpt::open(path).root));

@@ -1,5 +1,5 @@
-// The checks of `ckpt verify`. Each trains on from a checkpoint, and compares where that ends with where it
-// should.
+// The checks of `ckpt verify`. Each resumes training from a checkpoint, and compares the result with that of
+// a reference run.
 #pragma once
 
 #include <functional>
@@ -13,9 +13,9 @@ namespace trainer {
 struct Proof {
   std::string strategy;
   std::string check;
-  double difference = 0;  ///< The largest, over the weights and the optimizer state.
+  double difference = 0;  ///< The largest absolute difference in the weights and the optimizer state.
   double tolerance = 0;
-  /// What was spoilt on purpose, to show that the check can fail.
+  /// The negative control: what was damaged on purpose, to show that the check can fail.
   std::string control;
   double control_difference = 0;
 
@@ -30,16 +30,17 @@ struct Proof {
 using OpenCheckpoint = std::function<ckpt::Checkpoint()>;
 
 struct Trial {
-  Json outcome;  ///< Of the evaluation and the steps.
+  Json outcome;  ///< The results of the evaluation and of the training steps.
   std::vector<ckpt::Note> notes;
   std::vector<Proof> proofs;
-  /// A key that the model has only without wrappers; empty if there is none.
+  /// An example of a key that matches the model only after its wrappers are removed, or empty if there
+  /// is none.
   std::string wrapped_key;
 };
 
-/// Loads a checkpoint strictly, evaluates it, and takes a few DDP steps. If there is `other`, it has to take
-/// the same. A proof that fails is added for an evaluation loss that is not finite, and for all else that
-/// both hold and that differs, such as their averaged weights or their positions.
+/// Loads a checkpoint strictly, evaluates it, and takes a few DDP steps. If `other` is given, it must give
+/// the same steps. A failed proof is added if the evaluation loss is not finite, and for anything else that
+/// differs between the two checkpoints, such as their EMA weights or their position in the data.
 [[nodiscard]] Trial try_checkpoint(const Request& request, const OpenCheckpoint& other);
 
 }  // namespace trainer

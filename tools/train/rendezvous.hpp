@@ -17,15 +17,15 @@ struct Rendezvous {
   std::string host;
   std::uint16_t port = 0;
   bool serves_store = false;
-  /// Whether all ranks are on this machine, so that none listens on more than loopback.
+  /// True if all ranks are on this machine. They then listen only on loopback.
   bool is_local = false;
   /// The socket on which the store listens, if the job is local.
   std::optional<int> listener;
-  /// Keeps a restarted job from reading the keys of the attempt before.
+  /// Keeps a restarted job from reading the store's keys from the previous attempt.
   std::string attempt;
 };
 
-/// Connects to the job's store, for work that needs no tensors from the others.
+/// Connects only to the job's store, for work that exchanges no tensors between ranks.
 [[nodiscard]] ckpt::Team join_team(const Rendezvous& rendezvous);
 
 }  // namespace trainer

@@ -26,7 +26,7 @@ enum class Strategy : std::uint8_t { single, dp, ddp, zero, fsdp };
 /// What `ckpt verify` breaks on purpose, to show that its checks can fail.
 enum class Fault : std::uint8_t { none, gradients_not_reduced, norms_not_summed };
 
-/// Whose hyperparameters a resumed run takes, where they have no scheduler.
+/// Where a resumed run gets the hyperparameters that have no scheduler.
 enum class Hyperparameters : std::uint8_t { must_agree, config, saved };
 
 struct Request {
@@ -34,7 +34,7 @@ struct Request {
   Strategy strategy = Strategy::single;
   std::int64_t replicas = 1;  ///< Ranks, or threads under dp.
   std::optional<std::int64_t> global_batch;
-  std::int64_t threads = 1;  ///< For each replica's operations.
+  std::int64_t threads = 1;  ///< The intra-op threads of each replica.
   /// Opens the checkpoint to resume from. Empty for a new run.
   std::function<ckpt::Checkpoint()> resume;
   Hyperparameters hyperparameters = Hyperparameters::saved;
@@ -45,7 +45,8 @@ struct Request {
   /// Evaluates first, and takes `steps` even past the end of the schedule.
   bool is_trial = false;
   std::filesystem::path folder;  ///< Empty to save nothing.
-  /// Called on rank 0 once the folder exists. Throws if another run is using it, or has used it meanwhile.
+  /// Called on rank 0 once the folder exists. Throws if another run is using it, or has used it since the
+  /// first check.
   std::function<void()> claim_folder;
   /// Whether the first save may replace a checkpoint that is in the folder.
   bool replaces_checkpoint = false;
@@ -66,14 +67,14 @@ struct StepReport {
 
 struct PhaseReport {
   bool is_train = true;
-  std::int64_t index = 0;  ///< Of the train phase, or of the one before a test phase.
+  std::int64_t index = 0;  ///< The number of the train phase. A test phase has that of the preceding one.
   double loss = 0;
   /// Such as {"accuracy", {{"top_1", 0.5}}}.
   std::map<std::string, std::map<std::string, double>> meters;
   double samples_per_second = 0;
 };
 
-/// Called on rank 0 alone. Any may be empty.
+/// Callbacks that run only on rank 0. Any of them may be empty.
 struct Observer {
   std::function<void(const StepReport&)> on_step;
   std::function<void(const PhaseReport&)> on_phase;
@@ -86,24 +87,25 @@ struct Observer {
 
 struct Outcome {
   std::vector<PhaseReport> phases;
-  std::vector<double> losses;  ///< This rank's, batch by batch.
-  /// Where the resumed checkpoint itself says that training goes on, in batches.
+  std::vector<double> losses;  ///< This rank's loss for each batch.
+  /// The batch at which training resumes according to the checkpoint itself.
   std::optional<std::int64_t> recorded_batch;
-  /// One of its keys that the model has only without wrappers; empty if there is none.
+  /// An example of a key that matches the model only after its wrappers are removed, or empty if there
+  /// is none.
   std::string wrapped_key;
   std::int64_t first_batch = 0;
   std::int64_t step = 0;         ///< Counted from the start of training.
   double seconds_per_batch = 0;  ///< The median.
 };
 
-/// One rank's share of a run.
+/// Runs one rank of a training run.
 [[nodiscard]] Outcome run_rank(const Request& request, const Rendezvous& rendezvous,
                                const Observer& observer);
 
 /// The names of ClassyVision's checkpoint files in a folder, sorted.
 [[nodiscard]] std::vector<std::string> classy_files_in(const std::filesystem::path& folder);
 
-/// A file, or for a run that shards a folder.
+/// The path of a run's last checkpoint, which is a folder for a sharded run and otherwise a file.
 inline std::filesystem::path last_checkpoint(const std::filesystem::path& folder, bool sharded) {
   return folder / (sharded ? "last" : "last.pt");
 }

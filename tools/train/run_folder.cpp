@@ -11,7 +11,7 @@
 namespace trainer {
 namespace {
 
-/// A run without --layout classy, or one that stopped within a phase, leaves ClassyVision's file behind.
+/// ClassyVision's file is stale after a run without --layout classy, or one that stopped within a phase.
 bool is_newest(const std::filesystem::path& classy, const std::filesystem::path& last) {
   if (std::error_code ignored; !std::filesystem::exists(last, ignored)) return true;
   const ckpt::Checkpoint own = ckpt::open(last);
@@ -42,7 +42,8 @@ bool RunFolder::require_usable() const {
   if (is_resumed(last) || (is_resumed(classy) && is_newest(classy, last))) return true;
   for (const std::filesystem::path& path : {last, classy}) {
     if (std::filesystem::exists(path, ignored))
-      usage_error("{0} exists; pass --resume {0} to go on from it, or --force to replace it", path.string());
+      usage_error("{0} exists; pass --resume {0} to continue from it, or --force to replace it",
+                  path.string());
   }
   if (const std::vector<std::string> phases = classy_files_in(path_); !phases.empty())
     usage_error("{} is another run's checkpoint; name another folder, or pass --force",

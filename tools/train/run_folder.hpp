@@ -1,4 +1,4 @@
-// The folder into which a run saves, and who may use it.
+// The folder into which a run saves, and the checks that keep two runs from sharing it.
 #pragma once
 
 #include <filesystem>
@@ -14,11 +14,11 @@ class RunFolder {
   RunFolder(std::filesystem::path path, std::optional<std::string> resumed, bool is_forced)
       : path_(std::move(path)), resumed_(std::move(resumed)), is_forced_(is_forced) {}
 
-  /// Throws if the folder holds another run's checkpoints. Returns whether those in it are this run's to
-  /// replace.
+  /// Throws if the folder holds another run's checkpoints. Returns whether this run may replace the ones
+  /// in it.
   [[nodiscard]] bool require_usable() const;
 
-  /// Keeps other runs out until this process ends, and looks at the folder once more.
+  /// Locks the folder until this process ends, and then repeats require_usable().
   void claim();
 
  private:

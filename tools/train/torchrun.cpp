@@ -1,4 +1,4 @@
-// Joining a job that torchrun started, which its variables describe.
+// Joins a job that torchrun started, using the environment variables that torchrun sets.
 #include <cstdlib>
 
 #include "launch.hpp"
@@ -11,7 +11,8 @@ std::optional<std::string> variable(const char* name) {
   return value == nullptr ? std::nullopt : std::optional<std::string>(value);
 }
 
-/// By its text alone: a machine's own name may resolve to loopback there, and to its real address elsewhere.
+/// Does not resolve names: a machine's own name may be loopback on that machine, and a real
+/// address elsewhere.
 bool is_loopback(const std::string& host) {
   return host == "localhost" || host == "::1" || host == "[::1]" ||
          (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
@@ -23,7 +24,8 @@ int number_in(const char* name, int least, int most) {
       !text.empty() && text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
   const int number = is_digits ? std::stoi(text) : -1;
   if (number < least || number > most)
-    usage_error("the variable {} is \"{}\"; expected a number from {} to {}", name, text, least, most);
+    usage_error("the environment variable {} is \"{}\"; expected a number from {} to {}", name, text, least,
+                most);
   return number;
 }
 

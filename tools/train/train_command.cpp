@@ -109,7 +109,8 @@ class Train final : public TrainCommand {
     if (joined && request_.replicas != joined->size)
       usage_error("--nproc is {}, but torchrun started {} ranks", request_.replicas, joined->size);
     if (request_.strategy == Strategy::single && request_.replicas != 1)
-      usage_error("--strategy single is one process; for --nproc {} take dp or ddp", request_.replicas);
+      usage_error("--strategy single is one process; for --nproc {}, pass --strategy dp or ddp",
+                  request_.replicas);
   }
 
   void settle_folder() {

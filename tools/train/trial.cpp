@@ -1,4 +1,4 @@
-// `ckpt verify CHECKPOINT`: a user's own checkpoint, and the one that it was converted from.
+// `ckpt verify CHECKPOINT`: tests a user's checkpoint, and compares it with the one it was converted from.
 #include <cmath>
 
 #include "ckpt/ckpt.hpp"
@@ -33,7 +33,7 @@ ckpt::Checkpoint plain_weights_at(const OpenCheckpoint& open, const std::string&
   return checkpoint;
 }
 
-/// The steps show the model and the optimizer. What the config has no use for has to be compared as it is.
+/// The training steps test only the model and the optimizer, so all other entries are compared directly.
 void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, Trial& trial) {
   const ckpt::Checkpoint one = request.resume();
   const ckpt::Checkpoint other = open_other();
@@ -94,8 +94,8 @@ Trial try_checkpoint(const Request& request, const OpenCheckpoint& other) {
              "the plain model would refuse keys such as \"{}\"; `ckpt convert --weights-only --strip-prefix` "
              "or `ckpt strip-prefix` removes their wrappers",
              first.wrapped_key)});
-  // Finite weights can give such a loss while the steps go well, as a negative running variance does. In JSON
-  // it is a string.
+  // Even finite weights can give a non-finite loss only in evaluation, for example through a negative running
+  // variance. JSON holds such a loss as a string.
   if (!first.outcome.at("phases").front().at("loss").is_number())
     add_failure(trial, request, "finite evaluation loss", HUGE_VAL);
   if (!other) return trial;

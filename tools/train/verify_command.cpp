@@ -101,8 +101,10 @@ class Verify final : public VerifyCommand {
                           .steps = steps_.value_or(kSteps),
                           .is_trial = true};
     if (request.config.test_only)
-      usage_error("{}: \"test_only\" leaves no steps to take; `ckpt train` evaluates with such a config",
-                  config_path_);
+      usage_error(
+          "{}: the config sets \"test_only\", so there are no training steps to verify; use `ckpt train` "
+          "to evaluate with it",
+          config_path_);
     return try_checkpoint(request, other_ ? opener(*other_) : OpenCheckpoint());
   }
 };

@@ -1,3 +1,5 @@
+// Checks a checkpoint for damage, NaN, mismatched optimizer state and unsafe pickles. Several threads may
+// check the same checkpoint at once.
 #pragma once
 
 #include <cstdint>
@@ -11,42 +13,46 @@
 namespace ckpt {
 
 struct CheckOptions {
-  /// Also fails for a class that `weights_only=True` refuses.
+  /// Fails the check for anything that `torch.load(weights_only=True)` refuses, instead of warning.
   bool strict = false;
-  /// Makes NaN and infinity a warning. Outside weights and optimizer state they always are: `best_loss`
-  /// starts so.
+  /// Reports NaN and infinity as warnings instead of failures. Outside the weights and the optimizer state
+  /// they are always warnings, because a value such as `best_loss` often starts at infinity.
   bool allow_non_finite = false;
-  /// Takes a file without checksums for whole even if it is all zeros from the middle of a tensor on.
+  /// Accepts a file without checksums that is all zeros from the middle of a tensor onward. By default that
+  /// counts as damage, because an interrupted copy leaves such a file.
   bool accept_zeros = false;
 
   RunOptions run;
 };
 
+/// One problem that check() found.
 struct Finding {
-  /// New kinds are added at the end.
   enum class Kind : std::uint8_t { damage, non_finite, optimizer, runs_code, unknown_class };
 
   Kind kind = Kind::damage;
-  bool fails = true;    ///< Or else it is a warning.
-  std::string subject;  ///< A path, or the name of a class.
+  bool fails = true;    ///< False if the finding is only a warning.
+  std::string subject;  ///< The path of the value, or the name of the class.
   std::string text;
   Remedies remedies;
 };
 
-/// A stable name for scripts, such as "non-finite".
+/// Returns a stable name for scripts, such as "non-finite".
 [[nodiscard]] std::string_view finding_name(Finding::Kind kind);
 
 struct CheckReport {
   std::vector<Finding> findings;
   std::size_t tensors = 0;
-  /// Their format stores no CRC, so a flipped bit would go unseen.
+  /// The number of tensors whose format stores no CRC, so that a flipped bit in them cannot be detected.
   std::size_t tensors_without_checksum = 0;
 
+  /// Returns true if every finding is only a warning.
   [[nodiscard]] bool passed() const;
 };
 
-/// Reads every tensor of a checkpoint as it was opened, and then all else in its files and in the checkpoint
-/// files beside its shards. Damage to a tensor is a finding, not an exception.
+/// Reads every tensor of a checkpoint, then the rest of its files, and then any other checkpoint files next
+/// to its shards. Pass the checkpoint as open() returned it.
+///
+/// Damage to a tensor is reported as a finding, not thrown. Throws ErrorKind::io if a file cannot be read.
 [[nodiscard]] CheckReport check(const Checkpoint& checkpoint, const CheckOptions& options = {});
 
 }  // namespace ckpt

@@ -15,7 +15,7 @@
 
 namespace ckpt {
 
-/// Something that the user should be told. The library itself never prints.
+/// A message for the user. The library never prints, so the caller decides how to show it.
 struct Note {
   enum class Level : std::uint8_t { info, warning };
 
@@ -40,16 +40,20 @@ struct Origin {
 /// Private to the library.
 struct Provenance;
 
-/// A tree of values and lazy tensors, in which sharded tensors appear whole. Several threads may read one
-/// Checkpoint at once, as long as none changes it.
+/// A tree of values and lazy tensors, in which sharded tensors appear whole.
+///
+/// Functions that take a const Checkpoint may run on the same one from several threads at once. While a
+/// function changes a Checkpoint, no other thread may use it. Its Tensors may be read from any thread.
 struct Checkpoint {
-  /// An empty checkpoint, whose root is None.
+  /// Creates an empty checkpoint, whose root is None.
   Checkpoint();
   Checkpoint(Checkpoint&&) noexcept;
   Checkpoint& operator=(Checkpoint&&) noexcept;
   ~Checkpoint();
 
+  /// Adds a message with the level `info` to `notes`.
   void note(std::string text, Remedies remedies = {});
+  /// Adds a message with the level `warning` to `notes`.
   void warn(std::string text, Remedies remedies = {});
 
   /// Owns all values below `root`.
@@ -64,7 +68,8 @@ struct Checkpoint {
   std::unique_ptr<Provenance> provenance;
 };
 
-/// The keys of the model's parameters, group by group, in the order that the optimizer was given them.
+/// The state dict keys of a model's parameters, with one list for each parameter group, in the order in which
+/// they were passed to the optimizer.
 using ParameterGroups = std::vector<std::vector<std::string>>;
 
 }  // namespace ckpt

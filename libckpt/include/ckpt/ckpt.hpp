@@ -1,4 +1,11 @@
-// Everything in libckpt. Start with open() in open.hpp and save() in save.hpp.
+// Includes all of libckpt. Start with open() in open.hpp and save() in save.hpp.
+//
+// Errors: the library throws only ckpt::Error, and each function's comment names the kinds that are specific
+// to it. Any call that reads or writes files may also throw ErrorKind::io, and any call that takes RunOptions
+// may throw ErrorKind::cancelled.
+//
+// Threads: functions that take a const Checkpoint may run on the same one at once. While a function changes a
+// Checkpoint, no other thread may use it. A Tensor may be read from any thread.
 #pragma once
 
 // IWYU pragma: begin_exports

@@ -1,4 +1,5 @@
-// Compares what two checkpoints mean, whatever their format, sharding or strides.
+// Compares the contents of two checkpoints, regardless of their format, sharding and strides. Threads may
+// share the checkpoints.
 #pragma once
 
 #include <cstdint>
@@ -14,15 +15,15 @@
 namespace ckpt {
 
 struct DiffOptions {
-  /// As in torch.allclose: |first - second| <= atol + rtol * |second|. With both 0, the bits have to be
-  /// equal.
+  /// The tolerances, as in torch.allclose: two elements match if |first - second| <= atol + rtol * |second|.
+  /// If both tolerances are 0, the elements must have the same bits.
   double rtol = 0;
   double atol = 0;
-  /// Compares tensors of different dtypes by their values alone.
+  /// Compares tensors of different dtypes by value, instead of reporting the dtypes as a difference.
   bool ignore_dtype = false;
-  /// Pairs keys that differ only by a wrapper or a prefix.
+  /// Matches keys that differ only by a wrapper or a prefix.
   bool ignore_prefix = false;
-  /// Compares the models' state dicts alone, wherever each checkpoint keeps its own.
+  /// Compares only the model weights, even if the two checkpoints keep them at different paths.
   bool weights_only = false;
   /// Returns soon after the first difference, with an incomplete report.
   bool stop_at_first = false;
@@ -30,78 +31,83 @@ struct DiffOptions {
   RunOptions run;
 };
 
-/// How the elements of a tensor differ. Sizes are taken over the elements that are finite on both sides, and
-/// are relative to the first.
+/// How the elements of two tensors differ. The maxima and the sums include only the elements that are finite
+/// in both tensors.
 struct TensorChange {
   std::uint64_t elements = 0;
   std::uint64_t changed = 0;
-  std::uint64_t new_nans = 0;
-  double max_absolute = 0;
-  double max_relative = 0;
-  double squared_difference = 0;
-  double squared_first = 0;
-  std::uint64_t new_infinities = 0;
+  std::uint64_t new_nans = 0;        ///< Elements that are NaN only in the second tensor.
+  double max_absolute = 0;           ///< The largest |first - second|.
+  double max_relative = 0;           ///< The largest |first - second| / |first|.
+  double squared_difference = 0;     ///< The sum of (first - second)^2.
+  double squared_first = 0;          ///< The sum of first^2.
+  std::uint64_t new_infinities = 0;  ///< Elements that changed to an infinity.
 
-  /// The norm of the difference over the norm of the first.
+  /// Returns the L2 norm of the difference, divided by the L2 norm of the first tensor.
   [[nodiscard]] double relative_l2() const;
+  /// Merges `other` into this change: counts and sums are added, and the larger maxima are kept.
   void add(const TensorChange& other);
 };
 
 struct Difference {
-  /// New kinds are added at the end.
   enum class Kind : std::uint8_t {
     only_in_first,
     only_in_second,
-    prefix,  ///< The keys of a dict; `first` and `second` are one of them on each side.
+    prefix,  ///< The keys of a dict differ by a prefix. `first` and `second` hold an example key.
     type,
     dtype,
     shape,
-    value,     ///< Of anything but a tensor.
-    elements,  ///< Of a tensor.
+    value,     ///< Two values that are not tensors differ.
+    elements,  ///< The elements of two tensors differ. `change` says by how much.
   };
 
   Kind kind = Kind::value;
   std::string path;
-  /// What stands on each side, for people to read.
+  /// `first` and `second` describe the value in each checkpoint, for people to read.
   std::string first;
   std::string second;
-  std::size_t keys = 0;  ///< For Kind::prefix: how many differ so.
+  std::size_t keys = 0;  ///< For Kind::prefix, the number of keys that differ by the prefix.
   std::optional<TensorChange> change;
 };
 
-/// A stable name for scripts, such as "only-in-first".
+/// Returns a stable name for scripts, such as "only-in-first".
 [[nodiscard]] std::string_view difference_name(Difference::Kind kind);
 
-/// The tensors of one layer, such as `model/encoder.layers.3`, or of one optimizer.
+/// The combined change of one layer, such as `model/encoder.layers.3`, or of one optimizer.
 struct ModuleChange {
   std::string path;
   std::size_t tensors = 0;
   std::size_t changed_tensors = 0;
-  TensorChange change;  ///< Over the changed tensors.
+  TensorChange change;  ///< Includes only the tensors that changed.
 };
 
-/// Two tensors of one shape whose elements were compared.
+/// Two tensors of the same shape whose elements were compared.
 struct ComparedTensor {
-  std::string path;  ///< As in the first.
+  std::string path;  ///< The path in the first checkpoint.
   Tensor first;
   Tensor second;
   TensorChange change;
 };
 
 struct DiffReport {
-  /// Differences of structure in saved order, and then changed tensors, the largest change first.
+  /// The structural differences in saved order, followed by the changed tensors, largest change first.
   std::vector<Difference> differences;
-  /// In saved order, the unchanged ones too.
+  /// Every compared layer and optimizer in saved order, including the unchanged ones.
   std::vector<ModuleChange> modules;
 
-  /// In saved order, the unchanged ones too.
+  /// Every compared pair of tensors in saved order, including the unchanged ones.
   std::vector<ComparedTensor> tensors;
 
   [[nodiscard]] bool same() const { return differences.empty(); }
 };
 
-/// Key order, `_metadata`, devices and ties are no differences; nor is dict against OrderedDict, list against
-/// tuple, Parameter against Tensor, or 1 against 1.0. Throws if a stored CRC is wrong.
+/// Compares two checkpoints, and reports how they differ.
+///
+/// It ignores key order, `_metadata`, devices and whether weights are tied. It also treats dict and
+/// OrderedDict, list and tuple, Parameter and Tensor, and 1 and 1.0 as equal.
+///
+/// Throws ErrorKind::corrupt if a stored CRC is wrong, and ErrorKind::bad_request if a tolerance is negative
+/// or the filter matches nothing. With `weights_only`, it also throws as choose_weights() does.
 [[nodiscard]] DiffReport diff(const Checkpoint& first, const Checkpoint& second,
                               const DiffOptions& options = {});
 

@@ -1,3 +1,4 @@
+// The element types of tensors. These functions never throw, and may be called from any thread.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +8,7 @@
 
 namespace ckpt {
 
-/// PyTorch's element types, under its names. New ones are added at the end.
+/// PyTorch's dtypes, under PyTorch's names. `boolean` is torch.bool.
 enum class DType : std::uint8_t {
   boolean,
   uint8,
@@ -43,13 +44,16 @@ enum class DType : std::uint8_t {
   bits4x2,
 };
 
-/// The name without "torch.", such as "bfloat16" or "bool".
+/// Returns PyTorch's name without "torch.", such as "bfloat16" or "bool".
 [[nodiscard]] std::string_view dtype_name(DType dtype);
+/// Returns the dtype for which dtype_name() gives `name`, or nullopt if there is none.
 [[nodiscard]] std::optional<DType> dtype_from_name(std::string_view name);
 
+/// Returns the size of one element in bytes.
 [[nodiscard]] std::size_t element_size(DType dtype);
 
-/// Whether one element is one real floating-point number; packed float4 is not.
+/// Returns true if each element is one real floating-point number. It is false for complex dtypes, and for
+/// float4_e2m1fn_x2, which packs two numbers into an element.
 [[nodiscard]] bool is_floating_point(DType dtype);
 [[nodiscard]] bool is_complex(DType dtype);
 

@@ -1,3 +1,4 @@
+// The options of open(). They are plain values, which threads may share as long as none changes them.
 #pragma once
 
 #include <cstdint>
@@ -11,32 +12,37 @@
 
 namespace ckpt {
 
-/// What divided the parameters among the ranks that each saved their own optimizer state.
+/// The optimizer that assigned the parameters to ranks, in a folder where each rank saved its own
+/// optimizer state.
 enum class ShardedBy : std::uint8_t {
-  zero,          ///< torch's ZeroRedundancyOptimizer.
+  zero,          ///< PyTorch's ZeroRedundancyOptimizer.
   oss,           ///< FairScale's OSS, where the parameters without state were frozen.
   oss_unfrozen,  ///< FairScale's OSS, where the parameters without state were trainable but unused.
 };
 
 struct OpenOptions {
-  /// Which tag of a DeepSpeed folder to open, instead of the one that `latest` names.
+  /// The tag to open in a DeepSpeed folder. By default it is the one that the file `latest` names.
   std::optional<std::string> tag;
-  /// Settles which optimizer state belongs to which parameter, where the files do not.
+  /// The optimizer's parameter groups. They are needed if the files do not say which optimizer state belongs
+  /// to which parameter.
   std::optional<ParameterGroups> parameters;
-  /// Settles the rare case that the ranks' files fit several optimizers.
+  /// The optimizer that wrote the files. It is needed only in the rare case that the files fit several.
   std::optional<ShardedBy> sharded_by;
-  /// How many ranks wrote the shards. Opening fails if the files say otherwise, or are no shards.
+  /// The number of ranks that wrote the shards. open() throws if the files show another number, or if it is
+  /// above 1 and the input is not sharded.
   std::optional<std::int64_t> world_size;
-  /// Lets a folder open without its optimizer state, which then cannot be a reason to refuse.
+  /// Allows a folder to be opened without its optimizer state, so that problems with that state do not make
+  /// open() throw.
   bool skip_optimizer = false;
-  /// Opens what is, or may be, only a part of a model, and warns instead of refusing.
+  /// Warns instead of throwing if the input is, or may be, only a part of a model.
   bool allow_partial = false;
-  /// Opens files that may come from different saves, and warns instead of refusing.
+  /// Warns instead of throwing if the files may come from different saves.
   bool allow_mixed = false;
   /// Leaves out the `__metadata__` of safetensors files.
   bool drop_metadata = false;
   RunOptions run;
-  /// The bases of a packed file, or of the packed files that it depends on, if they are not beside it.
+  /// The bases that a packed file depends on, directly or through other packed files. List only those that
+  /// are not next to it.
   std::vector<Location> bases;
   Limits limits;
 };

@@ -1,3 +1,5 @@
+// Writes a model's weights as a release, with hashes and a manifest. Several threads may publish at once,
+// each with a checkpoint of its own.
 #pragma once
 
 #include <cstdint>
@@ -13,35 +15,39 @@
 namespace ckpt {
 
 struct PublishOptions {
-  /// The start of the files' names. Dots become `_`, since torch.hub takes "-2." for a hash.
+  /// The start of each file name. Dots become `_`, because torch.hub would mistake the "2" of "-2." for
+  /// a hash.
   std::string name;
-  /// Torch, safetensors or both.
+  /// The formats to write: torch, safetensors or both.
   std::vector<OutputFormat> formats = {OutputFormat::torch};
-  /// Where to look for the weights, if not in the whole checkpoint.
+  /// The path under which to look for the weights. By default the whole checkpoint is searched.
   std::string at;
-  /// Takes the averaged copy of the weights.
+  /// Publishes the EMA (averaged) weights instead of the model's.
   bool averaged = false;
+  /// If set, the weights are cast to this dtype, as cast() does.
   std::optional<DType> dtype;
-  /// Publishes NaN and infinity, also where the cast overflows.
+  /// Allows NaN and infinity in the weights, including those from a cast that overflows.
   bool allow_non_finite = false;
-  /// As in CheckOptions.
+  /// See CheckOptions::accept_zeros.
   bool accept_zeros = false;
-  /// Publishes a module's `_extra_state` even if it holds text, which may be private.
+  /// Publishes a module's `_extra_state` even if it contains text, which may be private.
   bool keep_extra_state = false;
-  /// As in StripOptions.
+  /// `anywhere` and `keep_inner_modules` control how wrappers are removed. See StripOptions.
   bool anywhere = false;
   bool keep_inner_modules = false;
-  /// Replaces an earlier manifest of this name. Earlier weight files stay, since links to them may be about.
+  /// Replaces an earlier manifest of the same name. Earlier weight files are kept, because links may still
+  /// point to them.
   bool overwrite = false;
   /// Waits until the files are on the disk.
   bool sync = false;
-  /// Checks everything, but writes nothing and so cannot name the files.
+  /// Runs the checks, but writes nothing. Published::files is then empty, because file names depend on the
+  /// written bytes.
   bool dry_run = false;
   RunOptions run;
 };
 
 struct PublishedFile {
-  std::string name;  ///< Inside the folder.
+  std::string name;  ///< The file's name inside the folder.
   OutputFormat format = OutputFormat::torch;
   std::uint64_t size = 0;
   std::string sha256;
@@ -49,21 +55,25 @@ struct PublishedFile {
 
 struct Published {
   std::vector<PublishedFile> files;
-  std::string manifest;  ///< Its name inside the folder.
+  std::string manifest;  ///< The manifest's name inside the folder.
   std::string weights_digest;
   Totals totals;
   std::vector<Note> notes;
 };
 
-/// Checks a checkpoint, and writes its weights without wrappers as `NAME-<8 digits of the SHA-256>.pth`, with
-/// `NAME.json` and a line in `SHA256SUMS`. Each file is read back and compared before any appears. The same
-/// checkpoint and options give the same bytes. The folder is made if need be.
+/// Checks a checkpoint, and writes its weights without wrappers to `folder`, which is created if necessary.
 ///
-/// A release holds its tensors' names, shapes and values, the versions in `_metadata`, and the metadata of a
-/// safetensors input. It is as readable as the umask allows, whatever the input is.
+/// Each format gives one file, such as `NAME-<8 digits of its SHA-256>.pth`, and one line in `SHA256SUMS`.
+/// The manifest is `NAME.json`. Every weight file is read back and compared before any file appears. The same
+/// checkpoint and options always give the same bytes.
 ///
-/// Throws for a run that lacks its frozen weights, for damage, for a class that runs code, and for NaN or
-/// infinity in the weights.
+/// A release contains only the tensors, the module versions in `_metadata`, and the metadata of a safetensors
+/// input. The files' permissions come from the umask, even if the input is private.
+///
+/// Throws as select_weights() does, ErrorKind::corrupt if the input is damaged, and ErrorKind::unsupported if
+/// its pickle names something that can run code. Throws ErrorKind::bad_request if the weights contain NaN or
+/// infinity, or if the run was saved without its frozen weights. Throws ErrorKind::exists if a different
+/// manifest has this name and `overwrite` is not set.
 Published publish(Checkpoint checkpoint, const Location& folder, const PublishOptions& options);
 
 }  // namespace ckpt

@@ -1,3 +1,5 @@
+// Rescues the intact tensors of a damaged checkpoint. recover() may be called from several threads at once,
+// and they may share `fill_from`.
 #pragma once
 
 #include <string>
@@ -9,34 +11,38 @@
 
 namespace ckpt {
 
+/// An entry that could not be rescued.
 struct Loss {
   std::string path;
   std::string reason;
   Remedies remedies;
-  bool filled = false;  ///< The older checkpoint's value stands in its place.
+  bool filled = false;  ///< True if the value from RecoverOptions::fill_from replaced it.
 };
 
 struct Recovered {
   Checkpoint checkpoint;
-  std::size_t tensors = 0;  ///< Rescued from the input itself.
-  /// Of those, how many have no stored checksum to show that they are sound.
+  std::size_t tensors = 0;  ///< The number of tensors that were rescued from the input itself.
+  /// How many of the rescued tensors have no stored checksum, and so could be damaged unnoticed.
   std::size_t unverified = 0;
   std::vector<Loss> losses;
 };
 
 struct RecoverOptions {
   OpenOptions open;
-  /// Gives what is lost, where it has the same path, dtype and shape.
+  /// An older checkpoint that supplies each lost entry for which it has the same path, dtype and shape.
   const Checkpoint* fill_from = nullptr;
-  /// Takes long runs of zeros in a file without checksums for true values, and not for a copy that stopped.
+  /// Treats long runs of zeros in a file without checksums as real values. By default they count as lost,
+  /// because an interrupted copy leaves such runs.
   bool accept_zeros = false;
+  /// See ArrangeOptions::order.
   ParameterOrder order = ParameterOrder::automatic;
 };
 
-/// Opens what is left of a cut-off or damaged checkpoint, and reads all of it. A lost entry is taken out of
-/// its dict, and is None in a list. No value is made up.
+/// Opens a truncated or damaged checkpoint, and reads all of it to find out which tensors are intact. A lost
+/// entry is removed from its dict, or becomes None in a list. No value is ever invented.
 ///
-/// Throws Error if not one tensor can be rescued.
+/// Throws ErrorKind::corrupt if no tensor can be rescued, and otherwise as open() and
+/// arrange_optimizers() do.
 [[nodiscard]] Recovered recover(const Location& location, const RecoverOptions& options = {});
 
 }  // namespace ckpt

@@ -1,3 +1,5 @@
+// Renames state dict keys; the rules at the top of prefix.hpp apply. No other thread may use the renamed
+// checkpoint during these calls.
 #pragma once
 
 #include <string>
@@ -14,16 +16,16 @@ struct KeyMap {
 };
 
 struct RenameOptions {
-  /// Applied in turn, each to the result of the one before.
+  /// The maps are applied in order, each to the result of the previous one.
   std::vector<KeyMap> maps;
   /// Limits the change to the subtree at this path.
   std::string at;
 };
 
-/// Renames the keys of every state dict, and the names in optimizer state. An averaged copy follows its
-/// model.
+/// Applies the maps to the keys of every state dict, and to the parameter names in optimizer state. An EMA
+/// copy is renamed to match its model.
 ///
-/// Throws ErrorKind::bad_request for a map that changes no key.
+/// Throws ErrorKind::bad_request if a map is malformed or changes no key.
 RenameReport rename_keys(Checkpoint& checkpoint, const RenameOptions& options);
 
 struct RenameLikeOptions {
@@ -31,6 +33,7 @@ struct RenameLikeOptions {
   std::string at;
 };
 
+/// A prefix that rename_like() replaced, and the number of keys in which it did.
 struct PrefixChange {
   std::string from;
   std::string to;
@@ -39,17 +42,19 @@ struct PrefixChange {
 
 struct RenameLikeReport {
   RenameReport renamed;
-  std::vector<PrefixChange> changes;     ///< The most used first.
-  std::vector<std::string> unexpected;   ///< Keys, as they now are, that the other lacks.
-  std::vector<std::string> missing;      ///< The other's keys that nothing here fits.
-  std::vector<std::string> other_shape;  ///< Keys that now agree, while their shapes do not.
+  std::vector<PrefixChange> changes;     ///< Sorted by the number of keys, largest first.
+  std::vector<std::string> unexpected;   ///< The keys, after renaming, that `other` does not have.
+  std::vector<std::string> missing;      ///< The keys of `other` that no key was matched to.
+  std::vector<std::string> other_shape;  ///< The keys that both models have, with different shapes.
 };
 
-/// Works out the prefix changes that make the model's keys those of `other`'s model, going by the ends of the
-/// names and by the shapes. A key that could be paired in two ways is left over, and so is a single layer
-/// that would need another name or number.
+/// Changes the prefixes of the model's keys so that they match the keys of the model in `other`.
 ///
-/// Throws ErrorKind::bad_request if no key fits.
+/// Keys are matched by the ends of their names and by their shapes. A key that could match in two ways stays
+/// unmatched, and so does a single layer that would need a different name or index.
+///
+/// Throws as choose_weights() does for either checkpoint, and ErrorKind::bad_request if no key matches or the
+/// model is a pickled module.
 RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
                              const RenameLikeOptions& options = {});
 

@@ -1,3 +1,4 @@
+// Writes checkpoints. These functions do not change the checkpoint, so threads may share it.
 #pragma once
 
 #include <cstdint>
@@ -13,22 +14,24 @@
 namespace ckpt {
 
 struct SaveOptions {
+  /// The output format. By default, a name that ends in `.safetensors` selects safetensors, and any other
+  /// name selects torch.save.
   std::optional<OutputFormat> format;
-  /// Replaces an existing file, or the checkpoint in an existing folder. Replacing always syncs.
+  /// Replaces an existing file, or the checkpoint in an existing folder. Replacing implies `sync`.
   bool overwrite = false;
-  /// With `overwrite`: the only file that may be replaced, as Saved::version or Origin::file_version gave it.
-  /// By default it is the one that is there when writing starts.
+  /// Limits `overwrite` to the version of the file that an earlier Saved::version identifies. By default,
+  /// only the file that exists when the call starts may be replaced.
   std::optional<std::string> replaced_version;
   /// Waits until the output is on the disk.
   bool sync = false;
   /// Plans and checks everything, but writes nothing.
   bool dry_run = false;
-  /// Leaves out the bytes of a storage that no tensor looks at. torch.save itself keeps them.
+  /// Leaves out the parts of a storage that no tensor uses. torch.save itself keeps them.
   bool trim_storages = true;
-  /// For a Hub or DCP folder: the most bytes of tensors in one shard, unless one tensor alone is larger.
+  /// The most bytes of tensor data in one shard of a Hub or DCP folder, unless a single tensor is larger.
   std::uint64_t max_shard_size = 5'000'000'000;
   RunOptions run;
-  /// For a folder: the processes that write it together. The bytes are the same as from one.
+  /// The processes that write a folder together. The output is the same as from a single process.
   std::optional<Team> team;
 };
 
@@ -36,26 +39,40 @@ struct Saved {
   OutputFormat format = OutputFormat::torch;
   std::vector<FileEntry> files;
   std::uint64_t tensors = 0;
-  /// Identifies the one file that was written, until it is changed or replaced.
+  /// For a single file, a token that identifies it until it is changed or replaced. A later save can pass it
+  /// as SaveOptions::replaced_version.
   std::string version;
-  /// What the format could not take.
+  /// Messages for the user, such as what the format could not store.
   std::vector<Note> notes;
 };
 
-/// Writes a checkpoint in small memory. The output appears whole, with every stored CRC of its data verified,
-/// or not at all. Its bytes depend on the checkpoint and the format alone. It is no more readable than
-/// the input, and its optimizers are as arrange_optimizers() leaves them.
+/// Writes a checkpoint to a file or a Hub folder. Tensors are streamed, so memory use does not grow with
+/// their size.
 ///
-/// Throws ErrorKind::bad_request if `location` is one of the checkpoint's own files, and ErrorKind::ambiguous
-/// if the format takes one model and there are several.
+/// The output appears complete, and only after the stored CRCs of its data were verified; a failure leaves
+/// any old output as it was. The same checkpoint and options always give the same bytes. The output's
+/// permissions are no wider than the input's. Optimizer state is written as arrange_optimizers() would
+/// leave it.
+///
+/// Throws ErrorKind::exists if the output exists and `overwrite` is not set, ErrorKind::not_found if its
+/// parent folder is missing, and ErrorKind::bad_request if it is one of the checkpoint's own files. Throws
+/// ErrorKind::ambiguous if the format stores one model and the checkpoint has several, ErrorKind::unsupported
+/// if the format cannot store the weights, and ErrorKind::corrupt if a stored CRC is wrong. Throws
+/// ErrorKind::io if a write fails, or if another program changes the output in the meantime.
 Saved save(const Checkpoint& checkpoint, const Location& location, const SaveOptions& options = {});
 
-/// Writes one file, by default in the torch format. After a failure the sink's content means nothing.
+/// Writes a checkpoint as one file to your own sink, by default in the torch.save format. If it throws,
+/// discard what the sink received.
+///
+/// Throws ErrorKind::bad_request for the Hub format, which is a folder, and otherwise like the
+/// first overload.
 Saved save(const Checkpoint& checkpoint, ByteSink& sink, const SaveOptions& options = {});
 
-/// Replaces the file that the checkpoint was opened from.
-/// Throws where that would lose something: for a folder, a TorchScript archive, a change of format, or a file
-/// that has been replaced since.
+/// Replaces the file that the checkpoint was opened from, in the same format.
+///
+/// Throws ErrorKind::bad_request if the input is a folder, a TorchScript archive, a compressed file or a
+/// symbolic link, or if `format` differs from the input's. Throws ErrorKind::io if the file has changed since
+/// it was opened, and otherwise as save() does.
 Saved save_in_place(const Checkpoint& checkpoint, const SaveOptions& options = {});
 
 }  // namespace ckpt

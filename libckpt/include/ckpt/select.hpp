@@ -1,3 +1,5 @@
+// Reduces a checkpoint to a part of it. No other thread may use the checkpoint during these calls. Threads
+// may share a const Filter.
 #pragma once
 
 #include <string>
@@ -8,37 +10,45 @@
 
 namespace ckpt {
 
-/// Globs (`*`, `?`, `[a-z]`) over paths. One matches a path if it fits any run of whole levels in it, so
-/// `fc.*` matches `model/fc.weight` and `optimizer` matches `optimizer/state/0/step`. A `*` crosses levels.
-/// A glob that starts with `/` has to fit from the root on.
+/// Selects paths with globs, which may contain `*`, `?` and `[a-z]`.
+///
+/// A glob matches a path if it matches one or more consecutive, complete levels of it. For example, `fc.*`
+/// matches `model/fc.weight`, and `optimizer` matches `optimizer/state/0/step`. A `*` also matches `/`. A
+/// glob that starts with `/` must match from the root.
 struct Filter {
-  /// If there are any, only what matches one of them is kept.
+  /// If this list is not empty, only the paths that match one of its globs are kept.
   std::vector<std::string> include;
-  /// What matches one of these is dropped, even if it is included.
+  /// The paths that match one of these globs are dropped, even if they match `include`.
   std::vector<std::string> exclude;
-  /// Lets a glob match nothing, which is otherwise an error.
+  /// Allows a glob that matches nothing. By default that is an error.
   bool allow_unmatched = false;
 
   [[nodiscard]] bool empty() const { return include.empty() && exclude.empty(); }
+  /// Returns true if `include` is empty or one of its globs matches the path.
   [[nodiscard]] bool includes(std::string_view path) const;
+  /// Returns true if one of the globs in `exclude` matches the path.
   [[nodiscard]] bool excludes(std::string_view path) const;
   [[nodiscard]] bool keeps(std::string_view path) const { return includes(path) && !excludes(path); }
 };
 
-/// Makes the value at `path` the root.
+/// Makes the value at `path` the checkpoint's root. Throws ErrorKind::bad_request if there is no such path.
 void select_subtree(Checkpoint& checkpoint, std::string_view path);
 
-/// Makes the model's state dict the root. With `averaged` it is the averaged copy, under the model's own
-/// names and with the model's entries where the trainer does not average them. `at` says where to look.
+/// Makes the model's state dict the checkpoint's root. If `at` is given, the model is looked for under
+/// that path.
 ///
-/// Throws as choose_weights() does, and ErrorKind::ambiguous if the copy's names do not fit the model's.
+/// With `averaged`, it selects the EMA weights and gives them the model's keys. Entries that the trainer does
+/// not average, such as some buffers, are taken from the model.
+///
+/// Throws as choose_weights() does, and ErrorKind::ambiguous if the EMA's keys cannot be matched to
+/// the model's.
 void select_weights(Checkpoint& checkpoint, bool averaged = false, std::string_view at = {});
 
-/// Drops the dict entries that the filter does not keep. A list keeps its length, since positions have
-/// meaning. A weight that is dropped takes its averaged copy and its optimizer state along.
+/// Removes the dict entries that the filter does not keep. In a list they become None, so that the other
+/// items keep their indices. Removing a weight also removes its EMA copy and its optimizer state.
 ///
 /// Throws ErrorKind::bad_request if a glob matches nothing or nothing would be left, and ErrorKind::ambiguous
-/// if the optimizer's state for a dropped weight cannot be told from another's.
+/// if it is unclear which optimizer state or EMA belongs to a removed weight.
 void select_entries(Checkpoint& checkpoint, const Filter& filter);
 
 }  // namespace ckpt

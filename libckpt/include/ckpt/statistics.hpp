@@ -1,3 +1,4 @@
+// Statistics of tensor values. Threads may share the tensors.
 #pragma once
 
 #include <cstdint>
@@ -10,20 +11,22 @@
 
 namespace ckpt {
 
-/// A complex element counts as two numbers, and a quantized one as its stored integer.
+/// The statistics of one tensor. A complex element counts as two numbers, and a quantized element counts as
+/// its stored integer.
 struct Statistics {
   std::uint64_t numbers = 0;
   std::uint64_t zeros = 0;
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;
-  // These are of the finite numbers, and NaN where there are too few.
+  // The fields below include only the finite numbers, and are NaN if there are too few of them.
   double minimum = 0;
   double maximum = 0;
   double mean = 0;
-  double deviation = 0;  ///< With Bessel's correction, as torch.std gives it.
+  double deviation = 0;  ///< The standard deviation with Bessel's correction, as in torch.std.
 };
 
-/// Reads the tensors, and throws if a stored CRC is wrong. Meta tensors and packed dtypes have no statistics.
+/// Reads the tensors, and returns one result for each. The result is nullopt for a meta tensor, and for a
+/// dtype that packs several numbers into an element. Throws ErrorKind::corrupt if a stored CRC is wrong.
 [[nodiscard]] std::vector<std::optional<Statistics>> statistics_of(std::span<const NamedTensor> tensors,
                                                                    const RunOptions& run = {});
 

@@ -1,3 +1,4 @@
+// Describes a checkpoint without reading its tensors. Threads may share the tree.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace ckpt {
 
-/// Tied tensors count once in `elements` and `bytes`.
+/// Tied tensors each count in `tensors`, but only once in `elements` and `bytes`.
 struct Totals {
   std::uint64_t tensors = 0;
   std::uint64_t elements = 0;
@@ -22,9 +23,10 @@ struct TensorSummary {
   std::string path;
   Tensor tensor;
   std::string device;
-  std::optional<std::string> tied_to;  ///< The first path of the same elements.
+  std::optional<std::string> tied_to;  ///< For a tied tensor, the first path at which it appears.
 };
 
+/// One parameter group of an optimizer.
 struct GroupSummary {
   std::size_t parameters = 0;
   /// The hyperparameters, in saved order.
@@ -34,14 +36,14 @@ struct GroupSummary {
 struct OptimizerSummary {
   bool keyed_by_name = false;
   std::size_t parameters_with_state = 0;
-  std::vector<std::string> state_names;  ///< Such as "exp_avg".
+  std::vector<std::string> state_names;  ///< The kinds of per-parameter state, such as "exp_avg".
   std::vector<GroupSummary> groups;
 };
 
 struct PartSummary {
   Part part;
   Totals totals;
-  std::vector<std::string> wrappers;
+  std::vector<std::string> wrappers;  ///< The wrappers in a state dict's keys, such as "module".
   std::optional<OptimizerSummary> optimizer;
 };
 
@@ -52,7 +54,8 @@ struct Summary {
   std::vector<PartSummary> parts;
 };
 
-/// Describes a value from its metadata; no tensor is read.
+/// Lists and counts the tensors, models and optimizers below `root`. It uses only metadata, and reads no
+/// tensor. The Values in the result are valid as long as the Tree that owns `root`.
 [[nodiscard]] Summary summarize(Value root);
 
 }  // namespace ckpt

@@ -4,7 +4,7 @@
 
 namespace ckpt {
 
-/// The library's release, such as "0.1.0".
+/// Returns the library's version, such as "0.1.0". It may be called from any thread.
 [[nodiscard]] std::string_view version();
 
 }  // namespace ckpt

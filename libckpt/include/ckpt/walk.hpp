@@ -1,3 +1,4 @@
+// Traverses a tree of values. These functions change nothing, so threads may share the tree.
 #pragma once
 
 #include <cstddef>
@@ -10,35 +11,42 @@
 
 namespace ckpt {
 
-/// One step down from a value.
+/// A value that another value refers to directly.
 struct Child {
-  std::string label;  ///< The key or position, as it stands in a path.
+  std::string label;  ///< The key or the index, as it appears in a path.
   Value value;
-  bool internal = false;  ///< Part of how the parent is built (an argument, a key) and not of its content.
+  /// True if the child is not content of its parent but is needed to build it, such as a constructor argument
+  /// or a dict key.
+  bool internal = false;
 };
 
-/// Everything that a value refers to. An object's attributes are its direct children.
+/// Returns the values that `value` refers to directly. An object's attributes are its direct children.
 [[nodiscard]] std::vector<Child> children(Value value);
 
-/// Where a walk stands. Paths have `/` between levels, since names hold dots; the root's is empty.
+/// The value that walk() is visiting. `path` and `label` are valid only during the callback. Paths have `/`
+/// between levels, because keys contain dots, and the root's path is empty.
 struct Visit {
   const std::string& path;
   std::string_view label;
   Value value;
-  bool internal = false;  ///< Some step on the way here was internal.
+  bool internal = false;  ///< True if this value or one of its ancestors is an internal Child.
 };
 
-/// Visits `root` and all below it, parents first, in saved order; `visit` returns whether to go deeper.
-/// A shared node is visited under each of its paths but entered only once, so cycles end.
+/// Calls `visit` for `root` and every value below it, parents first and in saved order. `visit` returns
+/// whether to descend into the value.
+///
+/// A shared value is visited under each of its paths, but its children are visited only once, so cycles
+/// are safe.
 void walk(Value root, const std::function<bool(const Visit&)>& visit);
 
-/// Every tensor and bare storage below `root`, named by its path.
+/// Returns every tensor and storage below `root`, with its path as its name.
 [[nodiscard]] std::vector<NamedTensor> list_tensors(Value root);
 
-/// The value at a path. Throws ErrorKind::bad_request, naming what is there, if there is none.
+/// Returns the value at a path such as "model/fc.weight". Throws ErrorKind::bad_request if the path does not
+/// exist; the message lists the keys that do.
 [[nodiscard]] Value value_at(Value root, std::string_view path);
 
-/// Much like Python's `repr`, cut short at about `limit` characters.
+/// Returns text similar to Python's `repr`, truncated to about `limit` characters.
 [[nodiscard]] std::string repr(Value value, std::size_t limit = 80);
 
 }  // namespace ckpt

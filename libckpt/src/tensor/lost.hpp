@@ -1,15 +1,16 @@
-// Stand-ins for what a damaged checkpoint no longer has. Reading one throws ErrorKind::corrupt with the
-// reason.
+// Placeholders for data that a damaged checkpoint has lost. Reading one throws ErrorKind::corrupt with the
+// given reason.
 #pragma once
 
 #include "ckpt/tensor.hpp"
 
 namespace ckpt {
 
-/// Has `size` bytes, of which only those in `start` can be read. `start` may be null.
+/// A source of `size` bytes, of which only the first ones, those in `start`, can be read. `start` may
+/// be null.
 [[nodiscard]] SourcePtr lost_bytes(SourcePtr start, std::uint64_t size, std::string reason);
 
-/// For a value of which not even the kind is known.
+/// A placeholder for a lost value whose type is unknown too.
 [[nodiscard]] Tensor lost_value(std::string reason);
 [[nodiscard]] bool is_lost_value(const Tensor& tensor);
 

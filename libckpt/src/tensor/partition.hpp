@@ -7,7 +7,7 @@
 
 namespace ckpt {
 
-/// For each group, the positions in it of one rank's parameters, in the order that the rank holds them.
+/// One rank's parameters: for each group, their indices in that group, in the order that the rank holds them.
 using RankPartition = std::vector<std::vector<std::size_t>>;
 
 /// Each rank's partition, as ZeroRedundancyOptimizer or OSS assigns them. `sizes` has the number of elements

@@ -27,12 +27,14 @@ class StripedTensor final : public Tensor::Source {
       : Source(parts->front().dtype(), std::move(shape)), parts_(std::move(parts)), stripes_(stripes) {
     const std::int64_t room = checked_multiply(stripes.length, std::ssize(*parts_)) - stripes.skip;
     if (numel() > std::max<std::int64_t>(room, 0))
-      corrupt("its shards have room for {} of its {} elements", room, numel());
+      corrupt("the shards have room for only {} of the tensor's {} elements", room, numel());
     for_each_run(0, numel(), [&](const Tensor& part, std::int64_t start, std::int64_t count) {
       if (part.dtype() != dtype())
-        corrupt("its shards mix {} and {}", dtype_name(dtype()), dtype_name(part.dtype()));
+        corrupt("the shards mix {} and {}, but must all have the same dtype", dtype_name(dtype()),
+                dtype_name(part.dtype()));
       if (count > part.numel() - start) {
-        corrupt("{} elements are due at position {} of a shard that has {}", count, start, part.numel());
+        corrupt("a shard is too short: {} elements are needed at position {}, but it has {}", count, start,
+                part.numel());
       }
     });
   }
@@ -71,8 +73,8 @@ class StripedTensor final : public Tensor::Source {
   Stripes stripes_;
 };
 
-/// Row-major order is the same in a box as in the whole. So the elements that a box adds to a run of the
-/// whole are one run of the box: each piece is read once per call, however it was cut.
+/// A box keeps the row-major order of the full tensor, so a contiguous range of the full tensor is also a
+/// contiguous range of each box. Each piece is therefore read once per call, however the tensor was split.
 class AssembledTensor final : public Tensor::Source {
  public:
   AssembledTensor(DType dtype, Shape shape, std::vector<Piece> pieces)
@@ -116,7 +118,7 @@ class AssembledTensor final : public Tensor::Source {
   }
 
  private:
-  /// How many of the piece's elements come before this position of the whole.
+  /// The number of the piece's elements that come before this position of the full tensor.
   std::int64_t elements_before(const Piece& piece, std::int64_t position) const {
     std::int64_t count = 0;
     std::int64_t slice = piece.source.numel();
@@ -131,7 +133,7 @@ class AssembledTensor final : public Tensor::Source {
     return count;
   }
 
-  /// Where one of the piece's elements lies in the whole.
+  /// The position of one of the piece's elements in the full tensor.
   std::int64_t position_of(const Piece& piece, std::int64_t element) const {
     std::int64_t position = 0;
     for (std::size_t dim = strides_.size(); dim-- > 0;) {
@@ -142,7 +144,7 @@ class AssembledTensor final : public Tensor::Source {
     return position;
   }
 
-  /// How many of the piece's elements at a time are adjacent in the whole.
+  /// The length of the piece's contiguous runs in the full tensor.
   std::int64_t row_length(const Piece& piece) const {
     std::int64_t length = 1;
     for (std::size_t dim = strides_.size(); dim-- > 0;) {
@@ -205,7 +207,7 @@ bool overlap(const Piece& a, const Piece& b) {
   return true;
 }
 
-/// Sweeps along the dimension with the most cuts, so that each piece meets only its few neighbours.
+/// Sweeps along the dimension with the most splits, so that each piece is compared only with its neighbours.
 std::optional<std::pair<std::size_t, std::size_t>> find_overlap(const std::vector<Piece>& pieces,
                                                                 std::vector<std::size_t> order) {
   if (order.size() < 2) return std::nullopt;
@@ -246,19 +248,20 @@ Tensor assemble(DType dtype, Shape shape, std::vector<Piece> pieces,
     const Piece& piece = pieces[index];
     if (piece.source.numel() == 0) continue;
     if (piece.source.dtype() != dtype || !lies_inside(piece, shape)) {
-      fail(ErrorKind::corrupt, file_of(index), "its piece, {} {}, does not fit the whole, {} {}",
-           dtype_name(piece.source.dtype()), box_text(piece), dtype_name(dtype), shape_text(shape));
+      fail(ErrorKind::corrupt, file_of(index),
+           "this file's piece, {} {}, does not fit the full tensor, {} {}", dtype_name(piece.source.dtype()),
+           box_text(piece), dtype_name(dtype), shape_text(shape));
     }
     covered = checked_add(covered, piece.source.numel());
     filled.push_back(index);
   }
   if (const auto pair = find_overlap(pieces, filled)) {
-    fail(ErrorKind::corrupt, file_of(pair->second), "its piece {} overlaps {} in {}",
+    fail(ErrorKind::corrupt, file_of(pair->second), "this file's piece {} overlaps the piece {} in {}",
          box_text(pieces[pair->second]), box_text(pieces[pair->first]), file_of(pair->first));
   }
   if (covered != element_count(shape)) {
-    corrupt("its pieces leave a gap: they hold {} of the {} elements of {}; a shard is missing", covered,
-            element_count(shape), shape_text(shape));
+    corrupt("the tensor's pieces leave a gap: they hold {} of the {} elements of {}; a shard is missing",
+            covered, element_count(shape), shape_text(shape));
   }
   if (filled.size() == 1) return pieces[filled.front()].source;
   std::erase_if(pieces, [](const Piece& piece) { return piece.source.numel() == 0; });
@@ -271,7 +274,7 @@ Tensor deferred(DType dtype, Shape shape, std::string file, std::function<Tensor
 
 void require_layout(const Tensor& tensor, DType dtype, const Shape& shape) {
   if (tensor.dtype() != dtype || tensor.shape() != shape) {
-    corrupt("{} {} is stored where {} {} is due; the files are not from one checkpoint",
+    corrupt("the stored tensor is {} {}, but {} {} was expected; the files are not from one checkpoint",
             dtype_name(tensor.dtype()), shape_text(tensor.shape()), dtype_name(dtype), shape_text(shape));
   }
 }

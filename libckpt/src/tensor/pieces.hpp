@@ -1,6 +1,6 @@
 #pragma once
 
-// Tensors that are put together from shards. Each constructor proves that the parts cover the whole exactly
+// Tensors that are assembled from shards. Each function checks that the parts cover the full tensor exactly
 // once, and throws ErrorKind::corrupt otherwise.
 
 #include <cstdint>
@@ -17,8 +17,8 @@ namespace ckpt {
 /// list.
 using FlatParts = std::shared_ptr<const std::vector<Tensor>>;
 
-/// Where a parameter lies in a flat buffer: take `length` elements at `offset` of each part, lay them end to
-/// end, and pass over the first `skip`.
+/// Locates a parameter in a flat buffer: take `length` elements at `offset` of each part, concatenate them,
+/// and skip the first `skip`.
 struct Stripes {
   std::int64_t length = 0;
   std::int64_t offset = 0;
@@ -30,18 +30,18 @@ struct Stripes {
 /// The same elements in another shape, with row-major strides.
 [[nodiscard]] Tensor reshaped(const Tensor& tensor, Shape shape);
 
-/// A box of a larger tensor.
+/// A rectangular block (a box) of a larger tensor, which starts at the index `origin`.
 struct Piece {
   Tensor source;
   Shape origin;
 };
 
-/// The boxes side by side, as DCP and DTensor store a parameter. Empty ones are ignored.
-/// `file_of` gives the file of the piece at a position, for errors.
+/// Joins the boxes into one tensor, as DCP and DTensor need. Empty boxes are ignored. `file_of` returns the
+/// file of the piece with a given index, for error messages.
 [[nodiscard]] Tensor assemble(DType dtype, Shape shape, std::vector<Piece> pieces,
                               const std::function<std::string(std::size_t)>& file_of);
 
-/// A tensor whose file is not looked at until its elements are needed. It must then be as promised.
+/// A tensor that calls `open` only when its elements are needed, and then checks the dtype and the shape.
 [[nodiscard]] Tensor deferred(DType dtype, Shape shape, std::string file, std::function<Tensor()> open);
 
 /// Throws unless a stored tensor has this dtype and shape.

@@ -41,14 +41,18 @@ std::int64_t row_count(const Tensor& tensor) {
 
 void require_inside(Rows rows, std::int64_t all) {
   if (rows.first < 0 || rows.count < 0 || rows.count > all - rows.first)
-    bad_request("there are no {} rows from row {} of {}", rows.count, rows.first, all);
+    bad_request("cannot take {} rows starting at row {}: the tensor has {} rows", rows.count, rows.first,
+                all);
 }
 
 }  // namespace
 
 Rows shard_rows(std::int64_t rows, std::int64_t rank, std::int64_t world_size) {
   if (rows < 0 || rank < 0 || rank >= world_size)
-    bad_request("rank {} of {} has no part of {} rows", rank, world_size, rows);
+    bad_request(
+        "cannot compute the shard of rank {} for a world size of {} and {} rows; the rank must be "
+        "below the world size, and no number may be negative",
+        rank, world_size, rows);
   const std::int64_t most = divide_up(rows, world_size);
   const std::int64_t first = std::min(rank * most, rows);
   return {first, std::min(most, rows - first)};
@@ -66,18 +70,19 @@ Tensor whole_of_shard(const Tensor& shard, std::int64_t first, std::int64_t rows
 
 std::vector<RankPartition> partition_parameters(const std::vector<std::vector<std::int64_t>>& sizes,
                                                 std::int64_t world_size, PartitionOrder order) {
-  if (world_size < 1) bad_request("cannot deal to {} ranks", world_size);
-  std::vector<RankPartition> hands(static_cast<std::size_t>(world_size), RankPartition(sizes.size()));
-  RankLoads loads(hands.size());
+  if (world_size < 1)
+    bad_request("cannot assign parameters to {} ranks; the world size must be at least 1", world_size);
+  std::vector<RankPartition> partitions(static_cast<std::size_t>(world_size), RankPartition(sizes.size()));
+  RankLoads loads(partitions.size());
   for (std::size_t group = 0; group < sizes.size(); ++group) {
     const auto size_at = [&](std::size_t position) { return sizes[group][position]; };
     std::vector<std::size_t> positions(sizes[group].size());
     std::iota(positions.begin(), positions.end(), 0);
     if (order == PartitionOrder::largest_first) std::ranges::stable_sort(positions, std::greater(), size_at);
     for (const std::size_t position : positions)
-      hands[loads.give(size_at(position)).rank][group].push_back(position);
+      partitions[loads.give(size_at(position)).rank][group].push_back(position);
   }
-  return hands;
+  return partitions;
 }
 
 }  // namespace ckpt

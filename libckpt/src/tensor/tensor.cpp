@@ -17,7 +17,7 @@ class MetaTensor final : public Tensor::Source {
       : Source(dtype, std::move(shape)), strides_(std::move(strides)) {}
 
   void read(std::int64_t /*first*/, std::span<std::byte> /*out*/) const override {
-    unsupported("it is a meta tensor, which has no values");
+    unsupported("a meta tensor has no values to read");
   }
   void list_storages(std::vector<const Storage*>& /*out*/) const override {}
   bool has_data() const override { return false; }
@@ -137,7 +137,7 @@ bool Tensor::is_tied_to(const Tensor& other) const {
 }
 
 std::vector<std::size_t> first_of_ties(std::span<const NamedTensor> tensors) {
-  // Only tensors that start at one place can be tied, and sorting brings those together.
+  // Tied tensors start at the same offset of the same storage, so sorting makes them adjacent.
   struct Start {
     std::uintptr_t holder;
     std::int64_t offset;

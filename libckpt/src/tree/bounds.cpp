@@ -18,7 +18,7 @@ bool repeats_elements(const Tensor& tensor) {
   return view_of(tensor) != nullptr && tensor.byte_size() > view_of(tensor)->storage->size();
 }
 
-/// Takes walk()'s steps, and keeps only the length of each path.
+/// Traverses like walk(), but tracks only the length of each path, because the paths could be huge.
 class Measure {
  public:
   Measure(std::uint64_t input_size, bool counts_elements)
@@ -46,16 +46,17 @@ class Measure {
 
   void visit(Value value, std::uint64_t path_size) {
     const Kind kind = value.kind();
-    require_within(&Limits::depth, levels_.size(), "its nesting");
+    require_within(&Limits::depth, levels_.size(), "the checkpoint's nesting");
     text_ += path_size + (kind >= Kind::big_integer && kind <= Kind::bytearray ? value.text().size() : 0);
     require_growth_within(&Limits::expansion, input_size_, text_, kTextAllowance,
-                          "the text that its shared references stand for");
+                          "the amount of text that the checkpoint's shared references expand to");
     if (kind == Kind::tensor || kind == Kind::storage) {
       const TensorObject& object = value.tensor_object();
       if (object.tensor.has_data() && (counts_elements_ || repeats_elements(object.tensor)))
         elements_ = checked_add(elements_, object.tensor.byte_size());
-      require_growth_within(&Limits::expansion, input_size_, elements_, kElementAllowance,
-                            "what its shared or zero-stride tensors stand for");
+      require_growth_within(
+          &Limits::expansion, input_size_, elements_, kElementAllowance,
+          "the amount of data that the checkpoint's shared or zero-stride tensors expand to");
       if (object.attributes.is_none() && object.quantizer.is_none() && object.python_class.is_none()) return;
     }
     if (kind >= Kind::tuple && entered_.insert(value.identity()).second)

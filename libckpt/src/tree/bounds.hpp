@@ -4,8 +4,8 @@
 
 namespace ckpt {
 
-/// Throws unless the tree is within the limits on depth and on expansion, given the bytes that it was read
-/// from. Work that is linear in a walk of the tree, or in its tensors' elements, is then linear in the input.
+/// Throws if a tree that was read from `input_size` bytes exceeds Limits::depth or Limits::expansion. After
+/// this check, walking the tree or reading its tensors takes time proportional to the input's size.
 void require_bounded(Value root, std::uint64_t input_size, bool counts_elements = true);
 
 }  // namespace ckpt

@@ -28,7 +28,7 @@ bool is_text(Value value) {
   return value.is(Kind::string) || value.is(Kind::bytes) || value.is(Kind::big_integer);
 }
 
-/// What tells apart two keys of one kind that is not compared by content.
+/// The bits that distinguish two keys of the same kind, for kinds other than text and small tuples.
 std::uint64_t bits_of(Value key) {
   switch (key.kind()) {
     case Kind::boolean: return key.as_bool() ? 1 : 0;

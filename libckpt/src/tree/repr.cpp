@@ -14,7 +14,7 @@ std::string real_text(double value) {
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
-/// In hexadecimal, which needs no long division.
+/// Uses hexadecimal, because decimal would need long division.
 std::string big_integer_text(std::string magnitude) {
   const bool negative = !magnitude.empty() && (static_cast<unsigned char>(magnitude.back()) & 0x80U) != 0;
   if (negative) {

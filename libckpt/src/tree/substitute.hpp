@@ -6,11 +6,11 @@
 
 namespace ckpt {
 
-/// New values by the identity of the old ones.
+/// Maps the identity of each old value to its replacement.
 using Substitutes = std::unordered_map<const void*, Value>;
 
-/// Makes every sequence, dict and object below `root` refer to the new values, and returns the new root.
-/// Dict keys and tensor attributes stay as they are.
+/// Replaces the old values in every sequence, dict and object below `root`, and returns the new root. Dict
+/// keys and tensor attributes are not changed.
 [[nodiscard]] Value substitute(Value root, const Substitutes& substitutes);
 
 }  // namespace ckpt

@@ -14,7 +14,7 @@ namespace {
 
 using Renaming = std::pair<std::string_view, std::string_view>;
 
-// The Python 2 names that protocol 2 still writes, as far as they matter to us.
+// Pickle protocol 2 still writes these Python 2 names. Only those that matter here are listed.
 constexpr auto kRenamedModules = std::to_array<Renaming>({
     {"__builtin__", "builtins"},
     {"copy_reg", "copyreg"},
@@ -44,7 +44,7 @@ class Copier {
       unfilled_.pop_back();
       fill(from, to);
     }
-    // Keys are hashed by content, so they go in once every tuple is complete.
+    // Keys are hashed by content, so dicts are filled only after every tuple is complete.
     for (const auto& [dict, entries] : entries_) dict->assign(entries);
     return result;
   }
@@ -139,7 +139,8 @@ Tree& Tree::operator=(Tree&&) noexcept = default;
 Tree::~Tree() = default;
 
 Value Tree::text(Kind kind, std::string content) {
-  if (kind < Kind::big_integer || kind > Kind::bytearray) bad_request("{} holds no text", kind_name(kind));
+  if (kind < Kind::big_integer || kind > Kind::bytearray)
+    bad_request("cannot create a value of type {} from text", kind_name(kind));
   return {kind, &nodes_->texts.emplace_back(std::move(content))};
 }
 
@@ -150,7 +151,8 @@ Value Tree::python2_string(std::string bytes) {
 }
 
 Value Tree::collection(Kind kind, std::vector<Value> items) {
-  if (kind < Kind::tuple || kind > Kind::frozenset) bad_request("{} holds no items", kind_name(kind));
+  if (kind < Kind::tuple || kind > Kind::frozenset)
+    bad_request("cannot create a value of type {} from a list of items", kind_name(kind));
   return {kind, &nodes_->collections.emplace_back(std::move(items))};
 }
 

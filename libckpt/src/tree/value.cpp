@@ -48,7 +48,7 @@ Value Value::real(double value) {
 }
 
 void Value::mismatch(std::string_view expected) const {
-  corrupt("unexpected content: found {} where {} is due", kind_name(kind_), expected);
+  corrupt("unexpected content: found {} where {} was expected", kind_name(kind_), expected);
 }
 
 bool Value::is_string(std::string_view expected) const {
@@ -145,13 +145,13 @@ Value Value::get(std::string_view key) const {
 
 Value Value::at(std::string_view key) const {
   const Value* found = find(key);
-  if (found == nullptr) corrupt("unexpected content: found {} without \"{}\"", kind_name(kind_), key);
+  if (found == nullptr) corrupt("unexpected content: found {} without the key \"{}\"", kind_name(kind_), key);
   return *found;
 }
 
 Value Value::at(std::size_t index) const {
   if (index >= items().size()) {
-    corrupt("unexpected content: found {} items where at least {} are due", items().size(), index + 1);
+    corrupt("unexpected content: found {} items where at least {} were expected", items().size(), index + 1);
   }
   return items()[index];
 }

@@ -27,7 +27,7 @@ void add_entries(std::vector<Child>& out, const Dict& dict) {
   std::size_t position = 0;
   for (const auto& [key, value] : dict) {
     if (has_children(key)) add_internal(out, fmt::format("<key {}>", position), key);
-    // A pickled optimizer keys its state by tensor, and those have no text that tells them apart.
+    // A pickled optimizer keys its state by tensor, and a tensor has no text that could serve as a label.
     const bool nameless = key.is(Kind::tensor) || key.is(Kind::object);
     out.push_back({nameless ? fmt::format("<value {}>", position) : key_text(key), value});
     ++position;
@@ -63,7 +63,7 @@ std::optional<std::string> nearest_path(Value root, std::string_view typed) {
   std::vector<std::string> paths;
   walk(root, [&](const Visit& at) {
     if (at.internal || at.path.size() > kLongestPath || paths.size() == kMostPaths) return false;
-    // A path that leads to the typed one is a start of it, and no help.
+    // An ancestor of the typed path would be a useless suggestion.
     if (!typed.starts_with(at.path + '/')) paths.push_back(at.path);
     return true;
   });
@@ -142,7 +142,7 @@ Value value_at(Value root, std::string_view path) {
   while (true) {
     while (path.starts_with('/')) path.remove_prefix(1);
     if (path.empty()) return root;
-    // A key may itself hold a slash, so the longest label that fits wins.
+    // A key may itself contain a slash, so the longest matching label wins.
     const std::vector<Child> below = children(root);
     const Child* best = nullptr;
     std::vector<std::string> labels;

@@ -18,7 +18,7 @@ namespace {
 
 double saved_number(Value value) {
   const std::optional<double> number = scalar_of(value);
-  if (!number) corrupt("its optimizer has {} where a number is due", repr(value));
+  if (!number) corrupt("the saved optimizer has {} where a number was expected", repr(value));
   return *number;
 }
 
@@ -38,11 +38,12 @@ struct SettingsReader {
       pair = {saved_number(saved.at(name).at(std::size_t{0})), saved_number(saved.at(name).at(1))};
   }
   void kernel_choice(std::string_view /*name*/, Value /*python_default*/) const {}
-  void fixed(std::string_view name, bool due) const {
-    bool flag = due;
+  void fixed(std::string_view name, bool required) const {
+    bool flag = required;
     setting(name, flag);
-    if (flag != due)
-      bad_request("its optimizer has {}={}, which {} cannot follow", name, repr(saved.at(name)), kind);
+    if (flag != required)
+      bad_request("the saved optimizer has {}={}, which LibTorch's {} does not support", name,
+                  repr(saved.at(name)), kind);
   }
 };
 
@@ -63,15 +64,15 @@ struct StateReader {
     is_held = values.defined();
     if (!is_held) return;
     if (values.sizes() != parameter.sizes()) {
-      bad_request("its {} is {}, but the parameter is {}", name, shape_text(stored.shape()),
-                  shape_text(parameter.sizes().vec()));
+      bad_request("the saved {} has the shape {}, but the parameter has the shape {}", name,
+                  shape_text(stored.shape()), shape_text(parameter.sizes().vec()));
     }
     tensor = values.to(parameter.device(), parameter.scalar_type());
   }
 
   Value take(std::string_view name) {
     if (saved.get(name).is_none())
-      bad_request("its state has no {}, so it is not that of {} with these settings", name, kind);
+      bad_request("the saved state has no {}, which {} needs with these settings", name, kind);
     std::erase(unread, name);
     return saved.at(name);
   }
@@ -81,7 +82,7 @@ Groups saved_groups(const Checkpoint& checkpoint) {
   std::vector<Part> parts = find_parts(checkpoint.root);
   std::erase_if(parts, [](const Part& part) { return !is_optimizer_state(part.value); });
   if (parts.size() != 1)
-    bad_request("it holds {}, and one is needed", counted(parts.size(), "optimizer state"));
+    bad_request("the checkpoint has {}, but exactly one is needed", counted(parts.size(), "optimizer state"));
   Groups groups = read_groups(parts.front().value);
   name_in_order(groups, checkpoint.provenance->parameter_names);
   return groups;
@@ -98,7 +99,7 @@ Groups pair_by_name(const Groups& saved, const optim::Optimizer& optimizer,
   for (const Group& group : saved) {
     for (const Slot& slot : group.slots) {
       const std::optional<std::size_t> index = lookup.find(slot.name);
-      if (!index) bad_request("its optimizer lists \"{}\", which the model lacks", slot.name);
+      if (!index) bad_request("the saved optimizer lists \"{}\", which the model lacks", slot.name);
       by_parameter.try_emplace(weights[*index].tensor.unsafeGetTensorImpl(), &group, &slot);
     }
   }
@@ -112,14 +113,14 @@ Groups pair_by_name(const Groups& saved, const optim::Optimizer& optimizer,
         const auto named = std::ranges::find_if(
             weights, [&](const NamedTorchTensor& one) { return one.tensor.is_same(parameter); });
         if (parameter.requires_grad())
-          bad_request("its optimizer does not list \"{}\"",
+          bad_request("the saved optimizer does not list \"{}\"",
                       named == weights.end() ? "a parameter outside the model" : named->name);
         group.slots.emplace_back();
         continue;
       }
       const auto [from, slot] = found.mapped();
       if (source != nullptr && from != source)
-        bad_request("its optimizer has \"{}\" in another group", slot->name);
+        bad_request("the saved optimizer has \"{}\" in another group than this optimizer does", slot->name);
       source = from;
       group.settings = from->settings;
       group.slots.push_back(*slot);
@@ -128,7 +129,7 @@ Groups pair_by_name(const Groups& saved, const optim::Optimizer& optimizer,
   for (const NamedTorchTensor& named : weights) {
     const auto left = by_parameter.find(named.tensor.unsafeGetTensorImpl());
     if (left != by_parameter.end() && !left->second.second->state.is_none())
-      bad_request("it has optimizer state for \"{}\", which is not being trained", named.name);
+      bad_request("the checkpoint has optimizer state for \"{}\", which is not being trained", named.name);
   }
   return paired;
 }
@@ -140,7 +141,8 @@ void require_same_sizes(const Groups& saved, const optim::Optimizer& optimizer) 
   for (const optim::OptimizerParamGroup& group : optimizer.param_groups())
     own_sizes.push_back(group.params().size());
   if (saved_sizes != own_sizes)
-    bad_request("its optimizer has groups of {} parameters, but this one has {}", saved_sizes, own_sizes);
+    bad_request("the saved optimizer has groups of {} parameters, but this one has {}", saved_sizes,
+                own_sizes);
 }
 
 /// Python keeps `{"momentum_buffer": None}` for SGD without momentum.
@@ -149,12 +151,13 @@ bool has_content(Value state) {
          std::ranges::any_of(state.dict(), [](const Dict::Entry& entry) { return !entry.value.is_none(); });
 }
 
-/// A state dict does not name its optimizer, but each kind has a setting that the other three lack.
+/// A state dict does not name its optimizer class, but SGD, Adam(W) and RMSprop each have a unique setting.
 void require_kind(Value settings, std::string_view kind) {
   for (const auto& [setting, owner] :
        {std::pair("nesterov", "SGD"), std::pair("betas", "Adam"), std::pair("centered", "RMSprop")}) {
     if (!settings.get(setting).is_none() && !kind.starts_with(owner))
-      bad_request("its optimizer has \"{}\", so its state is not that of {}", setting, kind);
+      bad_request("the saved optimizer has the setting \"{}\", so its state cannot be loaded into {}",
+                  setting, kind);
   }
 }
 
@@ -177,7 +180,7 @@ void restore(const Groups& groups, optim::Optimizer& optimizer, const ReadShard&
                   StateReader reader{slot.state, Fields::kName, own.params()[position], read_shard};
                   Fields::state(*state, options, reader);
                   if (!reader.unread.empty())
-                    bad_request("its state has {}, which {} does not keep", list_some(reader.unread),
+                    bad_request("the saved state has {}, which {} does not keep", list_some(reader.unread),
                                 Fields::kName);
                   if (reader.is_held) states[own.params()[position].unsafeGetTensorImpl()] = std::move(state);
                 });

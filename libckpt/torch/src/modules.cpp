@@ -18,7 +18,7 @@ std::string name_under(const std::string& path, const std::string& name) {
   return path.empty() ? name : path + '.' + name;
 }
 
-/// Parents first; the root's path is empty. A shared module is visited under each of its paths.
+/// Visits parents first, and a shared module under each of its paths. The root's path is empty.
 void for_each_module(const Module& module, const std::string& path,
                      const std::function<void(const Module&, const std::string&)>& visit) {
   visit(module, path);
@@ -34,14 +34,14 @@ std::int64_t version_of(const Module& module) {
 
 const Tensor& plain_tensor(Value saved) {
   if (!saved.is(Kind::tensor) || !saved.tensor().has_data() || !saved.tensor_object().quantizer.is_none()) {
-    unsupported("it is not a plain tensor with data");
+    unsupported("the saved value is not a plain tensor with data, so it cannot be loaded");
   }
   return saved.tensor();
 }
 
 void require_shape(const Shape& saved, const at::Tensor& own) {
   if (saved != own.sizes().vec())
-    bad_request("it is {} in the checkpoint, but {} in the model", shape_text(saved),
+    bad_request("the shape is {} in the checkpoint, but {} in the model", shape_text(saved),
                 shape_text(own.sizes().vec()));
 }
 
@@ -69,7 +69,7 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
 
     LoadReport report;
     std::vector<std::pair<at::Tensor, NamedTensor>> copies;
-    std::unordered_set<const void*> covered;  // one name of a tied pair is enough
+    std::unordered_set<const void*> covered;  // tied weights need only one of their keys
     for (const std::string& key : keys) {
       const std::optional<std::size_t> index = lookup.find(key);
       if (!index) {
@@ -95,8 +95,8 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
     }
     if (options.strict && (!report.missing.empty() || !report.unexpected.empty())) {
       const auto listed = [](const Names& names) { return names.empty() ? "none" : list_some(names); };
-      bad_request("its keys do not fit the model; missing: {}; unexpected: {}", listed(report.missing),
-                  listed(report.unexpected));
+      bad_request("the checkpoint's keys do not fit the model; missing: {}; unexpected: {}",
+                  listed(report.missing), listed(report.unexpected));
     }
     for (const auto& [own, named] : copies) {
       in_tensor(named.name, [&] {

@@ -1,5 +1,5 @@
-// LibTorch's four optimizers, field by field, under Python's names. Loading and saving both go by these
-// lists.
+// The fields of the four supported LibTorch optimizers, under Python's names. Both loading and saving use
+// these lists.
 #pragma once
 
 #include <concepts>
@@ -17,7 +17,7 @@ namespace ckpt::torch {
 
 namespace optim = ::torch::optim;
 
-/// How Python runs a step. They change no result, but dcp.load asks for them.
+/// Settings that select Python's implementation of a step. They change no result, but dcp.load needs them.
 void kernel_choices(auto& visitor, bool has_capturable, bool has_fused) {
   visitor.kernel_choice("foreach", Value());
   if (has_capturable) visitor.kernel_choice("capturable", Value::boolean(false));
@@ -25,8 +25,8 @@ void kernel_choices(auto& visitor, bool has_capturable, bool has_fused) {
   if (has_fused) visitor.kernel_choice("fused", Value());
 }
 
-/// A visitor has `setting(name, field)`, `fixed(name, value)` for what LibTorch has no choice in, and for
-/// state `step(field)` and `moment(name, field, is_used)`.
+/// A visitor provides `setting(name, field)`, `fixed(name, value)` for settings that LibTorch cannot change,
+/// and `step(field)` and `moment(name, field, is_used)` for the state.
 struct SgdFields {
   static constexpr std::string_view kName = "SGD";
   using Options = optim::SGDOptions;

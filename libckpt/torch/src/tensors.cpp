@@ -54,7 +54,7 @@ at::Tensor read_unverified(const Tensor& tensor) {
   const auto* type =
       std::ranges::find(kScalarTypes, tensor.dtype(), &std::pair<DType, at::ScalarType>::first);
   if (type == kScalarTypes.end())
-    unsupported("a tensor of {} cannot be given to LibTorch", dtype_name(tensor.dtype()));
+    unsupported("a tensor of dtype {} cannot be converted to a LibTorch tensor", dtype_name(tensor.dtype()));
   if (!tensor.has_data()) unsupported("a meta tensor has no values");
   at::Tensor result = at::empty(tensor.shape(), type->second);
   tensor.read(0, {static_cast<std::byte*>(result.data_ptr()), result.nbytes()});
@@ -77,7 +77,7 @@ Tensor from_torch(const at::Tensor& tensor) {
   const auto* type =
       std::ranges::find(kScalarTypes, tensor.scalar_type(), &std::pair<DType, at::ScalarType>::second);
   if (type == kScalarTypes.end() || tensor.layout() != at::kStrided)
-    unsupported("only dense tensors of plain dtypes can be saved");
+    unsupported("only dense tensors whose dtype is neither quantized nor packed can be saved");
   const auto memory =
       std::make_shared<TensorMemory>(tensor.detach().cpu().resolve_conj().resolve_neg().contiguous());
   return Tensor::from_source(type->first, tensor.sizes().vec(), memory);

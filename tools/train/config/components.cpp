@@ -19,12 +19,12 @@ std::vector<OptionSpec> options_of(const std::string& optimizer) {
   return specs;
 }
 
-/// What the section sets, as a number or a scheduler, takes the place of the entry in `options`.
+/// Each option that the section sets, as a number or as a scheduler, replaces its entry in `options`.
 OptionSchedules read_options(Section& section, const std::vector<OptionSpec>& specs, std::int64_t phases,
                              OptionSchedules options) {
   Section schedulers = section.section_or_empty("param_schedulers");
   for (const auto& [name, range, fallback] : specs) {
-    if (section.has_section(name)) {  // the old place of a scheduler
+    if (section.has_section(name)) {  // older configs put the scheduler here
       options[name] = read_schedule(section.section(name), phases, range);
     } else if (section.has(name) || !options.contains(name)) {
       options[name] = fixed_value(section.number(name, range, fallback));

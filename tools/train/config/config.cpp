@@ -63,9 +63,10 @@ void read_autocast(Section section) {
 
 DistributedConfig read_distributed(Section& task) {
   Section own = task.section_or_empty("distributed");
-  // These keys once stood at the top.
+  // Older configs have these keys at the top level.
   const auto holder = [&](const std::string& key) -> Section& {
-    if (own.has(key) && task.has(key)) task.fail(key, "stands in \"distributed\" too");
+    if (own.has(key) && task.has(key))
+      task.fail(key, "is also set in \"distributed\"; remove one of the two");
     return task.has(key) ? task : own;
   };
   const std::string broadcast =
@@ -105,7 +106,8 @@ void read_hooks(Section& task, Config& config) {
   for (Section& hook : task.sections("hooks")) {
     const std::string name =
         hook.choice("name", {"loss_lr_meter_logging", "checkpoint", "ema_model_weights"});
-    if (!seen.insert(name).second) hook.fail("name", fmt::format("is \"{}\" for the second time", name));
+    if (!seen.insert(name).second)
+      hook.fail("name", fmt::format("is \"{}\" for the second time; list each hook only once", name));
     if (name == "ema_model_weights") {
       config.ema = {hook.number("decay", kShare), hook.flag("consider_bn_buffers", true)};
     } else if (name == "checkpoint") {
@@ -173,7 +175,7 @@ Config read_config(const std::string& path) {
   constexpr std::uint64_t kLargest = 16'000'000;
   const ckpt::SourcePtr file = ckpt::file_at(path);
   return ckpt::in_file(path, [&] {
-    if (file->size() > kLargest) usage_error("it is too large to be a config");
+    if (file->size() > kLargest) usage_error("the file is too large to be a config");
     return parse_config(file->read(0, file->size()));
   });
 }

@@ -1,4 +1,4 @@
-// A ClassyVision task config, checked. docs/training-config.md lists the keys.
+// A validated ClassyVision task config. docs/training-config.md lists the keys.
 #pragma once
 
 #include <array>
@@ -69,7 +69,7 @@ struct DatasetConfig {
   std::int64_t batchsize_per_replica = 0;
   bool use_shuffle = false;
   std::int64_t phases_per_epoch = 1;
-  bool to_tensor = false;  ///< Makes bytes numbers from 0 to 1.
+  bool to_tensor = false;  ///< Scales uint8 inputs to floats from 0 to 1.
   std::vector<Normalization> normalizations;
 };
 
@@ -79,7 +79,7 @@ struct LarcConfig {
   double eps = 0;
 };
 
-/// By name: `lr`, `weight_decay`, and what else of `momentum`, `eps` and `alpha` the optimizer has.
+/// The schedules of `lr` and `weight_decay`, and of `momentum`, `eps` and `alpha` if the optimizer has them.
 using OptionSchedules = std::map<std::string, Schedule>;
 
 struct GroupConfig {
@@ -159,14 +159,14 @@ struct Config {
   }
 };
 
-/// The config that `ckpt train` takes when it is given none.
+/// The config that `ckpt train` uses when none is given.
 [[nodiscard]] std::string_view default_config_text();
 
 /// Throws for a key that is unknown, unsupported, missing or out of range, and names it.
 [[nodiscard]] Config parse_config(std::string_view text);
 
-/// The same from a file; an empty path gives the default. Paths in a config are relative to the current
-/// folder.
+/// Like parse_config(), but reads a file. An empty path gives the default config. Paths in a config are
+/// relative to the current folder.
 [[nodiscard]] Config read_config(const std::string& path);
 
 }  // namespace trainer

@@ -42,7 +42,7 @@ Curve read_multistep(Section& section, std::int64_t phases, const Range& range) 
     section.fail("milestones", "must have one entry fewer than \"values\"");
   if (std::ranges::adjacent_find(milestones, std::greater_equal()) != milestones.end() ||
       (!milestones.empty() && milestones.back() >= phases)) {
-    section.fail("milestones", fmt::format("must rise, and stay below the run's {} epochs", phases));
+    section.fail("milestones", fmt::format("must increase, and stay below the run's {} epochs", phases));
   }
   return [=](double where) {
     const auto epoch = static_cast<std::int64_t>(stretch_at(where, static_cast<std::size_t>(phases)));

@@ -6,11 +6,11 @@
 
 namespace trainer {
 
-/// When an option takes its schedule's value. Every option does so at the start of a new run.
+/// How often an option is updated from its schedule. Every option is also set at the start of a new run.
 enum class Interval : std::uint8_t { never, epoch, step };
 
 struct Schedule {
-  /// The value at `where`, the share of the run's batches that is done.
+  /// The value at `where`, the fraction of the run's batches that is done.
   std::function<double(double where)> at;
   Interval interval = Interval::never;
 };

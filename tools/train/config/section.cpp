@@ -60,7 +60,7 @@ bool Section::has_section(const std::string& key) {
 const Json& Section::required(const std::string& key) {
   if (has(key)) return json_->at(key);
   for (const auto& [other, value] : json_->items()) {
-    // A much longer or shorter key may be a good one that is still to be read.
+    // A key of a very different length is probably not a typo, but a valid key that has not been read yet.
     const bool is_slip =
         std::abs(std::ssize(other) - std::ssize(key)) <= 1 && ckpt::nearest(other, std::span(&key, 1));
     if (is_slip && !known_.contains(other))
@@ -190,7 +190,7 @@ Json parse_config_text(const std::string& text) {
     if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
     if (event == Json::parse_event_t::object_end) open_objects.pop_back();
     if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed.get<std::string>()).second) {
-      usage_error("the key {} stands twice in one object", parsed.dump());
+      usage_error("the key {} appears twice in one object", parsed.dump());
     }
     return true;
   };
@@ -198,7 +198,7 @@ Json parse_config_text(const std::string& text) {
     return Json::parse(text, watch);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    usage_error("not JSON: {}", message.substr(message.find("] ") + 2));
+    usage_error("the config is not JSON: {}", message.substr(message.find("] ") + 2));
   }
 }
 

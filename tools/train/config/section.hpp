@@ -48,7 +48,7 @@ class Section {
   std::int64_t integer(const std::string& key, std::int64_t least, std::optional<std::int64_t> fallback = {});
   bool flag(const std::string& key, bool fallback);
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {});
-  /// One of `choices`, whatever the case that it was written in.
+  /// Returns the entry of `choices` that the value matches, ignoring case.
   std::string choice(const std::string& key, const std::vector<std::string>& choices,
                      const std::optional<std::string>& fallback = {});
 
@@ -62,11 +62,11 @@ class Section {
   [[nodiscard]] Section section_or_empty(const std::string& key);
   [[nodiscard]] std::vector<Section> sections(const std::string& key);
 
-  /// For a key of ClassyVision's that we cannot follow. The value `harmless` is let through.
+  /// Throws if an unsupported ClassyVision key is set to anything but the value `harmless`.
   void refuse(const std::string& key, std::string_view reason, const Json& harmless = {});
   [[noreturn]] void fail(const std::string& key, std::string_view problem) const;
 
-  /// Throws for a key that nobody asked for, naming the nearest known one.
+  /// Throws for a key that was never read, and suggests the nearest known one.
   void finish() const;
 
  private:

@@ -4,7 +4,7 @@
 
 namespace trainer {
 
-/// While one lives, the CPU's operations run in bfloat16 where that is safe.
+/// While an Autocast exists, CPU operations run in bfloat16 where that is safe.
 class Autocast {
  public:
   explicit Autocast(bool enabled) {

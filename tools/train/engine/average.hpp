@@ -4,7 +4,7 @@
 
 namespace trainer {
 
-/// One step of the EMA. What is not averaged is copied, and with a `decay` of 0 that is everything.
+/// Updates the EMA once. Tensors that are not averaged are copied, and a `decay` of 0 copies all of them.
 void update_average(Model& average, const Model& model, double decay, bool with_buffers);
 
 }  // namespace trainer

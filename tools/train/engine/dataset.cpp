@@ -16,7 +16,7 @@ at::Generator generator_for(std::int64_t seed) {
   return at::detail::createCPUGenerator(static_cast<std::uint64_t>(seed));
 }
 
-/// Noise in the class's own channel and in the last; the other is black.
+/// The image has noise in the channel of its class and in the last channel. The remaining channel is zero.
 Batch synthesize(const SyntheticImages& images, std::int64_t sample) {
   at::Generator generator = generator_for(images.seed + sample);
   const std::int64_t label = at::rand({}, generator).item<double>() < images.class_ratio ? 1 : 0;
@@ -37,7 +37,8 @@ Batch synthesize(const SyntheticTokens& tokens, std::int64_t sample) {
 }
 
 at::Tensor normalized(const at::Tensor& input, const Normalization& normalization) {
-  if (!input.is_floating_point()) usage_error("Normalize needs real numbers; ToTensor makes them of bytes");
+  if (!input.is_floating_point())
+    usage_error("Normalize needs floating-point input; add the ToTensor transform to convert uint8 input");
   if (input.dim() < 2 ||
       (normalization.mean.size() != 1 && std::ssize(normalization.mean) != input.size(1))) {
     usage_error("Normalize has {} means, which does not fit samples of shape {}", normalization.mean.size(),
@@ -75,9 +76,9 @@ void Dataset::load(const StoredTensors& stored) {
                   ckpt::shape_text(stored_.target.sizes().vec()));
     }
     if (!at::isIntegralType(stored_.target.scalar_type(), /*includeBool=*/true))
-      usage_error("the target must hold class numbers, and is not of an integer dtype");
+      usage_error("the target must hold class numbers, but its dtype is not an integer type");
     if (size_ > stored_.input.size(0))
-      usage_error("it has {} samples, but \"num_samples\" is {}", stored_.input.size(0), size_);
+      usage_error("the file has {} samples, but \"num_samples\" is {}", stored_.input.size(0), size_);
   });
   if (config_.to_tensor && stored_.input.scalar_type() == at::kByte)
     stored_.input = stored_.input.div(UINT8_MAX);
@@ -99,9 +100,9 @@ void Dataset::shuffle(std::int64_t seed) {
   const at::Tensor order = config_.use_shuffle ? at::randperm(size_, generator_for(seed), at::kLong)
                                                : at::arange(size_, at::kLong);
   const std::int64_t ranks = group_->size();
-  const std::int64_t dealt = even_ ? (size_ + ranks - 1) / ranks * ranks : size_;
+  const std::int64_t total = even_ ? (size_ + ranks - 1) / ranks * ranks : size_;
   own_samples_ = order.index_select(
-      0, at::arange(std::min(group_->rank(), dealt), dealt, ranks, at::kLong).remainder(size_));
+      0, at::arange(std::min(group_->rank(), total), total, ranks, at::kLong).remainder(size_));
 }
 
 Batch Dataset::batch(std::int64_t index) const {

@@ -11,15 +11,15 @@ struct Batch {
   at::Tensor target;  ///< Class numbers.
 };
 
-/// One rank's view of a dataset. Samples are dealt out as DistributedSampler deals them.
+/// One rank's view of a dataset. Samples are assigned to ranks as DistributedSampler assigns them.
 class Dataset {
  public:
-  /// `batch` is this rank's. With `even`, the last round is filled up with repeats, since DDP needs every
-  /// rank in each step.
+  /// `batch` is the batch size of this rank. With `even`, samples are repeated until all ranks have the same
+  /// number, because DDP needs every rank in each step.
   Dataset(DatasetConfig config, std::int64_t batch, const Group& group, bool even);
 
   [[nodiscard]] std::int64_t batches() const;
-  /// Those of rank 0, which has the most.
+  /// The number of batches of rank 0, which has the most.
   [[nodiscard]] std::int64_t most_batches() const;
   /// Puts the samples in the order of this seed, if the config shuffles.
   void shuffle(std::int64_t seed);

@@ -18,9 +18,9 @@ class DistributedDataParallel final : public Parallel {
         group_(&group),
         parameters_(model().trainable()),
         buffers_(model().buffers()) {
-    // Gradients come in about the reverse of the parameters' order. Python sorts its buckets again after the
-    // first step; we keep them, since their layout decides the order of the sums, and a resumed run must
-    // round alike.
+    // Gradients arrive roughly in reverse parameter order. Python rebuilds its buckets after the first step.
+    // We keep ours, because their layout decides the order of summation, and a resumed run must round the
+    // same way.
     std::vector<at::Tensor> reversed;
     for (const Parameter& parameter : std::views::reverse(parameters_)) reversed.push_back(parameter.tensor);
     const auto cap = static_cast<std::int64_t>(config.bucket_cap_mb * kBytesPerMegabyte);
@@ -32,8 +32,7 @@ class DistributedDataParallel final : public Parallel {
         config.find_unused_parameters,
         /*gradient_as_bucket_view=*/true, std::unordered_map<std::size_t, std::string>(), first_cap,
         /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false, std::vector<std::int64_t>());
-    // The reducer has moved restored gradients into its buckets, where it would scale them with another
-    // rounding.
+    // The reducer has moved restored gradients into its buckets, where scaling would round them differently.
     for (const at::Tensor& parameter : reversed) {
       if (parameter.grad().defined()) parameter.mutable_grad() = parameter.grad().clone();
     }
@@ -54,7 +53,7 @@ class DistributedDataParallel final : public Parallel {
   void backward(const at::Tensor& loss) override {
     loss.backward();
     if (config_.find_unused_parameters) return;
-    // The reducer would wait for its gradient, and leave the others as each rank's own.
+    // The reducer would wait for the missing gradient, and leave the other gradients unreduced.
     for (const Parameter& parameter : parameters_) {
       if (!parameter.tensor.grad().defined())
         usage_error("\"{}\" got no gradient; set \"distributed.find_unused_parameters\"", parameter.name);

@@ -37,7 +37,7 @@ class FullySharded final : public Parallel {
     std::vector<at::Tensor> kept;
     for (const at::Tensor& buffer : buffers) kept.push_back(buffer.clone());
 
-    // The gradient ends where all earlier layers are frozen.
+    // Backpropagation stops once all earlier layers are frozen.
     for (at::Tensor gradient = logits_.grad(); gradient.defined() && !passes_.empty(); passes_.pop_back()) {
       const Pass& pass = passes_.back();
       shards_->gather(*pass.layer);
@@ -51,8 +51,8 @@ class FullySharded final : public Parallel {
  private:
   struct Pass {
     const Layer* layer;
-    at::Tensor input;   // a leaf
-    at::Tensor output;  // or else, under activation checkpointing:
+    at::Tensor input;   // a leaf of the layer's autograd graph
+    at::Tensor output;  // undefined under activation checkpointing, which saves `random_state` instead
     at::Tensor random_state;
   };
 

@@ -13,8 +13,8 @@ Group::Group(const Rendezvous& rendezvous) : rank_(rendezvous.rank), size_(rende
   const StorePtr store = connect_store(rendezvous);
   team_ = team_on(store, rendezvous);
   if (size_ == 1) return;
-  // Under this policy a thread that wakes does not push the running one off its core. With Gloo's threads on
-  // as few cores as there are ranks, that halved a small model's step.
+  // Under this policy, a thread that wakes does not preempt the running one. With Gloo's threads on as few
+  // cores as there are ranks, that halved a small model's step time.
   const sched_param no_priority{};
   if (::sched_getscheduler(0) == SCHED_OTHER) ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
 

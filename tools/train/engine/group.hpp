@@ -21,19 +21,19 @@ class Group {
 
   [[nodiscard]] const ckpt::Team& team() const { return team_; }
 
-  /// In place, and unseen by autograd.
+  /// Sums over the ranks in place, without autograd.
   void sum(const at::Tensor& tensor) const;
   /// A mean over the ranks that gradients flow back through.
   [[nodiscard]] at::Tensor differentiable_mean(const at::Tensor& tensor) const;
-  /// Rank 0's values, in place.
+  /// Overwrites the tensors with rank 0's values.
   void broadcast(const std::vector<at::Tensor>& tensors) const;
-  /// The values of the rank that each tensor is paired with, in place.
+  /// Overwrites each tensor with the values of the rank that it is paired with.
   void broadcast(const std::vector<std::pair<at::Tensor, std::int64_t>>& tensors) const;
-  /// Lays every rank's `own` end to end in `whole`.
+  /// Concatenates every rank's `own` into `whole`.
   void all_gather(at::Tensor whole, at::Tensor own) const;
-  /// This rank's piece of the sum of every rank's `whole`.
+  /// Sums `whole` over the ranks, and stores this rank's piece of the sum in `own`.
   void reduce_scatter(at::Tensor own, at::Tensor whole) const;
-  /// Every rank's tensor, along a new first dimension.
+  /// Stacks every rank's tensor along a new first dimension.
   [[nodiscard]] at::Tensor stack(const at::Tensor& tensor) const;
   void barrier() const;
 

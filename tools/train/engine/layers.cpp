@@ -28,7 +28,7 @@ at::Tensor BatchNorm::forward(const at::Tensor& input) {
                         kBatchNormEpsilon, /*cudnn_enabled=*/false);
 }
 
-// Training batches are of one size on all ranks, so the mean of their means is the mean.
+// Training batches have the same size on all ranks, so the mean of the ranks' means is the global mean.
 at::Tensor BatchNorm::normalize_over_ranks(const at::Tensor& input) {
   std::vector<std::int64_t> others = {0};
   for (std::int64_t dim = 2; dim < input.dim(); ++dim) others.push_back(dim);

@@ -1,5 +1,5 @@
-// Layers are built in separate statements: C++ leaves the order of arguments open, and so that of their
-// random weights.
+// Layers are built in separate statements, because C++ does not specify the evaluation order of arguments,
+// and that order would decide their random weights.
 #include "engine/models.hpp"
 
 #include <algorithm>

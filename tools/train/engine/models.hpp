@@ -16,7 +16,7 @@ struct Parameter {
   bool is_batch_norm = false;
 };
 
-/// What FSDP gathers and frees at a time.
+/// The unit of parameters that FSDP gathers and frees together.
 struct Layer {
   std::vector<at::Tensor> parameters;
   std::function<at::Tensor(const at::Tensor&)> apply;

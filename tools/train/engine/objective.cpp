@@ -14,7 +14,7 @@ double draw_mixup_share(const MixupConfig& config, at::Generator& generator) {
 
 at::Tensor mix(const at::Tensor& batch, double share) {
   if (batch.size(0) % 2 != 0)
-    usage_error("\"mixup\" needs an even batch, and one has {} samples", batch.size(0));
+    usage_error("\"mixup\" needs an even batch size, but a batch has {} samples", batch.size(0));
   if (!batch.is_floating_point()) usage_error("\"mixup\" cannot mix tokens");
   return (batch * share) + (batch.flip(0) * (1 - share));
 }
@@ -23,7 +23,7 @@ at::Tensor loss_of(const Config& config, const at::Tensor& logits, const at::Ten
                    std::optional<double> mixup_share) {
   const std::int64_t classes = logits.size(-1);
   if (logits.sizes().slice(0, logits.sizes().size() - 1) != target.sizes()) {
-    usage_error("the model gives {} for a batch, which does not fit its targets of {}",
+    usage_error("the model's output has the shape {}, which does not fit targets of shape {}",
                 ckpt::shape_text(logits.sizes().vec()), ckpt::shape_text(target.sizes().vec()));
   }
   const auto [lowest, highest] = at::aminmax(target);
@@ -42,7 +42,7 @@ at::Tensor loss_of(const Config& config, const at::Tensor& logits, const at::Ten
       usage_error("\"mixup.num_classes\" is {}, but the model has {}", *mixup.num_classes, classes);
     soft = mix((soft * (1 - mixup.label_smoothing)) + (mixup.label_smoothing / count), *mixup_share);
   }
-  // ClassyVision's smoothing, which is not torch's.
+  // ClassyVision's formula for label smoothing differs from PyTorch's.
   return at::cross_entropy_loss(rows,
                                 (soft + (config.label_smoothing / count)) / (1 + config.label_smoothing));
 }

@@ -1,4 +1,4 @@
-// The loss, and what changes its inputs and targets.
+// The loss function, with mixup and label smoothing.
 #pragma once
 
 #include <ATen/core/Generator.h>
@@ -7,11 +7,11 @@
 
 namespace trainer {
 
-/// Draws how much of a batch stays when it is mixed with its own reverse: 1 if it is not mixed.
+/// Draws mixup's lambda, the weight of a batch when it is mixed with its own reverse. It is 1 for no mixing.
 [[nodiscard]] double draw_mixup_share(const MixupConfig& config, at::Generator& generator);
 
-/// `share` of the tensor and the rest of its reverse. Throws for an odd batch, whose middle sample would meet
-/// itself.
+/// Returns `share * batch + (1 - share) * batch.flip(0)`. Throws for an odd batch size, because the middle
+/// sample would be mixed with itself.
 [[nodiscard]] at::Tensor mix(const at::Tensor& batch, double share);
 
 /// The mean cross entropy. `mixup_share` is given for a training batch under mixup.

@@ -8,7 +8,7 @@
 
 namespace trainer {
 
-/// How the model's passes are spread over replicas. By itself it is one replica.
+/// Distributes the forward and backward passes over replicas. This base class runs a single replica.
 class Parallel {
  public:
   explicit Parallel(std::shared_ptr<Model> model) : model_(std::move(model)) {}

@@ -11,7 +11,7 @@ namespace {
 using ckpt::Kind;
 using ckpt::Value;
 
-/// Reads what this rank will hold, and keeps the list of what all ranks then have to verify.
+/// Reads this rank's shards, and records the tensors that all ranks must then verify together.
 class ShardReader {
  public:
   explicit ShardReader(const State& state) : state_(&state) {}
@@ -21,7 +21,7 @@ class ShardReader {
     const Shards::Cut* cut = cut_of(own);
     if (cut == nullptr) return ckpt::torch::to_torch(saved);
     if (saved.shape() != cut->shape)
-      usage_error("it is {} in the checkpoint, but {} in the model", ckpt::shape_text(saved.shape()),
+      usage_error("the shape is {} in the checkpoint, but {} in the model", ckpt::shape_text(saved.shape()),
                   ckpt::shape_text(cut->shape));
     return ckpt::torch::read_rows(saved, cut->own);
   }
@@ -70,28 +70,29 @@ void restore_average(State& state, ckpt::Checkpoint& checkpoint, ShardReader& re
       if (saved.is_none()) continue;
       const at::Tensor values = reader.weight(saved.tensor(), tensor);
       if (values.sizes() != tensor.sizes())
-        usage_error("its EMA has \"{}\" in another shape than the model", name);
+        usage_error("\"{}\" has a different shape in the checkpoint's EMA than in the model", name);
       tensor.detach().copy_(values);
     }
   } else if (has_part(checkpoint, ckpt::Role::averaged_weights)) {
     ckpt::torch::load_weights(*state.average, checkpoint,
                               {.averaged = true, .read_shard = reader.for_weights()});
   } else {
-    checkpoint.note("it has no averaged weights, so the EMA starts from the model");
+    checkpoint.note("the checkpoint has no averaged weights, so the EMA starts from the model");
   }
 }
 
-/// Leaves room to multiply by the batches of a phase.
+/// Small enough that multiplying by the number of batches in a phase does not overflow.
 constexpr std::int64_t kLargestCount = std::int64_t{1} << 40;
 
 std::int64_t count_at(Value holder, std::string_view key) {
   const std::int64_t count = holder.at(key).as_integer();
-  if (count < 0 || count > kLargestCount) usage_error("its \"{}\" is {}", key, count);
+  if (count < 0 || count > kLargestCount)
+    usage_error("the checkpoint's \"{}\" is {}, which is negative or too large", key, count);
   return count;
 }
 
-/// Each rank takes its own gradients. With other ranks than before, or under FSDP, their mean gives the same
-/// step.
+/// Each rank restores its own gradients. At another world size, or under FSDP, all use the mean, which gives
+/// the same step.
 void restore_gradients(State& state, Value saved, const Group& group, ShardReader& reader) {
   for (std::size_t index = 0; const auto& [name, parameter, is_batch_norm] : state.model->trainable()) {
     const Value stored = saved.at(index++);
@@ -121,18 +122,19 @@ void restore_own_position(State& state, const Plan& plan, ckpt::Checkpoint& chec
       std::exchange(state.seed, checkpoint.root.at("rng").at("seed").as_integer());
   if (state.seed != configured_seed)
     checkpoint.note(fmt::format(
-        "the random numbers go on from its own seed, {}; the config's \"seed\" starts only a new run",
+        "random numbers continue from the checkpoint's seed, {}; the config's \"seed\" applies only to "
+        "a new run",
         state.seed));
   if (global_batch != plan.global_batch) {
     checkpoint.warn(
-        fmt::format("it was trained with a global batch of {0}, and this run has {1}; --global-batch {0} "
-                    "keeps the trajectory",
+        fmt::format("the checkpoint was trained with a global batch of {0}, but this run has {1}; pass "
+                    "--global-batch {0} to keep the same trajectory",
                     global_batch, plan.global_batch));
   }
   state.accumulated = count_at(data, "accumulated");
 }
 
-/// Other programs' checkpoints count phases or steps. Returns whether this one does.
+/// Infers the data position from another program's count of phases or steps. Returns false if there is none.
 bool guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint) {
   const Value root = checkpoint.root;
   if (const Value classy = root.get(kClassyRoot); classy.get("train_phase_idx").is(Kind::integer)) {
@@ -141,21 +143,24 @@ bool guess_position(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint
     state.batch = has_begun ? (count_at(classy, "train_phase_idx") + 1) * plan.batches_per_phase : 0;
   } else if (const std::optional<std::int64_t> step = ckpt::training_step(root)) {
     state.batch = std::clamp<std::int64_t>(*step, 0, plan.batches()) * plan.batches_per_step;
-    checkpoint.note(fmt::format("it has no data position; went on from its step count, {}", *step));
+    checkpoint.note(fmt::format(
+        "the checkpoint has no data position, so training continues from its step count, {}", *step));
   } else if (root.get("epoch").is(Kind::integer)) {
     state.batch = count_at(root, "epoch") * plan.batches_per_phase;
     checkpoint.note(
-        fmt::format("it has no data position; took its \"epoch\", {}, for the number of phases finished",
+        fmt::format("the checkpoint has no data position, so its \"epoch\", {}, is used as the number "
+                    "of finished phases",
                     count_at(root, "epoch")));
   } else {
     checkpoint.note(
-        "it does not say how far training had come, so data and schedule start from the beginning");
+        "the checkpoint does not record how far training got, so the data and the schedule start from "
+        "the beginning");
     return false;
   }
   state.step = state.batch / plan.batches_per_step;
   if (state.batch % plan.batches_per_step != 0)
     checkpoint.warn(
-        "it was saved between two optimizer steps, and lacks the gradients that had been accumulated");
+        "the checkpoint was saved between two optimizer steps, and lacks the accumulated gradients");
   return true;
 }
 
@@ -175,8 +180,8 @@ void restore_optimizer(State& state, const ckpt::Checkpoint& checkpoint, Hyperpa
       if (choice == Hyperparameters::must_agree && before != ckpt::repr(value) &&
           !state.updater->is_scheduled(group, name.text()))
         usage_error(
-            "it was trained with \"{}\" at {}, but the config has {}; pass --hyperparameters config to "
-            "change to the config's values, or --hyperparameters saved to keep its own",
+            "the checkpoint was trained with \"{}\" at {}, but the config has {}; pass --hyperparameters "
+            "config to use the config's values, or --hyperparameters saved to keep the checkpoint's",
             name.text(), before, ckpt::repr(value));
     }
     if (choice == Hyperparameters::config)
@@ -199,7 +204,7 @@ bool restore_training(State& state, const Plan& plan, ckpt::Checkpoint& checkpoi
   if (has_part(checkpoint, ckpt::Role::optimizer)) {
     restore_optimizer(state, checkpoint, request.hyperparameters, reader);
   } else {
-    checkpoint.warn("it has no optimizer state, so the optimizer starts afresh");
+    checkpoint.warn("the checkpoint has no optimizer state, so the optimizer starts from scratch");
   }
   const Value data = checkpoint.root.get("data");
   if (data.get("global_batch").is_none()) return guess_position(state, plan, checkpoint);

@@ -29,8 +29,8 @@ std::uint64_t seed_of_batch(const State& state, std::int64_t rank) {
          (static_cast<std::uint64_t>(rank) * 0xBF58476D1CE4E5B9U);
 }
 
-/// Each step frees its gradients and makes them anew. By default glibc hands their pages back to the system
-/// in between, which is slow. FSDP's whole point is that they go back, though, and a heap would keep them.
+/// Each step frees and reallocates its gradients. By default glibc returns their pages to the system in
+/// between, which is slow. FSDP is the exception: it saves memory only if the pages are returned.
 void settle_allocator(Strategy strategy) {
   constexpr int kLargestFromHeap = 32 << 20;  // the most that glibc allows
   constexpr int kSmallerThanALayer = 256 << 10;
@@ -53,7 +53,7 @@ class Run {
     if (config_.test_only && !request.resume) observer_.warn("without --resume, this tests random weights");
     if (request.strategy == Strategy::dp && config_.distributed.sync_batch_norm)
       usage_error(
-          "\"batch_norm_sync_mode\" needs a process for each rank; take --strategy ddp, or leave it out of "
+          "\"batch_norm_sync_mode\" needs a process for each rank; pass --strategy ddp, or remove it from "
           "the config");
     if (request.strategy == Strategy::fsdp && config_.distributed.fp16_grad_compress)
       usage_error(
@@ -97,7 +97,7 @@ class Run {
     train_.emplace(*config_.train, global_batch / group_.size(), group_, /*even=*/true);
     const std::int64_t simulated = config_.simulated_global_batchsize.value_or(global_batch);
     if (simulated % global_batch != 0)
-      usage_error("\"simulated_global_batchsize\" is {}, which is no multiple of the global batch, {}",
+      usage_error("\"simulated_global_batchsize\" is {}, which is not a multiple of the global batch, {}",
                   simulated, global_batch);
     plan_ = {global_batch, train_->batches() / config_.train->phases_per_epoch, config_.train_phases(),
              simulated / global_batch};
@@ -123,7 +123,7 @@ class Run {
   void resume() {
     ckpt::Checkpoint checkpoint = request_.resume();
     restore(state_, plan_, checkpoint, request_, group_, outcome_);
-    // What is trained from private weights is private too.
+    // Checkpoints that are trained from private weights must be private too.
     ckpt::Access access;
     for (const ckpt::Location& source :
          ckpt::rules_for(request_.folder, checkpoint.provenance->inputs, false).sources)
@@ -134,7 +134,7 @@ class Run {
       state_.updater->refresh(Interval::epoch,
                               plan_.where(state_.batch - (state_.batch % plan_.batches_per_phase)));
     if (state_.updater && !request_.is_trial && state_.batch >= plan_.batches())
-      checkpoint.note("the run is complete; raise \"num_epochs\" to train on");
+      checkpoint.note("the run is complete; raise \"num_epochs\" to train further");
     for (const ckpt::Note& note : checkpoint.notes) {
       if (observer_.on_note) observer_.on_note(note);
     }
@@ -180,7 +180,7 @@ class Run {
   void train_batch(std::int64_t phase, Tally& tally) {
     at::Generator& generator = state_.model->generator;
     generator.set_current_seed(seed_of_batch(state_, group_.rank()));
-    // A shuffle starts anew in each phase. Without one, an epoch's phases follow each other through the data.
+    // Shuffled data restarts in each phase. Unshuffled data continues through all phases of an epoch.
     const std::int64_t phases_in_turn = config_.train->use_shuffle ? 1 : config_.train->phases_per_epoch;
     const auto [input, target] = train_->batch(state_.batch % (plan_.batches_per_phase * phases_in_turn));
     const std::optional<double> share =
@@ -194,7 +194,7 @@ class Run {
     const at::Tensor loss = loss_of(config_, logits, target, share);
     const double value = outcome_.losses.emplace_back(loss.item<double>());
     if (!std::isfinite(value))
-      usage_error("the loss is {} at step {}; the last checkpoint stands", value, state_.step);
+      usage_error("the loss is {} at step {}; the last checkpoint is unchanged", value, state_.step);
     parallel_->backward(loss);
     tally.add(logits, target, value);
 
@@ -227,7 +227,7 @@ class Run {
       tally.add(logits, target,
                 losses.emplace_back(loss_of(config_, logits, target, std::nullopt).item<double>()));
     }
-    // Test batches are dealt without repeats, so other ranks may still need this one's rows.
+    // Ranks may have different numbers of test batches, so others may still need this rank's shards.
     for (std::int64_t index = test_->batches(); shards && index < test_->most_batches(); ++index)
       std::ignore = shards->evaluate(model, {});
     end_phase(tally, false, phase, losses);

@@ -21,7 +21,7 @@ Value dict_of(ckpt::Tree& tree, std::initializer_list<std::pair<std::string_view
   return dict;
 }
 
-/// A signal waits until the temporary files are gone.
+/// Defers signals until the temporary files have been removed.
 void write_with_signals_deferred(bool may_replace, const std::function<void(ckpt::SaveOptions)>& write) {
   {
     const ckpt::cli::DeferredSignals deferred;
@@ -44,7 +44,7 @@ std::string write_file(const ckpt::Checkpoint& checkpoint, const std::filesystem
   return version;
 }
 
-/// Turns this rank's rows of a parameter, its gradient or its moment into the whole that they are a part of.
+/// Presents this rank's rows of a parameter, a gradient or a moment as the full tensor.
 Value as_whole(Value shard, const Shards::Cut& cut) {
   ckpt::Tensor& tensor = shard.tensor_object().tensor;
   if (!tensor.shape().empty()) tensor = ckpt::whole_of_shard(tensor, cut.own.first, cut.shape.front());
@@ -60,7 +60,7 @@ Value weights_of(ckpt::Tree& tree, const Model& model, const std::optional<Shard
       as_whole(weights.at(name), *cut);
       continue;
     }
-    // Each rank writes some rows of a buffer too, and all must be rank 0's.
+    // Each rank also writes some rows of each buffer, and all those rows must have rank 0's values.
     const at::Tensor first_ranks = tensor.clone();
     group.broadcast({first_ranks});
     weights.at(name).tensor_object().tensor = ckpt::torch::from_torch(first_ranks);
@@ -81,7 +81,7 @@ Value optimizer_of(ckpt::Tree& tree, const State& state) {
   return saved;
 }
 
-/// Each rank's own, stacked; but FSDP has averaged them already.
+/// The accumulated gradients of all ranks, stacked. Under FSDP they are already averaged and sharded.
 Value waiting_gradients(ckpt::Tree& tree, const State& state, const Group& group) {
   const Value gradients = tree.list();
   for (const Parameter& parameter : state.model->trainable()) {
@@ -106,7 +106,7 @@ void write_shards(ckpt::Checkpoint& checkpoint, const State& state, const Reques
                    .world_size = group.size(),
                    .parameters = names,
                    .order = ckpt::ParameterOrder::saved,
-                   .partition_order = state.updater->deal_order(),
+                   .partition_order = state.updater->partition_order(),
                    .ranks_hold_shards = true,
                    .save = options});
   });
@@ -152,7 +152,7 @@ std::string save_last(const State& state, const Plan& plan, const Request& reque
 
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,
                  std::span<const double> losses) {
-  // Reading it back gathers the shards in small memory.
+  // Reopening the checkpoint merges the shards without holding them in memory.
   ckpt::Checkpoint checkpoint = ckpt::open(last_checkpoint(request));
   ckpt::strip_prefix(checkpoint, {.keep_inner_modules = true});
   ckpt::arrange_optimizers(checkpoint,

@@ -11,11 +11,11 @@
 namespace trainer {
 namespace {
 
-/// The loss shows a bad step only one batch later, by when a good checkpoint could have been replaced.
+/// The loss reveals a bad step only one batch later, when a good checkpoint may already have been replaced.
 void require_finite(const Model& model, std::int64_t step) {
   for (const auto& [name, tensor] : ckpt::torch::named_weights(model)) {
     if (!tensor.isfinite().all().item<bool>())
-      usage_error("\"{}\" has NaN or infinity at step {}; the last checkpoint stands", name, step);
+      usage_error("\"{}\" has NaN or infinity at step {}; the last checkpoint is unchanged", name, step);
   }
 }
 
@@ -23,35 +23,34 @@ std::filesystem::path other_checkpoint(const Request& request) {
   return last_checkpoint(request.folder, !is_sharded(request.strategy));
 }
 
-/// After a change of strategy, the checkpoint that was replaced has another name, and would pass for the last
-/// one.
+/// After a change of strategy, the old checkpoint has a different name and could be mistaken for the newest.
 void remove_checkpoint(const std::filesystem::path& path) {
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) return;
   try {
     const ckpt::Origin origin = ckpt::open(path).origin;
-    // Through a link, the files are somewhere else, and not this run's to remove.
+    // The files behind a symbolic link belong to someone else, so only the link is removed.
     if (!std::filesystem::is_symlink(path, ignored)) {
       for (const ckpt::FileEntry& file : origin.files) std::filesystem::remove(file.name, ignored);
     }
     std::filesystem::remove(path, ignored);
-  } catch (const ckpt::Error&) {  // NOLINT(bugprone-empty-catch): what is no checkpoint stays
+  } catch (const ckpt::Error&) {  // NOLINT(bugprone-empty-catch): keep anything that is not a checkpoint
   }
 }
 
-/// A second moment that has overflowed leaves its weights finite, and stops them for good.
+/// If a second moment overflows, its weights stay finite but never change again.
 void require_finite_state(const State& state) {
   ckpt::Checkpoint held;
   held.root = ckpt::torch::state_dict(held.tree, state.updater->optimizer());
   for (const ckpt::Finding& finding : ckpt::check(held, {.run = {.threads = 1}}).findings) {
     if (finding.kind == ckpt::Finding::Kind::non_finite)
-      usage_error("the optimizer's {} has NaN or infinity at step {}; the last checkpoint stands",
+      usage_error("the optimizer's {} has NaN or infinity at step {}; the last checkpoint is unchanged",
                   finding.subject, state.step);
   }
   for (const Parameter& parameter : state.model->trainable()) {
     if (const at::Tensor& gradient = parameter.tensor.grad();
         gradient.defined() && !gradient.isfinite().all().item<bool>())
-      usage_error("the gradient of \"{}\" has NaN or infinity at step {}; the last checkpoint stands",
+      usage_error("the gradient of \"{}\" has NaN or infinity at step {}; the last checkpoint is unchanged",
                   parameter.name, state.step);
   }
 }
@@ -63,15 +62,16 @@ void Saver::start_run() {
   if (folder.empty() || group_->rank() != 0) return;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (error) throw ckpt::Error(ckpt::ErrorKind::io, folder, "cannot create: " + error.message());
+  if (error) throw ckpt::Error(ckpt::ErrorKind::io, folder, "cannot create the folder: " + error.message());
   if (request_->claim_folder) request_->claim_folder();
   own_version_ = ckpt::version_of(last_checkpoint(*request_));
   if (request_->replaces_checkpoint) other_version_ = ckpt::version_of(other_checkpoint(*request_));
   if (request_->resume) return;
-  // They may be the only copy of that run's phases, so they are not ours to remove.
+  // These may be the only copies of the older run's phases, so warn instead of removing them.
   if (const std::vector<std::string> older = classy_files_in(folder); !older.empty())
     observer_->warn(
-        fmt::format("{} has an older run's {}; what this run does not replace will pass for its own",
+        fmt::format("{} has an older run's {}; files that this run does not replace could be mistaken "
+                    "for its own",
                     folder.string(), ckpt::list_some(older)));
 }
 

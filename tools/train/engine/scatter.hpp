@@ -1,4 +1,4 @@
-// DataParallel's rules for cutting arguments up and putting results together. One replica is no special case.
+// DataParallel's rules for splitting arguments and gathering results. They also apply to a single replica.
 #pragma once
 
 #include <functional>
@@ -8,9 +8,8 @@
 
 namespace trainer {
 
-/// Cuts each tensor into pieces of ceil(rows / replicas) rows, which are views: nothing is copied on the way.
-/// Descends into tuples, lists and dicts, and repeats other values. There are fewer pieces than replicas if
-/// the rows run out.
+/// Splits each tensor into views of ceil(rows / replicas) rows, without copying. Descends into tuples, lists
+/// and dicts, and repeats other values. There are fewer pieces than replicas if the rows run out.
 [[nodiscard]] std::vector<c10::IValue> scatter(const c10::IValue& value, std::int64_t replicas);
 
 /// Joins tensors along their first dimension, keeping containers and None. Numbers and tensors of no

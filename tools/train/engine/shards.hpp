@@ -8,35 +8,36 @@
 
 namespace trainer {
 
-/// Cuts a model's parameters along dimension 0. Each then holds this rank's rows, as does its gradient,
-/// except between gather() and release(). So the optimizer, the EMA and loading need not know of sharding.
+/// Shards a model's parameters along dimension 0. Except between gather() and release(), each parameter and
+/// its gradient hold only this rank's rows, so the optimizer, the EMA and loading can ignore sharding.
 class Shards {
  public:
   /// The model must be the same on all ranks.
   Shards(const Model& model, const Group& group);
 
-  /// Makes the layer's parameters whole, with no gradient yet.
+  /// Gathers the layer's full parameters from all ranks. They start without a gradient.
   void gather(const Layer& layer);
-  /// Frees them again. Gradients that they got are averaged over the ranks, and added to the shards' own.
-  /// Without `reduces`, which is a fault on purpose, each rank keeps its own.
+  /// Frees the full parameters. Their gradients are averaged over the ranks, and added to the shards'
+  /// gradients. `reduces = false` skips the averaging, as a negative control for `ckpt verify`.
   void release(const Layer& layer, bool reduces = true);
 
-  /// For an evaluation, in which some ranks run out of batches first: they pass an undefined input.
+  /// A forward pass for evaluation. A rank that has run out of batches passes an undefined input.
   [[nodiscard]] at::Tensor evaluate(const Model& model, at::Tensor input);
 
   struct Cut {
-    ckpt::Shape shape;  ///< Of the whole.
+    ckpt::Shape shape;  ///< The shape of the full parameter.
     ckpt::Rows own;
   };
-  /// Null for a tensor that is no parameter of the model.
+  /// Returns null for a tensor that is not a parameter of the model.
   [[nodiscard]] const Cut* cut_of(const at::Tensor& parameter) const;
 
  private:
-  /// Gloo needs equal pieces, so both tensors have room for the rows that the last ranks lack.
+  /// Gloo needs pieces of equal size, so `own` and `whole` are padded with the rows that the last ranks lack.
   struct Sharded {
     Cut cut;
     at::Tensor own;
-    /// Autograd keeps views of it from the forward pass. So it stays, and its memory comes and goes.
+    /// Autograd keeps views of this tensor from the forward pass, so only its memory is freed
+    /// and reallocated.
     at::Tensor whole;
     at::Tensor own_gradient;  // while the parameter is whole
   };

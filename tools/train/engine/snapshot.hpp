@@ -1,22 +1,22 @@
-// A run's state, to and from checkpoints.
+// Saves a run's state to checkpoints, and restores it from them.
 #pragma once
 
 #include "engine/state.hpp"
 
 namespace trainer {
 
-/// Writes the last checkpoint. All ranks must call it. A single file replaces only `replaced_version`, and
-/// its own version is returned.
+/// Writes the last checkpoint. All ranks must call it. If the checkpoint is a single file, it may replace
+/// only `replaced_version`, and the new file's version is returned.
 std::string save_last(const State& state, const Plan& plan, const Request& request, const Group& group,
                       bool may_replace, const std::string& replaced_version);
 
-/// Writes ClassyVision's two files for the end of a phase, from the last checkpoint. For rank 0 alone.
+/// Converts the last checkpoint to ClassyVision's two files for the end of a phase. Only rank 0 calls it.
 void save_classy(const State& state, const Plan& plan, const Request& request, const PhaseReport& phase,
                  std::span<const double> losses);
 
-/// Loads the model strictly, and what else the checkpoint has. Adds notes to it on what it lacks.
-/// All ranks must call it, and each reads only what it will hold.
-/// Fills in what `outcome` says of the checkpoint.
+/// Loads the model strictly, and any other state that the checkpoint has. Adds a note to the checkpoint for
+/// what is missing, and sets `recorded_batch` and `wrapped_key` in `outcome`. All ranks must call it, and
+/// each reads only its own shards.
 void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Request& request,
              const Group& group, Outcome& outcome);
 

@@ -15,17 +15,17 @@ struct Plan {
 
   [[nodiscard]] std::int64_t batches() const { return batches_per_phase * phases; }
   [[nodiscard]] bool is_between_phases(std::int64_t batch) const { return batch % batches_per_phase == 0; }
-  /// For what is done every `period` phases, and after the last.
+  /// True after every `period` phases, and after the last phase.
   [[nodiscard]] bool ends_a_period(std::int64_t phase, std::int64_t period) const {
     return (phase + 1) % period == 0 || phase + 1 == phases;
   }
-  /// The share of the run that lies before a batch. Past the end, it stays at the last batch's.
+  /// The fraction of the run that precedes a batch. Past the end, it keeps the last batch's value.
   [[nodiscard]] double where(std::int64_t batch) const {
     return static_cast<double>(std::min(batch, batches() - 1)) / static_cast<double>(batches());
   }
 };
 
-/// All that a run needs to go on.
+/// Everything that a run needs in order to resume.
 struct State {
   std::shared_ptr<Model> model;
   std::shared_ptr<Model> average;  ///< Null without an EMA.

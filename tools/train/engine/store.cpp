@@ -32,7 +32,7 @@ class Exchange {
     for (const std::vector<std::uint8_t>& bytes : store_->multiGet(keys))
       messages.emplace_back(bytes.begin(), bytes.end());
     store_->add(key("read"), 1);
-    if (rank_ == 0) {  // it may be the server, which has to outlive the others' reading
+    if (rank_ == 0) {  // rank 0 may serve the store, so it must stay until all ranks have read
       wait_for_all(key("read"));
       for (const std::string& old : keys) store_->deleteKey(old);
     }
@@ -51,7 +51,7 @@ class Exchange {
     }
   }
 
-  /// Store::wait would time out on a slow member, and not hear a signal.
+  /// Polls, because Store::wait would time out on a slow rank and would not notice a signal.
   void wait_for_all(const std::string& counter) const {
     using std::chrono::microseconds;
     for (microseconds pause(100); store_->add(counter, 0) < size_;

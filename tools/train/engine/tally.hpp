@@ -12,7 +12,7 @@ class Tally {
   explicit Tally(const std::vector<MeterConfig>& meters) : meters_(&meters) {}
 
   void add(const at::Tensor& logits, const at::Tensor& target, double loss);
-  /// Of this rank alone.
+  /// The throughput of this rank only.
   [[nodiscard]] double samples_per_second() const;
   /// Sums over the ranks, all of which must call it.
   [[nodiscard]] PhaseReport report(const Group& group) const;

@@ -41,8 +41,10 @@ std::vector<ParameterGroup> make_groups(const Config& config, const std::vector<
   }
   for (std::size_t index = kBuiltIn; index < groups.size(); ++index) {
     if (groups[index].parameters.empty())
-      usage_error("\"optimizer.param_groups[{}].params\" matches no trainable parameter that is still free",
-                  index - kBuiltIn);
+      usage_error(
+          "\"optimizer.param_groups[{}].params\" matches no trainable parameter that is not already "
+          "in an earlier group",
+          index - kBuiltIn);
   }
   std::erase_if(groups, [](const ParameterGroup& group) { return group.parameters.empty(); });
   return groups;
@@ -110,25 +112,25 @@ Updater::Updater(const Request& request, const std::vector<Parameter>& parameter
     names_.push_back(std::move(made.names));
   }
   optimizer_ = make_optimizer(config_->optimizer.value(), groups);
-  if (request.strategy == Strategy::zero) deal_to_ranks();
+  if (request.strategy == Strategy::zero) assign_to_ranks();
   for (const Interval interval : {Interval::never, Interval::epoch, Interval::step}) refresh(interval, 0);
 }
 
-ckpt::PartitionOrder Updater::deal_order() const {
+ckpt::PartitionOrder Updater::partition_order() const {
   return config_->optimizer->is_zero ? ckpt::PartitionOrder::as_given : ckpt::PartitionOrder::largest_first;
 }
 
-void Updater::deal_to_ranks() {
+void Updater::assign_to_ranks() {
   const std::vector<optim::OptimizerParamGroup>& groups = optimizer_->param_groups();
   std::vector<std::vector<std::int64_t>> sizes;
   for (const optim::OptimizerParamGroup& group : groups) {
     sizes.emplace_back();
     for (const at::Tensor& parameter : group.params()) sizes.back().push_back(parameter.numel());
   }
-  for (std::int64_t rank = 0;
-       const ckpt::RankPartition& hand : ckpt::partition_parameters(sizes, group_->size(), deal_order())) {
+  for (std::int64_t rank = 0; const ckpt::RankPartition& partition :
+                              ckpt::partition_parameters(sizes, group_->size(), partition_order())) {
     for (std::size_t group = 0; group < groups.size(); ++group) {
-      for (const std::size_t position : hand[group])
+      for (const std::size_t position : partition[group])
         owners_.emplace_back(groups[group].params()[position], rank);
     }
     ++rank;
@@ -199,7 +201,7 @@ void Updater::clip(double most) const {
     if (parameter.grad().defined()) gradients.push_back(parameter.grad());
   }
   if (gradients.empty()) return;
-  constexpr double kEpsilon = 1e-6;  // clip_grad_norm_'s
+  constexpr double kEpsilon = 1e-6;  // the same as in clip_grad_norm_
   const double scale = std::min(most / (norms_of(gradients).norm().item<double>() + kEpsilon), 1.0);
   for (const at::Tensor& gradient : gradients) gradient.mul_(scale);
 }

@@ -12,7 +12,7 @@
 namespace trainer {
 
 /// The optimizer, with its groups, schedules, clipping and LARC. Under `zero` it lists all parameters, but
-/// steps and keeps state for this rank's alone.
+/// updates and keeps state for only those that are assigned to this rank.
 class Updater {
  public:
   /// Throws if there is no parameter to train.
@@ -22,19 +22,19 @@ class Updater {
   [[nodiscard]] double learning_rate() const;
 
   [[nodiscard]] const ckpt::ParameterGroups& names() const { return names_; }
-  [[nodiscard]] ckpt::PartitionOrder deal_order() const;
+  [[nodiscard]] ckpt::PartitionOrder partition_order() const;
   /// Whether this rank keeps optimizer state for the parameter.
   [[nodiscard]] bool owns(const at::Tensor& parameter) const;
 
   [[nodiscard]] bool is_scheduled(std::size_t group, const std::string& option) const;
-  /// Gives the options of this interval their values at `where`.
+  /// Sets each option that has this update interval to its scheduled value at `where`.
   void refresh(Interval interval, double where);
 
-  /// Takes one step with the gradients of `batches` batches, and drops them.
+  /// Takes one optimizer step with the accumulated gradients of `batches` batches, and clears them.
   void step(double where, std::int64_t batches);
 
  private:
-  void deal_to_ranks();
+  void assign_to_ranks();
   /// The L2 norm of each tensor, over all ranks if each holds only some rows.
   [[nodiscard]] at::Tensor norms_of(const std::vector<at::Tensor>& tensors) const;
   void clip(double most) const;
