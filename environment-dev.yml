@@ -13,6 +13,7 @@ dependencies:
   - huggingface_hub=1
   - pytest=9
   - pytest-xdist=3
+  - time=1.10  # GNU time, for peak memory
   - pip
   - zsh=5.9
   # Sanitizers and libFuzzer

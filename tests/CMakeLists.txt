@@ -1,6 +1,7 @@
 add_subdirectory(headers)
 add_subdirectory(library)
 if(CKPT_BUILD_PROGRAM)
+  add_subdirectory(advice)
   add_subdirectory(faults)
   add_subdirectory(fuzz)
   add_subdirectory(vectors)

@@ -43,7 +43,7 @@ class Sources:
                 yield self.name_of(found)
 
     def layer_of(self, name: str) -> str:
-        """A public header belongs with the lowest source of its name, or else with the highest header that it includes."""
+        """A public header belongs with the lowest source of its name, or else with its highest include."""
         if layer := next((layer for layer in LEVEL_OF if name.startswith(layer + "/")), None):
             return layer
         if not name.startswith(PUBLIC):

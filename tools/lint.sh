@@ -15,5 +15,6 @@ biome ci --error-on-warnings --colors=off
 CONDA_PREFIX=$PWD/.conda tsc --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force \
   libckpt/src/commands/page/page.js
 python tools/check_includes.py
+python tools/check_boundaries.py
 cmake --preset lint --log-level=ERROR >/dev/null
 python tools/tidy.py build/lint

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 
 tools/setup.sh
 build/bin/library-tests
+build/bin/advice-tests
 build/bin/trainer-tests
 if [[ ${1-} == --peers ]]; then
   shift

@@ -68,7 +68,7 @@ def test_quantized_weights_are_refused():
     assert "quantized" in refusal("average", "in.pt", "in.pt", "-o", "out.pt")
 
 
-@pytest.mark.parametrize("numbers", [["3", "-1"], ["3,-1"], ["3e0,", "-1"], ["[3, -1]"], ["3", "-1", "--"]])
+@pytest.mark.parametrize("numbers", [["3", "-1"], ["3,-1"], ["3e0", "-1.0"]])
 def test_coefficients_may_stand_before_the_inputs(numbers):
     for name, value in ("1.pt", 1.0), ("2.pt", 5.0):
         torch.save({"fc.weight": torch.tensor([value])}, name)

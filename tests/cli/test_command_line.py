@@ -80,7 +80,7 @@ def test_a_folder_of_several_checkpoints_lists_them():
         (["convert", "missing.pt", "out.pt"], "No such file"),
         (["convert", "in.pt", "nowhere/out.pt"], "no folder"),
         (["convert", "in.pt", "in.pt", "--force"], "--in-place"),
-        (["convert", "in.pt", "--in-place", "--format", "safetensors"], "cannot change the format"),
+        (["convert", "in.pt", "--in-place", "--format", "safetensors"], "cannot change its format"),
         (["convert", "in.pt", ".", "--format", "hub", "--force"], "checkpoint"),
     ],
 )

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 
 from configs import written
+from faults import can_mount, finish, save_run, start, stopped_at
 from judge import assert_same_values, load
 from program import BINARY, ckpt, ckpt_json, files_in, refusal
 
@@ -37,12 +38,6 @@ WRITING = [
 ]
 
 
-def save_run(path, seed):
-    torch.manual_seed(seed)
-    state = {"state": {0: {"momentum_buffer": torch.randn(3)}}, "param_groups": [{"params": [0]}]}
-    torch.save({"model": {"module.a": torch.randn(3), "module.b": torch.arange(4)}, "optimizer": state}, path)
-
-
 def make_inputs(seed):
     save_run("in.pt", seed)
     torch.save({"net.a": torch.ones(3), "net.b": torch.arange(4)}, "like.pt")
@@ -51,23 +46,6 @@ def make_inputs(seed):
     ckpt("reshard", "in.pt", "shards", "--to", "dcp", "--force")
     ckpt("pack", "in.pt", "file.ckz", "--force")
     ckpt("pack", "shards", "folder.ckz", "--force")
-
-
-def heed_sigint():
-    """A shell's background job inherits it as ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def start(command, fault, flag, **more):
-    preloaded = {"LD_PRELOAD": str(BINARY.with_name("inject-faults.so")), "CKPT_FAULT": f"{fault} {flag}"}
-    words = [BINARY, *command.split(), "--threads", "1"]
-    return subprocess.Popen(
-        words,
-        env=os.environ | preloaded | more,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        preexec_fn=heed_sigint,
-    )
 
 
 def put_back(files):
@@ -95,11 +73,6 @@ def fail_each_call_in_turn(command, kinds, flag, **environment):
             assert run.returncode == 2, (kind, number, error)
             assert "Input/output error" in error.splitlines()[-1]
             assert files_in(".") in (before, after), (kind, number)
-
-
-@pytest.fixture
-def flag(tmp_path_factory):
-    return tmp_path_factory.mktemp("flag") / "fired"
 
 
 def make_old_output(command):
@@ -140,20 +113,32 @@ def test_a_signal_keeps_the_old_output_and_a_later_run_clears_up(command, number
     before = files_in(".")
     assert start(f"{command} --force", f"write 2 {-number}", flag).wait() == -number
     assert (files_in(".") == before) == (number != signal.SIGKILL)
-    ckpt("convert", "in.pt", "other.pt")
-    os.remove("other.pt")
+    other = "out/other.pt" if os.path.isdir("out") else "other.pt"
+    ckpt("convert", "in.pt", other)
+    os.remove(other)
     assert files_in(".") == before
 
 
-def stopped_at(command, fault, flag):
-    run = start(command, f"{fault} {-signal.SIGSTOP}", flag)
-    assert os.WIFSTOPPED(os.waitpid(run.pid, os.WUNTRACED)[1])
-    return run
-
-
-def finish(run):
-    run.send_signal(signal.SIGCONT)
-    return run.communicate()[1].decode()
+@pytest.mark.parametrize("command", [WRITING[7], *WRITING[8:11]])
+def test_a_kill_during_the_commit_never_leaves_a_mixture_that_opens(command, flag):
+    make_old_output(command)
+    shutil.copytree("out", "old")
+    ckpt(*command.replace("out", "new").split())
+    before = files_in(".")
+    for number in itertools.count(1):
+        if start(f"{command} --force", f"rename {number} {-signal.SIGKILL}", flag).wait() == 0:
+            break
+        said = ckpt("diff", "out", "old", code=None)
+        if said.returncode == 2:
+            (replaced,) = Path("out").glob("ckpt-replaced-*")
+            assert replaced.name in said.stderr
+            shutil.copytree(replaced, "out", dirs_exist_ok=True)
+            shutil.rmtree(replaced)
+            ckpt("diff", "out", "old")
+        elif said.returncode == 1:
+            ckpt("diff", "out", "new")
+        put_back(before)
+    assert number > 4
 
 
 def test_of_two_writers_one_wins_whole(flag):
@@ -181,7 +166,7 @@ def test_in_place_leaves_a_save_that_arrived_meanwhile(moment, flag):
     assert files_in(".") == {Path("last.pt"): newer}
 
 
-@pytest.mark.parametrize("moment", ["write 1", "rename 2"])
+@pytest.mark.parametrize("moment", ["write 1", "rename 1"])
 @pytest.mark.parametrize(("name", "code"), [("notes.txt", 0), ("model.safetensors", 2)])
 def test_a_file_that_arrives_in_the_output_folder_survives(name, code, moment, flag):
     save_run("in.pt", 1)
@@ -210,7 +195,7 @@ def test_a_writer_starts_again_if_another_clears_what_it_has_not_yet_locked(comm
 
 def test_publishers_that_share_a_folder_are_both_listed(flag):
     make_inputs(seed=1)
-    slow = stopped_at("publish in.pt out --name first", "rename 1", flag)
+    slow = stopped_at("publish in.pt out --name first", "rename 2", flag)
     other = subprocess.Popen([BINARY, "publish", "in.pt", "out", "--name", "second"])
     with contextlib.suppress(subprocess.TimeoutExpired):
         other.wait(timeout=0.5)  # enough to overtake, if nothing holds it back
@@ -292,13 +277,6 @@ def test_a_closed_pipe_ends_the_program_quietly():
     )
     run.stdout.close()
     assert (run.stderr.read(), run.wait()) == (b"", -signal.SIGPIPE)
-
-
-def can_mount():
-    return (
-        shutil.which("unshare")
-        and subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode == 0
-    )
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs user namespaces")

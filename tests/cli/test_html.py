@@ -144,9 +144,9 @@ def test_names_from_the_file_stay_text(browser, command):
 
 def test_a_page_replaces_only_a_page_and_only_with_force():
     torch.save(weights(), "in.pt")
-    assert "no such page" in refusal("inspect", "in.pt", "--html", "in.pt", "--force")
+    assert "not an HTML report" in refusal("inspect", "in.pt", "--html", "in.pt", "--force")
     Path("mine.html").write_text("<!doctype html>\n<p>Written by hand, and precious.")
-    assert "no such page" in refusal("inspect", "in.pt", "--html", "mine.html", "--force")
+    assert "not an HTML report" in refusal("inspect", "in.pt", "--html", "mine.html", "--force")
     assert ckpt_json("diff", "in.pt", "in.pt", "--html", "page.html")["same"]
     assert "--force" in refusal("inspect", "in.pt", "--html", "page.html")
     assert "standard output" in refusal("inspect", "in.pt", "--json", "--html")

@@ -1,4 +1,4 @@
-"""The linter that holds includes to their direction."""
+"""The linters that hold the library to its layers."""
 
 import subprocess
 import sys
@@ -10,9 +10,10 @@ from program import ROOT
 
 SOURCES = {
     "libckpt/include/ckpt/cast.hpp": "",
-    "libckpt/src/ops/cast.cpp": '#include "ckpt/cast.hpp"\n#include "io/fail.hpp"\n',
-    "libckpt/src/io/fail.hpp": "",
+    "libckpt/src/ops/cast.cpp": '#include "ckpt/cast.hpp"\n#include "base/fail.hpp"\n',
+    "libckpt/src/base/fail.hpp": "",
     "libckpt/src/formats/hub.hpp": "",
+    "libckpt/src/tree/paths.hpp": "",
 }
 
 
@@ -20,12 +21,13 @@ SOURCES = {
     ("name", "header", "fault"),
     [
         ("libckpt/src/workflows/new.hpp", "formats/hub.hpp", ""),
-        ("libckpt/src/model/new.hpp", "formats/hub.hpp", "model may not use libckpt/src/formats"),
+        ("libckpt/src/tree/new.hpp", "formats/hub.hpp", "tree may not use libckpt/src/formats"),
         ("libckpt/src/ops/new.hpp", "../formats/hub.hpp", "ops may not use libckpt/src/formats"),
         ("libckpt/src/formats/new.hpp", "ckpt/cast.hpp", "formats may not use libckpt/src/ops"),
-        ("tools/ckpt/new.hpp", "io/fail.hpp", ""),
-        ("libckpt/include/ckpt/new.hpp", "io/fail.hpp", "not public"),
-        ("libckpt/src/utilities/new.hpp", "io/fail.hpp", "no layer"),
+        ("libckpt/src/stream/new.hpp", "tree/paths.hpp", "stream may not use libckpt/src/tree"),
+        ("tools/ckpt/new.hpp", "base/fail.hpp", ""),
+        ("libckpt/include/ckpt/new.hpp", "base/fail.hpp", "not public"),
+        ("libckpt/src/utilities/new.hpp", "base/fail.hpp", "no layer"),
     ],
 )
 def test_only_includes_that_run_down_pass(name, header, fault):
@@ -34,6 +36,28 @@ def test_only_includes_that_run_down_pass(name, header, fault):
         Path(path).write_text(text)
     done = subprocess.run(
         [sys.executable, ROOT / "tools/check_includes.py", "."], capture_output=True, text=True
+    )
+    assert done.returncode == bool(fault)
+    assert fault in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("folder", "code", "fault"),
+    [
+        ("stores", "std::filesystem::remove(path);", ""),
+        ("workflows", "std::filesystem::remove(path);", "calls the file system"),
+        ("workflows", "std::filesystem::path path;  // --force", ""),
+        ("formats", "if (format == Format::dcp) {}", ""),
+        ("ops", "if (format == Format::dcp) {}", "branches on a format"),
+        ("commands", 'error.message().find("cut off");', "reads the text of an error"),
+        ("ops", 'bad_request("pass --force");', "names a flag"),
+    ],
+)
+def test_each_boundary_is_held(folder, code, fault):
+    Path("libckpt/src", folder).mkdir(parents=True)
+    Path("libckpt/src", folder, "new.cpp").write_text(code)
+    done = subprocess.run(
+        [sys.executable, ROOT / "tools/check_boundaries.py", "."], capture_output=True, text=True
     )
     assert done.returncode == bool(fault)
     assert fault in done.stderr

@@ -160,7 +160,7 @@ def test_what_is_refused():
     content, size = Path("in.ckz").read_bytes(), struct.pack("<Q", Path("in/ab.a.pt").stat().st_size)
     for cause, changed in {
         "version 2": content[:8] + b"\2" + content[9:],
-        "cut off": content[:-1],
+        "truncated": content[:-1],
         "outside the folder": with_index(content, lambda index: index.replace(b"ab.a.pt", b"../a.pt")),
         "SHA-256": with_index(content, lambda index: index.replace(digest, digest[::-1])),
         "damaged": with_index(content, lambda index: index.replace(size, struct.pack("<Q", 1 << 60))),
@@ -168,9 +168,9 @@ def test_what_is_refused():
         Path("bad.ckz").write_bytes(changed)
         assert cause in refusal("unpack", "bad.ckz", "out")
     assert "already" in refusal("pack", "in.ckz", "twice.ckz")
-    assert "ckpt pack" in refusal("unpack", "in/ab.a.pt", "out")
+    assert "not a packed" in refusal("unpack", "in/ab.a.pt", "out")
     ckpt("pack", "in/ab.a.pt", "file.ckz")
-    assert "--in-place" in refusal("strip-prefix", "file.ckz", "--in-place")
+    assert "uncompressed" in refusal("strip-prefix", "file.ckz", "--in-place")
 
 
 def test_a_plain_zstd_file_opens():

@@ -187,7 +187,7 @@ def test_megatron_keeps_its_common_state_and_its_optimizer_is_no_weights():
     )
     ckpt("consolidate", "iter", "model.safetensors")
     assert_same_values(model, load_file("model.safetensors"))
-    assert "--weights-only" in refusal("hash", "--weights", "iter")
+    assert "holds only its weights" in refusal("hash", "--weights", "iter")
     assert ckpt_json("publish", "iter", "release", "--name", "net")["totals"]["tensors"] == len(model)
 
 

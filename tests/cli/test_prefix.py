@@ -122,7 +122,7 @@ def test_at_limits_the_change():
     [
         ([r"^layers\.(\d+)\.=blocks.\1."], ["blocks.10.weight", "fc.weight"]),
         ([r"(\w+)\.weight=$1.w", "fc=head"], ["layers.10.w", "head.w"]),
-        ([r"(fc)=\g<1>2"], ["layers.10.weight", "fc2.weight"]),
+        ([r"(fc)=\12"], ["layers.10.weight", "fc2.weight"]),
         (["^=net."], ["net.layers.10.weight", "net.fc.weight"]),
         ([r"(.*)=net.\1"], ["net.layers.10.weight", "net.fc.weight"]),
         ([r"fc(?=\.)=head"], ["layers.10.weight", "head.weight"]),
@@ -162,7 +162,7 @@ def test_rename_like_finds_several_prefixes_and_says_what_is_left():
 def test_rename_like_does_not_guess_between_equal_fits():
     torch.save(nn.ModuleDict({"student": Net(), "teacher": Net()}).state_dict(), "in.pt")
     torch.save(Net().state_dict(), "target.pt")
-    assert "use --map" in refusal("rename", "in.pt", "out.pt", "--like", "target.pt")
+    assert "pass --map" in refusal("rename", "in.pt", "out.pt", "--like", "target.pt")
 
 
 def numbered(numbers):

@@ -70,4 +70,4 @@ def test_a_tag_applies_to_a_packed_folder_of_any_name_and_must_apply_to_one_inpu
     ckpt("pack", "full.pt", "full.ckz")
     ckpt("diff", "run.packed", "full.ckz", "--tag", "global_step3")
     assert "global_step9" in refusal("diff", "run.packed", "full.ckz", "--tag", "global_step9")
-    assert "--tag" in refusal("diff", "full.pt", "full.ckz", "--tag", "global_step3")
+    assert "a tag" in refusal("diff", "full.pt", "full.ckz", "--tag", "global_step3")

@@ -125,7 +125,7 @@ def test_what_a_layout_cannot_hold_is_named():
 def test_a_parameters_name_cannot_leave_the_folder():
     state = {"state": {"../../x": {"exp_avg": torch.ones(2)}}, "param_groups": [{"params": ["../../x"]}]}
     torch.save({"model": {"../../x": torch.ones(2)}, "optimizer": state}, "run.pt")
-    assert "no file name" in refusal("reshard", "run.pt", "out", "--to", "deepspeed")
+    assert "not a valid file name" in refusal("reshard", "run.pt", "out", "--to", "deepspeed")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -181,7 +181,7 @@ def test_a_rerun_after_a_killed_worker_keeps_the_sound_parts():
     torch.save({f"layer{index}.weight": torch.randn(12, 1000) for index in range(300)}, "run.pt")
     command = ["reshard", "run.pt", "out", "--to", "dcp", "--world-size", 3, "--max-shard-size", "1KB"]
     job = under_torchrun(*command)
-    while job.poll() is None and len(list(Path().glob(".*/receipts/[!.]*"))) < 30:
+    while job.poll() is None and len(list(Path().glob(".*/files/.receipt-*"))) < 30:
         pass
     workers = [
         pid
@@ -206,7 +206,8 @@ def test_a_rerun_after_a_killed_worker_keeps_the_sound_parts():
 
 
 def first_finished_files(count):
-    return [receipt.read_text().split()[1] for receipt in Path().glob(".*/receipts/[!.]*")][:count]
+    receipts = [receipt.read_text().split() for receipt in Path().glob(".*/files/.receipt-*")]
+    return [words[1] for words in receipts if words and words[1].endswith(".distcp")][:count]
 
 
 def resume_with_the_dcp_lines(model, optimizer, *arguments):

@@ -171,17 +171,17 @@ def test_what_cannot_be_rebuilt_is_refused_with_the_reason(runs):
 
 def test_one_shard_is_not_taken_for_the_whole(runs):
     for shard in "fsdp2/__0_0.distcp", "fsdp2-ranks/rank0.pt", "fsdp1-ranks/rank1.pt":
-        assert "name its folder" in refusal("consolidate", runs / shard, "full.pt")
+        assert "open its folder" in refusal("consolidate", runs / shard, "full.pt")
 
 
 def test_one_rank_s_file_is_whole_only_under_plain_ddp(runs):
-    assert "one rank's share of the optimizer" in refusal("convert", runs / "zero/rank0.pt", "out.pt")
+    assert "one rank's partition of the optimizer" in refusal("convert", runs / "zero/rank0.pt", "out.pt")
     shutil.copy(runs / "zero/rank1.pt", ".")
-    assert "one rank's share" in refusal("convert", "rank1.pt", "out.pt")
+    assert "one rank's partition" in refusal("convert", "rank1.pt", "out.pt")
     assert "one rank's shard" in refusal("strip-prefix", runs / "fsdp2-ranks/rank0.pt", "out.pt")
     for rank in range(2):
         shutil.copy(runs / f"zero/rank{rank}.pt", f"ckpt_{rank}.pt")
-    assert "one rank's share" in refusal("convert", "ckpt_0.pt", "out.pt")
+    assert "one rank's partition" in refusal("convert", "ckpt_0.pt", "out.pt")
     ckpt("convert", runs / "zero/rank0.pt", "weights.pt", "--weights-only")
     ckpt("convert", runs / "ddp/rank1.pt", "whole.pt")
 

@@ -171,7 +171,7 @@ def test_zero_is_right_or_asks_for_params(seed):
         assert_same_optimizer(want, load("out.pt")["optimizer"])
     else:
         assert not is_one_group_of_all or len(want["state"]) < len(want["param_groups"][0]["params"])
-        assert "--params params.json" in done.stderr or "--world-size N" in done.stderr
+        assert "--params FILE" in done.stderr or "--world-size N" in done.stderr
     ckpt("consolidate", "run", "named.pt", "--params", "params.json")
     assert_same_optimizer(want, load("named.pt")["optimizer"])
 

@@ -228,7 +228,7 @@ def changed(config, path, value):
         ("model.unused_dim", 2, '"unused.weight" got no gradient'),
         ("optimizer.param_groups", [{"params": ["typo.*"]}], "matches no trainable parameter"),
         ("optimizer.param_schedulers.lr", {"name": "constant", "value": 1e20}, "the loss is"),
-        ("simulated_global_batchsize", 24, "no multiple of the global batch, 16"),
+        ("simulated_global_batchsize", 24, "not a multiple of the global batch, 16"),
         ("amp_args", {"amp_type": "apex"}, "needs CUDA"),
         ("use_gpu", True, '"use_gpu" is not supported'),
         ("use_sharded_ddp", True, '"use_sharded_ddp" needs the optimizer "zero"'),
@@ -261,7 +261,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(here):
         "train", written(config_for(here, CONVNET)), "--resume", "run/last.pt", "--out", "other"
     )
     adam = written(default_config() | {"optimizer": {"name": "adam"}})
-    assert "not that of Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
+    assert "cannot be loaded into Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
 
 
 def is_running(pid):
@@ -390,7 +390,7 @@ def test_a_new_run_names_an_older_runs_classy_files_and_keeps_them():
 def test_an_optimizer_of_another_kind_is_refused_even_without_state():
     ckpt("train", written(default_config() | {"optimizer": {"name": "sgd"}}), "--steps", 1, "--out", "run")
     adam = written(default_config() | {"optimizer": {"name": "adam"}})
-    assert "not that of Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
+    assert "cannot be loaded into Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
 
 
 def test_verify_does_not_pass_nan(here):

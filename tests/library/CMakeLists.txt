@@ -1,11 +1,12 @@
 find_package(Catch2 3 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(library-tests ${sources})
 compile_by_folder(library-tests)
 target_include_directories(library-tests PRIVATE ${PROJECT_SOURCE_DIR}/libckpt/src)
-target_link_libraries(library-tests PRIVATE ckpt::ckpt Catch2::Catch2WithMain fmt::fmt)
+target_link_libraries(library-tests PRIVATE ckpt::ckpt Catch2::Catch2WithMain fmt::fmt nlohmann_json::nlohmann_json)
 
 if(CKPT_SANITIZE)
   # TSan excludes ASan, so it gets a program of its own.

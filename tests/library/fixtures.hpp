@@ -79,6 +79,47 @@ inline Checkpoint training_checkpoint(std::int64_t elements) {
   return checkpoint;
 }
 
+/// A model of that many vectors of float32, each filled with `value`, and its Adam state.
+inline Checkpoint adam_checkpoint(std::int64_t parameters, std::int64_t elements, float value = 1) {
+  Checkpoint checkpoint;
+  Tree& tree = checkpoint.tree;
+  const auto filled = [&](const Shape& shape) {
+    const std::vector<float> numbers(static_cast<std::size_t>(element_count(shape)), value);
+    return tree.tensor(
+        Tensor::from_bytes(DType::float32, shape,
+                           {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)}));
+  };
+  const Value model = tree.ordered_dict();
+  const Value states = tree.dict();
+  const Value group = tree.dict();
+  tree.set(group, "lr", Value::real(0.1));
+  tree.set(group, "params", tree.list());
+  for (std::int64_t index = 0; index < parameters; ++index) {
+    tree.set(model, "layer" + std::to_string(index) + ".weight", filled({elements}));
+    const Value state = tree.dict();
+    tree.set(state, "step", filled({}));
+    for (const char* moment : {"exp_avg", "exp_avg_sq"}) tree.set(state, moment, filled({elements}));
+    states.dict().set(Value::integer(index), state);
+    group.at("params").items().push_back(Value::integer(index));
+  }
+  checkpoint.root = tree.dict();
+  tree.set(checkpoint.root, "model", model);
+  tree.set(checkpoint.root, "optimizer", tree.dict());
+  tree.set(checkpoint.root.at("optimizer"), "state", states);
+  tree.set(checkpoint.root.at("optimizer"), "param_groups", tree.list({group}));
+  return checkpoint;
+}
+
+template <typename Work>
+std::optional<ErrorKind> kind_thrown_by(const Work& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.kind();
+  }
+}
+
 inline std::string saved_bytes(const Checkpoint& checkpoint, const SaveOptions& options = {}) {
   MemorySink sink;
   save(checkpoint, sink, options);

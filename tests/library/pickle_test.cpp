@@ -78,5 +78,13 @@ TEST_CASE("a dict keeps its order and finds keys by value, at any size") {
   CHECK(dict.dict().find(tree.tuple({Value::integer(0), tree.string("x")})) == nullptr);
 }
 
+TEST_CASE("raised limits apply to one call of open, and to no other") {
+  Checkpoint deep;
+  for (int level = 0; level < 3000; ++level) deep.root = deep.tree.list({deep.root});
+  const SourcePtr file = memory_source("deep.pt", saved_bytes(deep));
+  CHECK_NOTHROW(open(file, {.limits = {.depth = 4000}}));
+  CHECK_THROWS_WITH(open(file), ContainsSubstring("depth=2000"));
+}
+
 }  // namespace
 }  // namespace ckpt::test

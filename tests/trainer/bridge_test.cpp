@@ -49,7 +49,7 @@ TEST_CASE("another shape is an error even when not strict, and changes nothing")
   const nn::Sequential target = two_layers(3);
   const at::Tensor before = target->parameters().front().clone();
   CHECK_THROWS_WITH(ckpt::torch::load_weights(*target.ptr(), saved(*two_layers()), {.strict = false}),
-                    ContainsSubstring("\"1.weight\": it is [2, 2]"));
+                    ContainsSubstring("\"1.weight\": the shape is [2, 2]"));
   CHECK(target->parameters().front().equal(before));
 }
 

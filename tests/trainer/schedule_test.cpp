@@ -61,7 +61,7 @@ TEST_CASE("schedules that make no sense are refused") {
   CHECK_THROWS_WITH(schedule_of(R"({"name": "multistep", "values": [2, 1], "milestones": [90]})"),
                     ContainsSubstring("lr.milestones"));
   CHECK_THROWS_WITH(schedule_of(R"({"name": "multistep", "values": [3, 2, 1], "milestones": [5, 5]})"),
-                    ContainsSubstring("rise"));
+                    ContainsSubstring("increase"));
   CHECK_THROWS_WITH(schedule_of(R"({"name": "step", "values": []})"), ContainsSubstring("empty"));
   CHECK_THROWS_WITH(
       schedule_of(fmt::format(R"({{"name": "composite", "lengths": [0.9], "schedulers": [{}]}})", kStep)),

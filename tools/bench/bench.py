@@ -20,6 +20,8 @@ PROGRAMS = {
     "python": [sys.executable],
     "snippet": [sys.executable, str(HERE / "python_way.py")],
 }
+GNU_TIME = str(HERE.parents[1] / ".conda/bin/time")
+MOST_OF_BASELINE = 1.05
 PYTHON_RUNS = 1
 COLD_RUNS = 3
 
@@ -41,25 +43,31 @@ def remove(path: Path) -> None:
 
 
 def run(command: str, folder: Path) -> Cost:
-    """Linux counts this process's own memory, about 12 MiB, as the least that a child used."""
+    """Linux counts a parent's memory into its child's peak, so the parent is the tiny GNU time."""
     program, *arguments = shlex.split(command)
-    with tempfile.TemporaryFile() as errors:
+    with tempfile.TemporaryFile() as errors, tempfile.NamedTemporaryFile("r") as peak:
         start = time.perf_counter()
-        child = subprocess.Popen(
-            [*PROGRAMS.get(program, [program]), *arguments],
+        child = subprocess.run(
+            [
+                GNU_TIME,
+                "--quiet",
+                "--format=%M",
+                f"--output={peak.name}",
+                *PROGRAMS.get(program, [program]),
+                *arguments,
+            ],
             cwd=folder,
             stdout=subprocess.DEVNULL,
             stderr=errors,
         )
-        _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
         errors.seek(0)
-        said = errors.read().decode()
-    if os.waitstatus_to_exitcode(status) != (1 if command == "ckpt diff in other" else 0):
+        said, kib = errors.read().decode(), int(peak.read())
+    if child.returncode != (1 if command.endswith(" diff in other") else 0):
         sys.exit(f"{command} failed:\n{said}")
     if timed_itself := re.search(r"^took (\S+) s$", said, re.MULTILINE):  # after its imports
         seconds = float(timed_itself[1])
-    return Cost(seconds, usage.ru_maxrss / 1024)
+    return Cost(seconds, kib / 1024)
 
 
 def drop_from_cache(folder: Path) -> None:
@@ -68,11 +76,17 @@ def drop_from_cache(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def with_baseline(job: Job) -> str | None:
+    return job.ours.replace("ckpt", "baseline", 1) if "baseline" in PROGRAMS else None
+
+
 def measure(job: Job, folder: Path, runs: int) -> dict[str, Cost]:
     """The best time and the largest memory of each command, over alternating runs."""
     costs: dict[str, list[Cost]] = {}
     for round_number in range(min(runs, COLD_RUNS) if job.cold else runs):
-        for command in (job.python if round_number < PYTHON_RUNS else None, job.limit, job.ours):
+        # What ran just before has an effect, so the two builds take turns at going first.
+        builds = [with_baseline(job), job.ours][:: -1 if round_number % 2 else 1]
+        for command in (job.python if round_number < PYTHON_RUNS else None, job.limit, *builds):
             if command:
                 remove(folder / "out")
                 os.sync()
@@ -106,6 +120,10 @@ def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
         f"{job.target or '-'}{'' if met else ' MISSED'}",
         f"{python.seconds:.2f} s, {python.mib:.0f} MiB" if python else "-",
     ]
+    if baseline := costs.get(with_baseline(job) or ""):
+        share = ours.seconds / baseline.seconds
+        met = met and share <= MOST_OF_BASELINE
+        cells.append(f"{share:.2f}{'' if share <= MOST_OF_BASELINE else ' SLOWER'}")
     print(f"| {' | '.join(cells)} |", flush=True)
     return met
 
@@ -127,15 +145,21 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=9, help="alternating runs of each command (default: 9)")
     parser.add_argument("--only", default="", help="run the jobs whose names match this pattern")
     parser.add_argument("--folder", type=Path, default=HERE.parents[1] / "build", help="where the files go")
+    parser.add_argument(
+        "--baseline", type=Path, help="another build of ckpt; no job may be 5%% slower than with it"
+    )
     options = parser.parse_args()
+    if options.baseline:
+        PROGRAMS["baseline"] = [str(options.baseline.resolve())]
     jobs = [job for job in JOBS if re.search(options.only, job.name)]
     scripts = [script for name, script in OWN_TABLES.items() if re.search(options.only, name)]
     if not (jobs or scripts) or options.runs < 1:
         parser.error("that leaves nothing to run")
 
     if jobs:
-        print("| Job | Input | ckpt | Against | Ratio | Target | The Python way |")
-        print("|---|---|---|---|---|---|---|")
+        more = " Of the baseline |" if options.baseline else ""
+        print(f"| Job | Input | ckpt | Against | Ratio | Target | The Python way |{more}")
+        print("|---" * (8 if more else 7) + "|")
     met = []
     for kind in dict.fromkeys(job.kind for job in jobs):
         with tempfile.TemporaryDirectory(dir=options.folder) as name:

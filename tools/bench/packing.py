@@ -15,6 +15,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GPT2LMHeadModel
 from zipnn import ZipNN
 
+from bench import run
+
 THREADS = len(os.sched_getaffinity(0))
 GPT2 = "openai-community/gpt2"
 MOST_POINTS_BEHIND = 0.5
@@ -73,13 +75,6 @@ def timed(step: Step, output: str) -> float:
     return time.perf_counter() - start
 
 
-def peak_mib(*words: str) -> float:
-    """Through a small process, since Linux counts the parent's memory into a child."""
-    script = "import sys; from pathlib import Path; import bench; print(bench.run(sys.argv[1], Path()).mib)"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    return float(subprocess.check_output([sys.executable, "-c", script, " ".join(words)], env=environment))
-
-
 def compare(ckpt: str, name: str, runs: int) -> bool:
     """On the file `in` of the current folder."""
     dtype, flags = name.rpartition(" ")[2], ["-q", "--threads", str(THREADS)]
@@ -105,7 +100,7 @@ def compare(ckpt: str, name: str, runs: int) -> bool:
             back[tool] = max(back[tool], size / 1e9 / timed(unpack, "back"))
             share[tool] = 100 * Path("packed").stat().st_size / size
             subprocess.run(["cmp", "in", "back"], check=True)
-    mib = max(peak_mib("ckpt pack in packed -f"), peak_mib("ckpt unpack packed back -f"))
+    mib = max(run(line, Path()).mib for line in ("ckpt pack in packed -f", "ckpt unpack packed back -f"))
     met = (
         share["ckpt"] < min(share["zstd"], share["ZipNN"] + MOST_POINTS_BEHIND)
         and there["ckpt"] >= there["ZipNN"]

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "command.hpp"
 #include "distributed.hpp"
 
@@ -18,5 +20,8 @@ CommandPtr recover_command();
 CommandPtr rename_command();
 CommandPtr strip_prefix_command();
 CommandPtr unpack_command();
+
+/// All that need no LibTorch, in the order of the help.
+std::vector<CommandPtr> checkpoint_commands(const commands::JoinTeam& join);
 
 }  // namespace ckpt::cli

@@ -1,6 +1,6 @@
-#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 #include "commands.hpp"
 #include "trainer.hpp"
@@ -27,12 +27,9 @@ class HandedOver final : public Declared {
 int main(int argc, char** argv) {
   const std::span words(argv, static_cast<std::size_t>(argc));
   const ckpt::commands::JoinTeam join = [words]() -> ckpt::Team { become_trainer(words); };
-  const auto commands = std::to_array<CommandPtr>(
-      {inspect_command(), strip_prefix_command(), add_prefix_command(), rename_command(),
-       consolidate_command(join), reshard_command(join), convert_command(), average_command(), diff_command(),
-       hash_command(), check_command(), recover_command(), publish_command(), pack_command(),
-       unpack_command(), std::make_unique<HandedOver<TrainCommand>>(words),
-       std::make_unique<HandedOver<VerifyCommand>>(words)});
+  std::vector<CommandPtr> commands = checkpoint_commands(join);
+  commands.push_back(std::make_unique<HandedOver<TrainCommand>>(words));
+  commands.push_back(std::make_unique<HandedOver<VerifyCommand>>(words));
   const int code = run_program(words, commands);
   std::fflush(stdout);
   std::_Exit(code);  // without taking the commands' trees apart node by node

@@ -53,7 +53,8 @@ std::string with_advice(std::string_view text, const Remedies& remedies,
   for (const Remedy& remedy : remedies) {
     const auto own = std::ranges::find(arguments, remedy.action, &Argument::action);
     const auto* other = std::ranges::find(kOtherCommands, remedy.action, &OtherCommand::action);
-    if (own != arguments.end()) {
+    // A flag that was given has not helped in this run, but may as a step of its own.
+    if (own != arguments.end() && (own->flag == nullptr || !*own->flag)) {
       steps.push_back(
           fmt::format("pass {} {}", with_value(own->name, own->value_name, remedy), remedy.purpose));
     } else if (other != kOtherCommands.end()) {

@@ -81,7 +81,8 @@ class Arguments {
   void repeated(const Option& option, std::vector<std::string>& values);
   void repeated(const Option& option, std::vector<Location>& values);
   void repeated(const Option& option, Take take);
-  /// An option that takes several numbers, with spaces or commas between them.
+  /// An option that takes numbers with commas between them. Any after a space reach the command as
+  /// positional.
   void numbers(const Option& option, std::vector<double>& values);
   /// Lets messages suggest the option that was declared last, wherever the library proposes this action.
   void answers(Action action) { all_.back().action = action; }

@@ -10,6 +10,7 @@
 
 #include "ckpt/version.hpp"
 
+#include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "definition.hpp"
@@ -58,10 +59,11 @@ void add_to(CLI::App& app, const Argument& argument) {
   }
   CLI::Option* option =
       app.add_option(names)->each([&argument](const std::string& text) { take_value(argument, text); });
+  option->type_name(argument.value_name);
   if (argument.is_size) option->transform(CLI::AsNumberWithUnit(size_units()));
   if (argument.arity == Arity::repeated || argument.arity == Arity::numbers)
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  if (argument.arity == Arity::numbers) option->expected(1, -1)->allow_extra_args()->delimiter(',');
+  if (argument.arity == Arity::numbers) option->delimiter(',');
   if (!argument.is_positional()) {
     if (argument.arity == Arity::one_or_none) option->expected(0, 1);
   } else if (argument.arity != Arity::one_or_none) {
@@ -88,7 +90,7 @@ std::vector<std::string> spare_words(const CLI::App& app, const Definition& comm
   std::vector<std::string> words = app.remaining();
   const auto mark = std::ranges::find(words, "--");
   for (const std::string& word : std::span(words.begin(), mark)) {
-    if (word.size() > 1 && word.starts_with('-')) refuse_option(word, command);
+    if (word.size() > 1 && word.starts_with('-') && !parse_number<double>(word)) refuse_option(word, command);
   }
   if (mark != words.end()) words.erase(mark);
   return words;

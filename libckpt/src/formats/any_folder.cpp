@@ -11,6 +11,7 @@
 #include "formats/lone_file.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/table.hpp"
+#include "io/store.hpp"
 #include "tree/bounds.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
@@ -66,6 +67,16 @@ using ReadFolder = std::function<void(const Folder&, Checkpoint&)>;
   corrupt("the folder is not a checkpoint: it holds no DCP, DeepSpeed, Hub or per-rank files");
 }
 
+void require_no_interrupted_commit(const Folder& folder) {
+  for (const std::string& name : folder.listing.folders) {
+    if (name.starts_with(kReplacedFolder))
+      corrupt(
+          "a command was killed while it replaced this checkpoint, or is replacing it right now; the "
+          "previous files are in {}, so move them back into the folder",
+          name);
+  }
+}
+
 void judge_hub_folder(Checkpoint& out) {
   if (const std::vector<std::string>& unread = out.provenance->side_files; !unread.empty()) {
     const bool may_be_stale = std::ranges::any_of(
@@ -112,9 +123,14 @@ Checkpoint read_with(const DirectoryPtr& directory, Reading reading, const ReadF
 
 Checkpoint read_folder(const DirectoryPtr& folder, const OpenOptions& options, Reading reading) {
   Checkpoint checkpoint = read_with(folder, reading, [&](const Folder& listed, Checkpoint& out) {
-    const FolderReader* reader = reader_for(listed);
-    if (reader == nullptr) fail_unrecognised(listed);
-    reader->read(listed, options, out);
+    try {
+      const FolderReader* reader = reader_for(listed);
+      if (reader == nullptr) fail_unrecognised(listed);
+      reader->read(listed, options, out);
+    } catch (const Error& error) {
+      if (!is_external(error)) require_no_interrupted_commit(listed);
+      throw;
+    }
   });
   checkpoint.provenance->folder = folder;
   return checkpoint;

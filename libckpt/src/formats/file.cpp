@@ -56,7 +56,7 @@ FileReader::Read function_for(const FileReader& reader, Reading reading) {
 }  // namespace
 
 std::string head_of(const ByteSource& file) {
-  return file.read(0, std::min<std::uint64_t>(file.size(), 512));
+  return file.read(0, std::min<std::uint64_t>(file.size(), kHeadSize));
 }
 
 bool starts_like_checkpoint(std::string_view head) {

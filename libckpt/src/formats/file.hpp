@@ -18,6 +18,7 @@ enum class Reading : std::uint8_t {
 };
 
 /// Enough of a file's first bytes to tell its format.
+constexpr std::uint64_t kHeadSize = 512;
 [[nodiscard]] std::string head_of(const ByteSource& file);
 
 [[nodiscard]] bool starts_like_checkpoint(std::string_view head);

@@ -54,7 +54,7 @@ class InputReader {
 
   [[nodiscard]] Checkpoint plain_file(const SourcePtr& source, const Surroundings& around) const {
     if (const std::string name = base_name(source->name()); name.ends_with(".distcp") || name == ".metadata")
-      fail(ErrorKind::bad_request, source->name(), "it is a part of a DCP checkpoint; name its folder");
+      fail(ErrorKind::bad_request, source->name(), "the file is a part of a DCP checkpoint; open its folder");
     Checkpoint out = read_file(source, reading_);
     const auto look_around = [&] { doubt_if_one_shard(out, around, options_); };
     if (reading_ == Reading::strict) {

@@ -84,8 +84,9 @@ RunParts split_run(Checkpoint& checkpoint, std::string_view layout) {
     for (const auto& [key, value] : optimizer.dict()) {
       if (key.is_string("state") || key.is_string("param_groups")) continue;
       const std::string path = join_path(optimizers.front().path, key_text(key));
-      unsupported({{Action::choose_layout, "to keep it", "dcp"}, {Action::exclude, "to drop it", path}},
-                  "the {} layout has no place for the optimizer's entry {}", layout, path);
+      unsupported(
+          {{Action::choose_layout, "to keep it", "dcp"}, {Action::exclude, "to drop it", glob_for(path)}},
+          "the {} layout has no place for the optimizer's entry {}", layout, path);
     }
   }
   const bool weights_are_root = model.path.empty();

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ckpt/location.hpp"  // IWYU pragma: export
@@ -59,6 +60,9 @@ struct WriteRules {
   bool is_collection = false;
   Role role = Role::alone;
 };
+
+/// How the name of the folder starts in which a commit keeps the old files until the new ones are in place.
+constexpr std::string_view kReplacedFolder = "ckpt-replaced-";
 
 /// Files that appear in one folder together, or not at all. Destroying it before commit() discards them.
 /// Names are relative to the folder. Several threads may call create() and link() at once.

@@ -33,15 +33,6 @@ bool Filter::excludes(std::string_view path) const {
   return matches_any(exclude, path);
 }
 
-std::string glob_for(std::string_view path) {
-  std::string glob = "/";
-  for (const char letter : path) {
-    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) glob += '\\';
-    glob += letter;
-  }
-  return glob;
-}
-
 void require_globs_match(const Filter& filter, std::span<const Value> roots, bool enters_objects,
                          std::span<const std::string> aliases) {
   if (filter.allow_unmatched) return;

@@ -12,7 +12,4 @@ namespace ckpt {
 void require_globs_match(const Filter& filter, std::span<const Value> roots, bool enters_objects,
                          std::span<const std::string> aliases = {});
 
-/// The glob that matches the entry at this path, with all that is below it, and nothing else.
-[[nodiscard]] std::string glob_for(std::string_view path);
-
 }  // namespace ckpt

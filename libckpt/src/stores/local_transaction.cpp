@@ -213,7 +213,7 @@ class LocalTransaction final : public Transaction {
     for (const std::string& name : folders) renames.make_folder(folder_ / name);
     const bool has_last = files.erase(last) > 0;
     for (const std::string& name : files) renames.move(staged_path(name), folder_ / name);
-    if (has_last && !files.empty()) sync_folders(folder_, folders);
+
     if (has_last) renames.move(staged_path(last), folder_ / last);
     sync_folders(folder_, folders);
     renames.keep();
@@ -246,7 +246,7 @@ class LocalTransaction final : public Transaction {
   /// The old files wait in plain sight, where no later run clears them, in case this process is killed.
   void set_superseded_aside(const std::string& last, Renames& renames) {
     if (superseded_.empty()) return;
-    aside_ = folder_ / fmt::format("ckpt-replaced-{:08x}", std::random_device()());
+    aside_ = folder_ / fmt::format("{}{:08x}", kReplacedFolder, std::random_device()());
     const auto set_aside = [&](const std::string& name) {
       renames.make_folder((aside_ / name).parent_path());
       renames.move(folder_ / name, aside_ / name);

@@ -14,6 +14,6 @@ namespace ckpt {
 [[nodiscard]] Tensor lost_value(std::string reason);
 [[nodiscard]] bool is_lost_value(const Tensor& tensor);
 
-constexpr std::string_view kCutOff = "the file is cut off before its end";
+constexpr std::string_view kCutOff = "the file is truncated before the end of this tensor";
 
 }  // namespace ckpt

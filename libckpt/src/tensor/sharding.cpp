@@ -22,6 +22,7 @@ class ShiftedRows final : public Tensor::Source {
 
   void read(std::int64_t first, std::span<std::byte> out) const override { other_.read(first + shift_, out); }
   void list_storages(std::vector<const Storage*>& out) const override { other_.source().list_storages(out); }
+  bool has_data() const override { return other_.has_data(); }
   bool scattered() const override { return other_.source().scattered(); }
 
  private:

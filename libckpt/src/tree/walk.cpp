@@ -174,6 +174,15 @@ std::string path_text(std::string_view path) {
   return path.empty() ? "/" : std::string(path);
 }
 
+std::string escaped_for_glob(std::string_view path) {
+  std::string glob;
+  for (const char letter : path) {
+    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) glob += '\\';
+    glob += letter;
+  }
+  return glob;
+}
+
 std::string key_text(Value key) {
   return key.is(Kind::string) ? key.text() : repr(key);
 }

@@ -33,7 +33,7 @@ bool may_have_unread_optimizer(const Checkpoint& checkpoint) {
 
 const Tensor& plain_tensor(const std::string& name, Value value) {
   const auto refuse = [&](std::string_view reason) {
-    unsupported({{Action::exclude, "to drop that tensor", name}},
+    unsupported({{Action::exclude, "to drop that tensor", escaped_for_glob(name)}},
                 "safetensors cannot hold tensor \"{}\", which is {}; write a .pt file instead", name, reason);
   };
   if (!value.is(Kind::tensor)) refuse("sparse, nested or of a subclass");
@@ -69,7 +69,7 @@ Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes)
     } else if (name.find("_packed_params") != std::string::npos) {
       unsupported("safetensors cannot hold the quantized weights in \"{}\"; write a .pt file", name);
     } else if (!list_tensors(value).empty()) {
-      unsupported({{Action::exclude, "to drop that entry", name}},
+      unsupported({{Action::exclude, "to drop that entry", escaped_for_glob(name)}},
                   "safetensors cannot hold the tensors inside \"{}\"; write a .pt file instead", name);
     } else {
       left_out.push_back(join_path(part.path, name));

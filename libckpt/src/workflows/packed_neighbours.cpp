@@ -46,7 +46,10 @@ std::vector<Neighbour> read_packed(const Locations& files) {
       packed::Index index = packed::read_index(file_at(location));
       for (packed::FileRecord& record : index.files) record.blocks = {};
       found.push_back({location, std::move(index)});
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a damaged or unfinished file is nobody's base
+    } catch (const Error& error) {
+      // A damaged or unfinished file is nobody's base, and another user's is not ours to judge.
+      if (error.kind() == ErrorKind::io && error.code() && error.code() != std::errc::permission_denied)
+        throw;
     }
   }
   return found;

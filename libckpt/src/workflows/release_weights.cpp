@@ -54,7 +54,8 @@ void drop_entries_without_weights(Checkpoint& checkpoint, const PublishOptions& 
         is_modules ? holds_text(entry.value)
                    : is_container && (holds_text(entry.value) || holds_plain_numbers(entry.value));
     if (may_be_private && !options.keep_extra_state)
-      bad_request({{Action::keep_extra_state, "to publish it"}, {Action::exclude, "to drop it", key}},
+      bad_request({{Action::keep_extra_state, "to publish it"},
+                   {Action::exclude, "to drop it", escaped_for_glob(key)}},
                   "\"{}\" holds {}, which may be private, but the model may need it to load", key,
                   is_modules ? "text" : "more than tensors");
     kept.push_back(entry);
@@ -116,7 +117,7 @@ void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
   drop_entries_without_weights(checkpoint, options);
   for (const Simplified& value : make_safe(checkpoint)) {
     if (value.became.empty() && value.path.find("<attributes>") == std::string::npos)
-      unsupported({{Action::exclude, "to drop it", value.path}},
+      unsupported({{Action::exclude, "to drop it", escaped_for_glob(value.path)}},
                   "{} is a {}, which weights_only=True refuses, and the model may not load without it",
                   path_text(value.path), value.was);
   }

@@ -1,5 +1,6 @@
 #include "commands/average.hpp"
 
+#include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "input.hpp"
@@ -22,8 +23,7 @@ class Average final : public Command {
         "IN", request_.inputs,
         "Two or more checkpoints. Tensors that are not floating-point are copied from the last one");
     arguments.numbers({"--coefficients", "C",
-                       "Weight the inputs by these numbers, one for each. They are divided by their sum. Put "
-                       "them after the inputs"},
+                       "Weight the inputs by these numbers, one for each. They are divided by their sum"},
                       request_.options.coefficients);
     arguments.option({"--at", "PATH", "Take the weights at this path in each input"}, request_.at);
     arguments.answers(Action::choose_subtree);
@@ -33,6 +33,14 @@ class Average final : public Command {
 
   Exit run(Console& console) override {
     request_.output = output_.parsed();
+    // In `--coefficients 1 1 2`, the parser gives the option only the first number.
+    std::vector<double>& coefficients = request_.options.coefficients;
+    std::erase_if(request_.inputs, [&](const Location& word) {
+      const std::optional<double> number =
+          coefficients.empty() ? std::nullopt : parse_number<double>(word.name());
+      if (number) coefficients.push_back(*number);
+      return number.has_value();
+    });
     const commands::AverageResult& result = console.call(request_);
     if (console.wants_report()) {
       console.print("averaged the weights of {}", counted(result.inputs.size(), "checkpoint"));

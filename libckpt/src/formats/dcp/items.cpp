@@ -61,9 +61,9 @@ std::shared_ptr<Items::File> Items::file_of(const ItemPlace& location) {
   return found->second;
 }
 
-void Items::announce(std::span<const Entry> entries) const {
+void Items::announce(std::span<const Entry> entries) {
   std::map<std::string, SourcePtr> files;
-  std::vector<SourcePtr> items;
+  std::vector<std::pair<const Entry*, ItemPlace>> needed;
   for (const Entry& entry : entries) {
     if (entry.dtype && element_count(entry.shape) != 1 && entry.replicas.empty()) continue;
     for (const auto* chunks : {&entry.chunks, &entry.replicas}) {
@@ -73,11 +73,25 @@ void Items::announce(std::span<const Entry> entries) const {
         if (!file) file = folder_.directory->file(item.file);
         if (!file->has_latency()) return;
         // load() reports a file that is too short.
-        std::ignore = damage_in([&] { items.push_back(window(file, item.offset, item.length)); });
+        if (item.offset > file->size() || item.length > file->size() - item.offset) continue;
+        needed.emplace_back(&entry, item);
+        announce_ends(*window(file, item.offset, item.length));
+        file->will_read(item.offset, kHeadSize);
       }
     }
   }
+  std::vector<SourcePtr> items;
+  std::vector<std::pair<const Entry*, ItemPlace>> in_payloads;
+  for (const auto& [entry, item] : needed) {
+    const SourcePtr& file = files.at(item.file);
+    const SourcePtr rest = window(file, item.offset, file->size() - item.offset);
+    const bool is_in_payload = entry->dtype && starts_like_safetensors(head_of(*rest));
+    items.push_back(is_in_payload ? rest : window(file, item.offset, item.length));
+    if (is_in_payload && element_count(entry->shape) == 1) in_payloads.emplace_back(entry, item);
+  }
   announce_metadata(items);
+  for (const auto& [entry, item] : in_payloads)
+    std::ignore = damage_in([&] { file_of(item)->open_chunk(entry->name, item).source().will_read(0, 1); });
 }
 
 std::string Items::file_name(const Chunk& chunk) const {

@@ -18,7 +18,7 @@ class Items {
   explicit Items(const Folder& folder) : folder_(folder) {}
 
   /// Announces the items that opening reads: values that are not tensors, scalars, and the ranks' copies.
-  void announce(std::span<const Entry> entries) const;
+  void announce(std::span<const Entry> entries);
 
   /// A tensor's chunks are opened when first read; here it is only checked that their files are long enough.
   [[nodiscard]] Value load(const Entry& entry, Tree& tree);

@@ -115,9 +115,13 @@ void name_slots_by_masters(Groups& groups, const std::vector<std::vector<Tensor>
       assumed = name_group(groups[group], matches[group], matcher.candidates(), taken, sizes) || assumed;
     }
   }
-  stage.out.note(assumed ? std::string(kModelOrderAssumed)
-                         : "the files do not name the optimizer's parameters, so their order was checked "
-                           "against the master weights");
+  if (assumed) {
+    stage.out.note(std::string(kModelOrderAssumed), {{Action::list_parameters, "if the order is different"}});
+  } else {
+    stage.out.note(
+        "the files do not name the optimizer's parameters, so their order was checked against the master "
+        "weights");
+  }
 }
 
 }  // namespace ckpt::deepspeed

@@ -40,7 +40,7 @@ Trained read_per_parameter(const std::vector<Stage>& stages) {
     name_slots_by_masters(trained.groups, masters, first);
   } else if (name_slots(trained.groups, first.weights, first.out.provenance->buffer_names,
                         first.options.parameters)) {
-    first.out.note(std::string(kModelOrderAssumed));
+    first.out.note(std::string(kModelOrderAssumed), {{Action::list_parameters, "if the order is different"}});
   }
   for (std::size_t group = 0; group < masters.size(); ++group) {
     for (std::size_t index = 0; index < masters[group].size(); ++index) {
@@ -88,7 +88,8 @@ Trained read_flat(const Stage& stage) {
         given ? Parameters() : parameters_viewing_one_buffer(stage, candidates, stripes.length);
     for (const std::string& name : given ? (*given)[group] : Names())
       parameters.push_back({name, shape_of_named(stage.weights, name)});
-    const FlatState state({{flat_groups[group].slots.at(0).state}, file}, [&](const PerRank& tensors) {
+    const Value saved_state = stage.options.skip_optimizer ? Value() : flat_groups[group].slots.at(0).state;
+    const FlatState state({{saved_state}, file}, [&](const PerRank& tensors) {
       require_sizes(tensors, [&](auto) { return std::pair(stripes.length, stripes.length); });
     });
     trained.groups.push_back({.settings = stage.out.tree.copy(flat_groups[group].settings)});

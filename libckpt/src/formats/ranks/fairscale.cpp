@@ -121,7 +121,8 @@ Groups stored_slots(Value optimizer, Value slices, const std::vector<Flat>& flat
   const auto given = options.parameters && !is_plain
                          ? std::optional(stored_groups(*options.parameters, flats))
                          : std::nullopt;
-  if (name_slots(groups, stored, {}, given) && !is_plain) out.note(std::string(kModelOrderAssumed));
+  if (name_slots(groups, stored, {}, given) && !is_plain)
+    out.note(std::string(kModelOrderAssumed), {{Action::list_parameters, "if the order is different"}});
   return groups;
 }
 

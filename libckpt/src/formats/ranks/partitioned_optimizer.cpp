@@ -228,7 +228,8 @@ class AssignmentResolver {
   void write(Value place, Checkpoint& out) const {
     const Groups groups = groups_of(shards_, *agreed_);
     write_groups(out.tree, place, groups, KeyedBy::position);
-    if (assumes_model_order_) out.note(std::string(kModelOrderAssumed));
+    if (assumes_model_order_)
+      out.note(std::string(kModelOrderAssumed), {{Action::list_parameters, "if the order is different"}});
 
     if (all_named(groups)) {
       for (const Slot& slot : *agreed_ | std::views::join)
