@@ -14,6 +14,7 @@
 #include "pytorch/names.hpp"
 #include "pytorch/optimizer_state.hpp"
 #include "tree/paths.hpp"
+#include "tree/prefetch.hpp"
 
 namespace ckpt {
 namespace {
@@ -46,7 +47,8 @@ bool is_state_dict(const Visit& at) {
   bool only_tensors = true;
   bool named_like_weights = false;
   bool has_parts_inside = false;
-  for (const auto& [key, value] : *entries) {
+  for (std::size_t index = 0; const auto& [key, value] : *entries) {
+    prefetch_after({entries->begin(), entries->end()}, index++);
     if (!key.is(Kind::string)) return false;
     const std::string& name = key.text();
     if (is_training_state_key(name)) continue;
@@ -92,6 +94,14 @@ std::optional<Role> role_of(const Visit& at) {
 bool is_average(const Part& part) {
   return part.role == Role::averaged_weights ||
          (part.role == Role::module && mentions(part.path, kAverageWords));
+}
+
+bool has_only_weights(const Dict& entries) {
+  for (std::size_t index = 0; const Dict::Entry& entry : entries) {
+    prefetch_after({entries.begin(), entries.end()}, index++);
+    if (!is_weight_entry(entry)) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -150,7 +160,7 @@ std::vector<Part> find_parts(Value root) {
     seen.insert(at.value.identity());
     // torchtitan, for one, keeps the optimizer in the same dict as the weights.
     return parts.emplace_back(Part{*role, at.path, at.value}).is_state_dict() &&
-           !std::ranges::all_of(at.value.dict(), is_weight_entry);
+           !has_only_weights(at.value.dict());
   });
   return parts;
 }
@@ -235,7 +245,7 @@ Part choose_weights(Value root, bool averaged, std::string_view at) {
 Value state_dict_of(Tree& tree, const Part& part) {
   if (part.role == Role::module) return module_state_dict(tree, part.value);
   const Dict& all = part.value.dict();
-  if (std::ranges::all_of(all, is_weight_entry)) return part.value;
+  if (has_only_weights(all)) return part.value;
   const Value weights = all.ordered ? tree.ordered_dict() : tree.dict();
   weights.dict().attributes = all.attributes;
   for (const Dict::Entry& entry : all) {

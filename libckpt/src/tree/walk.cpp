@@ -1,16 +1,25 @@
 #include "ckpt/walk.hpp"
 
+#include <algorithm>
+#include <span>
 #include <unordered_set>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "tree/paths.hpp"
+#include "tree/prefetch.hpp"
 
 namespace ckpt {
 namespace {
 
 bool has_children(Value value) {
   return value.kind() >= Kind::tuple && !value.is(Kind::global);
+}
+
+bool has_only_text_keys(Value value) {
+  return value.is(Kind::dict) && std::ranges::all_of(value.dict(), [](const Dict::Entry& entry) {
+           return entry.key.is(Kind::string);
+         });
 }
 
 void add_internal(std::vector<Child>& out, std::string label, Value value) {
@@ -26,6 +35,7 @@ void add_entries(std::vector<Child>& out, const Dict& dict) {
   out.reserve(out.size() + dict.size() + 1);
   std::size_t position = 0;
   for (const auto& [key, value] : dict) {
+    prefetch_after({dict.begin(), dict.end()}, position);
     if (has_children(key)) add_internal(out, fmt::format("<key {}>", position), key);
     // A pickled optimizer keys its state by tensor, and a tensor has no text that could serve as a label.
     const bool nameless = key.is(Kind::tensor) || key.is(Kind::object);
@@ -93,7 +103,9 @@ std::vector<Child> children(Value value) {
 
 void walk(Value root, const std::function<bool(const Visit&)>& visit) {
   struct Level {
-    std::vector<Child> children;
+    /// A dict with text keys lends them as labels, since copying them would take most of a walk's time.
+    std::vector<Dict::Entry> entries;
+    std::vector<Child> others;
     std::size_t path_size;
     bool internal;
     std::size_t next = 0;
@@ -101,27 +113,41 @@ void walk(Value root, const std::function<bool(const Visit&)>& visit) {
   std::string path;
   std::vector<Level> levels;
   std::unordered_set<const void*> entered;
+
   const auto step = [&](std::string_view label, Value value, bool internal) {
     if (!visit({path, label, value, internal}) || !has_children(value) || entered.contains(value.identity()))
       return;
-    std::vector<Child> below = children(value);
-    if (below.empty()) return;
+    Level level{.path_size = path.size(), .internal = internal};
+    if (has_only_text_keys(value)) {
+      level.entries.assign(value.dict().begin(), value.dict().end());
+      add_internal(level.others, "<attributes>", value.dict().attributes);
+    } else {
+      level.others = children(value);
+    }
+    if (level.entries.empty() && level.others.empty()) return;
     entered.insert(value.identity());
-    levels.push_back({std::move(below), path.size(), internal});
+    levels.push_back(std::move(level));
   };
-
   step({}, root, false);
   while (!levels.empty()) {
     Level& level = levels.back();
-    if (level.next == level.children.size()) {
+    const std::size_t index = level.next++;
+    if (index == level.entries.size() + level.others.size()) {
       levels.pop_back();
       continue;
     }
-    const Child child = std::move(level.children[level.next++]);
     path.resize(level.path_size);
     if (levels.size() > 1) path += '/';
-    path += child.label;
-    step(child.label, child.value, level.internal || child.internal);
+    if (index < level.entries.size()) {
+      prefetch_after(level.entries, index);
+      const auto [key, value] = level.entries[index];
+      path += key.text();
+      step(key.text(), value, level.internal);
+    } else {
+      const Child child = std::move(level.others[index - level.entries.size()]);
+      path += child.label;
+      step(child.label, child.value, level.internal || child.internal);
+    }
   }
 }
 

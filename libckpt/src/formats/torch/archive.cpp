@@ -1,5 +1,6 @@
 #include "formats/torch/archive.hpp"
 
+#include <span>
 #include <unordered_map>
 
 #include "ckpt/walk.hpp"
@@ -67,9 +68,18 @@ bool TorchArchive::is_big_endian() const {
 }
 
 Value TorchArchive::load(Checkpoint& out) const {
-  return load_archived_pickle(
-      memory_source(name_, read("data.pkl")), is_big_endian(), out,
-      [&](const std::string& key, std::uint64_t /*size*/) { return zip_.open(entry("data/" + key)); });
+  // torch.save writes the storages in the order that the pickle names them, which spares a search for each.
+  const std::span<const ZipReader::Entry> entries = zip_.entries();
+  std::size_t expected = 0;
+  return load_archived_pickle(memory_source(name_, read("data.pkl")), is_big_endian(), out,
+                              [&](const std::string& key, std::uint64_t /*size*/) {
+                                const std::string name = "data/" + key;
+                                const bool is_next =
+                                    expected < entries.size() && entries[expected].name == top_folder_ + name;
+                                const ZipReader::Entry& found = is_next ? entries[expected] : entry(name);
+                                expected = static_cast<std::size_t>(&found - entries.data()) + 1;
+                                return zip_.open(found);
+                              });
 }
 
 Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint& out,
