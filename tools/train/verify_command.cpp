@@ -29,7 +29,7 @@ Json proofs_json(const std::vector<Proof>& proofs) {
 
 void print_proofs(const std::vector<Proof>& proofs, Console& console) {
   Table table("<<>><><", {3, 5});
-  table.heading({"strategy", "check", "difference", "allowed", "control", "difference", "verdict"});
+  table.heading({"strategy", "check", "difference", "allowed", "control", "difference", "result"});
   for (const Proof& proof : proofs) {
     table.row({proof.strategy, proof.check, fmt::format("{:.2g}", proof.difference),
                fmt::format("{:.2g}", proof.tolerance), proof.control,

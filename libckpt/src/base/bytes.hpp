@@ -72,14 +72,16 @@ class Buffer {
 template <std::integral T>
 T checked_multiply(T a, T b) {
   T result{};
-  if (__builtin_mul_overflow(a, b, &result)) corrupt("a size overflows: {} times {}", a, b);
+  if (__builtin_mul_overflow(a, b, &result))
+    corrupt("the file is damaged: it declares an impossible size ({} times {})", a, b);
   return result;
 }
 
 template <std::integral T>
 T checked_add(T a, T b) {
   T result{};
-  if (__builtin_add_overflow(a, b, &result)) corrupt("a size overflows: {} plus {}", a, b);
+  if (__builtin_add_overflow(a, b, &result))
+    corrupt("the file is damaged: it declares an impossible size ({} plus {})", a, b);
   return result;
 }
 

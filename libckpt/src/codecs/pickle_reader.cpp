@@ -312,7 +312,10 @@ class Machine {
                (state.is(Kind::dict) || state.is_none())) {
       target.dict().attributes = state;
     } else {
-      unsupported("the pickle sets the state of {} in a way that cannot be kept", kind_name(target.kind()));
+      unsupported(
+          "the pickle calls __setstate__ on a value of type {}, which is not supported; save the model's "
+          "state_dict() from PyTorch",
+          kind_name(target.kind()));
     }
     return true;
   }
@@ -383,7 +386,8 @@ class Machine {
 
   Value persistent(Value id) {
     if (id.is(Kind::tuple)) charge_for(id.items());
-    if (!hooks_.persistent_load) unsupported("the pickle refers to data outside itself");
+    if (!hooks_.persistent_load)
+      unsupported("the pickle has a persistent id, which stands for data that is not in this file");
     return hooks_.persistent_load(id);
   }
 

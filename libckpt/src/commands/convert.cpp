@@ -25,7 +25,8 @@ void validate(const ConvertRequest& request) {
   request.output.validate();
   if (!request.strip_prefix && (request.stripping.anywhere || request.stripping.keep_inner_modules))
     bad_request({{Action::strip_prefix, "to remove them"}},
-                "a rule for `module` inside a key applies only when wrappers are removed");
+                "the options for `module` in the middle of a key have no effect unless the wrapper prefixes "
+                "are removed");
   const ArrangeOptions& arrangement = request.arrangement;
   if (writes_only_weights(request) &&
       (arrangement.keys != OptimizerKeys::as_opened || arrangement.order != ParameterOrder::automatic))
@@ -67,8 +68,8 @@ void arrange(Checkpoint& checkpoint, const ConvertRequest& request, const Opener
                         arrangement.order == ParameterOrder::model || arrangement.parameters;
   if (is_asked && find_parts(checkpoint.root, Role::optimizer).empty())
     fail(ErrorKind::bad_request, checkpoint.origin.name,
-         "the checkpoint holds no optimizer state to which a parameter list, a parameter order or a choice "
-         "of keys could apply");
+         "the checkpoint holds no optimizer state, so leave out the options for the optimizer's parameter "
+         "list, order and keys");
 }
 
 void select(Checkpoint& checkpoint, const ConvertRequest& request) {

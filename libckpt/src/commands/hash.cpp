@@ -118,7 +118,8 @@ class Hasher {
 
   void check(const Location& input) {
     if (names_a_folder(input))
-      fail(ErrorKind::bad_request, input.name(), "it is a folder; name its list of sums");
+      fail(ErrorKind::bad_request, input.name(),
+           "it is a folder, but a checksum file is needed; name a file such as the folder's SHA256SUMS");
     const SumList list = parse_sums(text_of(input));
     if (list.sums.empty()) {
       check_file(input, digest_that_name_gives(input.name()));
@@ -201,7 +202,8 @@ HashResult run(const HashRequest& request, const Context& context) {
     bad_request("only the sums of whole files can be checked, and not weights digests");
   if (!is_of_weights && (!request.at.empty() || !request.opening.is_default()))
     bad_request({{Action::weights_only, "to digest the weights"}},
-                "a path and the opening options do not apply to the SHA-256 of whole files");
+                "the SHA-256 of a file covers all of its bytes, so the options that select a path or open "
+                "shards do not apply");
   return Hasher(request, context).run();
 }
 

@@ -74,8 +74,8 @@ if getattr(engine.optimizer, "dynamic_loss_scale", False):  # fp16
 constexpr std::string_view kZero =
     R"(model.load_state_dict(torch.load(f"{{folder}}/model.pt", weights_only={is_plain})["model"])  # {which}
 names = {{parameter: name for name, parameter in model.named_parameters()}}
-with open(f"{{folder}}/deal.json") as deal:  # other groups would be partitioned differently
-    assert json.load(deal)["groups"] == [[names[p] for p in group["params"]] for group in optimizer.param_groups]
+with open(f"{{folder}}/deal.json") as file:  # other groups would be partitioned differently
+    assert json.load(file)["groups"] == [[names[p] for p in group["params"]] for group in optimizer.param_groups]
 rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
 optimizer.optim.load_state_dict(torch.load(f"{{folder}}/optimizer-rank{{rank}}-of-{{ranks}}.pt"))
 for group, own in zip(optimizer.param_groups, optimizer.optim.param_groups, strict=True):
@@ -106,7 +106,7 @@ std::optional<Part> model_to_load(Checkpoint& checkpoint) {
   if (models.size() > 1) {
     Names paths;
     for (const Part& model : models) paths.push_back(path_text(model.path));
-    checkpoint.warn(fmt::format("it has several models ({}), and the lines that load it take {}",
+    checkpoint.warn(fmt::format("the checkpoint has several models ({}), and the resume recipe loads only {}",
                                 list_some(paths), paths.front()));
   }
   return models.front();
@@ -126,7 +126,7 @@ std::string dcp_loading_lines(Checkpoint& checkpoint) {
   const bool has_groups = !optimizers.empty() && is_optimizer_state(optimizers.front().value);
   for (const Part& other : optimizers | std::views::drop(has_groups ? 1 : 0)) {
     checkpoint.warn(
-        fmt::format("{} is in the folder, but the lines that load it leave that out{}", path_text(other.path),
+        fmt::format("the output contains {}, but the resume recipe does not load it{}", path_text(other.path),
                     is_optimizer_state(other.value) ? "" : "; it needs flatten_optimizer_state_dict=True"));
   }
   if (!has_groups) return root + fmt::format(kDcpWeights, fmt::arg("model", weights));

@@ -51,7 +51,7 @@ std::optional<Checkpoint> from_one_rank_file(const Folder& folder) {
     file.root = file.tree.dict();
     file.tree.set(file.root, "model", weights);
     file.warn(fmt::format(
-        "the model is that of {} alone, which is all of it unless the missing ranks held other layers",
+        "the model was recovered from {} alone, so it is incomplete if the missing ranks held other layers",
         name));
     file.origin.name = folder.name();
     file.origin.format = Format::rank_files;

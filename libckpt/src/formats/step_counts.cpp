@@ -26,7 +26,8 @@ void StepCounts::require_one_save(Checkpoint& out) const {
                     own.first_tensor, own.step, fullest_file, fullest.step);
     if (own.counts > 1) fail_mixed(file, difference);
     add_doubt(out, Doubt::Kind::mixed,
-              fmt::format("in {}, {}, so unless that parameter missed steps, the file is from another save",
+              fmt::format("in {}, {}, so the file is from another save, unless training skipped some updates "
+                          "of that parameter",
                           file, difference));
   }
 }

@@ -65,7 +65,8 @@ void require_inner_average_in_step(const Names& keys, const Names& before, const
     if (is_renaming) remedies.push_back({Action::map_keys, "to rename the averaged weights in the same way"});
     remedies.push_back({Action::exclude, "to drop the averaged weights"});
     unsupported(std::move(remedies),
-                "\"{}\" is the average (EMA) of a weight that is {}, and would not follow that change",
+                "\"{}\" is the average (EMA) of a weight that is {}, but the same change cannot be made to "
+                "the average",
                 keys[index], is_renaming ? "renamed" : "dropped");
   }
 }

@@ -158,8 +158,8 @@ class OptimizerArranger {
                   where);
     if (options_.order == ParameterOrder::saved && slot_names(groups_) != saved_order)
       bad_request(
-          "the parameter list has another order than the saved state of the optimizer at {}; to follow the "
-          "list, do not ask for the saved order",
+          "the parameter list has another order than the saved state of the optimizer at {}; to use the "
+          "list's order, leave out the option that keeps the saved order",
           where);
   }
 

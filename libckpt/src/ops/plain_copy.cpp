@@ -81,12 +81,12 @@ class CopyUnwrapper {
   bool is_weight(const std::string& key, Value value, bool must_fit) {
     if (const std::string* original = names_.key_in_model(key)) {
       if (const auto [first, is_new] = averaged_.try_emplace(*original, key); !is_new)
-        ambiguous(
-            {{Action::choose_subtree,
-              "in a plain conversion that includes the keys of only one average, and then rename those keys",
-              copy_.path}},
-            "{} holds several averages of the same weights, such as \"{}\" and \"{}\"", path_text(copy_.path),
-            first->second, key);
+        ambiguous({{Action::choose_subtree,
+                    "instead of asking for the EMA weights, keep only one average's keys with a glob, and "
+                    "then rename those keys",
+                    copy_.path}},
+                  "{} holds several averages of the same weights, such as \"{}\" and \"{}\"",
+                  path_text(copy_.path), first->second, key);
       return true;
     }
     const bool is_unknown = has_model() || !names_.split(key);

@@ -74,9 +74,8 @@ void keep_module_of_averages(Checkpoint& checkpoint, std::vector<Renaming>& rena
       continue;
     average.rule = Unwrapping{.leading_modules = *of_model};
     checkpoint.note(
-        fmt::format(
-            "the keys of {} keep a `module.` that the model's keys lack, since an EMA class usually needs it",
-            average.part.path),
+        fmt::format("the prefix `module.` was kept in the keys of {}, because an EMA class usually needs it",
+                    average.part.path),
         {{Action::rename_subtree, "to remove it", average.part.path}});
   }
 }

@@ -34,7 +34,8 @@ void verify_together(std::span<const NamedTensor> tensors, const Team& team, con
       const auto index = in.number<std::uint64_t>();
       const Storage::CheckedRange checked{{in.number<std::uint64_t>(), in.number<std::uint64_t>()},
                                           in.number<std::uint32_t>()};
-      if (index >= uses.size()) bad_request("the members have not opened the same checkpoint");
+      if (index >= uses.size())
+        bad_request("the ranks have opened different checkpoints; give every rank the same input");
       if (is_own(index)) uses[index].storage->adopt(checked);
     }
   }

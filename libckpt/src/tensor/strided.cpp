@@ -178,8 +178,8 @@ class StridedTensor final : public Tensor::Source {
     const std::int64_t end = checked_add(view_.offset, view_extent(this->shape(), view_.strides));
     if (view_.offset < 0 ||
         (numel() > 0 && std::cmp_greater(end, view_.storage->size() / element_size(dtype)))) {
-      corrupt("a tensor of shape {} ends at element {} of a storage that has {}", shape_text(this->shape()),
-              end, view_.storage->size() / element_size(dtype));
+      corrupt("the file is damaged: a tensor of shape {} ends at element {} of a storage that has {}",
+              shape_text(this->shape()), end, view_.storage->size() / element_size(dtype));
     }
     if (view_.negated && !is_floating_point(dtype) && !is_complex(dtype)) {
       unsupported("a lazily negated {} tensor cannot be read; call resolve_neg() before saving",
@@ -237,7 +237,8 @@ class StridedTensor final : public Tensor::Source {
 std::int64_t view_extent(const Shape& shape, const Shape& strides) {
   if (strides.size() != shape.size() ||
       std::ranges::any_of(strides, [](auto stride) { return stride < 0; })) {
-    corrupt("the strides {} do not fit the shape {}", shape_text(strides), shape_text(shape));
+    corrupt("the file is damaged: a tensor's strides {} do not fit its shape {}", shape_text(strides),
+            shape_text(shape));
   }
   if (element_count(shape) == 0) return 0;
   std::int64_t extent = 1;

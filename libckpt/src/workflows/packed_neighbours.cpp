@@ -131,8 +131,8 @@ void require_no_cycle(const packed::Index& index, const Location& input, const L
   const std::optional<int> length = chain_length(index, all, base_name(absolute(input).name()));
   if (!length)
     fail(ErrorKind::bad_request, base.name(),
-         "this base has itself been packed against the input, so without the plain files neither could be "
-         "restored; pack the input without a base");
+         "this base has itself been packed against the input, so each packed file would need the other in "
+         "order to be unpacked; pack the input without a base");
   if (*length > kLongestChain)
     fail(ErrorKind::bad_request, base.name(),
          "this base ends a chain of {} packed files, which is the most that can be unpacked; pack the input "

@@ -85,7 +85,8 @@ std::string sums_text(const Location& list, const std::vector<PublishedFile>& fi
     if (known == listed.end()) {
       text += sum_line({file.sha256, file.name});
     } else if (known->digest != file.sha256) {
-      fail(ErrorKind::bad_request, list.name(), "it lists {} with another digest", file.name);
+      fail(ErrorKind::bad_request, list.name(),
+           "it already lists {} with a different hash; choose another name or folder", file.name);
     }
   }
   return text;
@@ -149,8 +150,10 @@ class Publisher {
     take(found);
     if (layouts_in(read_back.root) != layouts_in(weights_.root) || !has_crcs(found, plan.tensors(), crcs) ||
         found.weights_digest != published_.weights_digest)
-      unsupported("the {} file does not read back as the weights that were written",
-                  output_format_name(format));
+      unsupported(
+          "the {} file that was written differs from the weights when it is read back, so nothing was "
+          "published",
+          output_format_name(format));
 
     const std::string name = fmt::format("{}-{}{}", stem_, found.sha256.substr(0, kDigitsInName), extension);
     published_.files.push_back({name, format, plan.size(), found.sha256});

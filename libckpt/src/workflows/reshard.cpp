@@ -32,7 +32,9 @@ void require_sensible(const ReshardOptions& options) {
   if (options.save.max_shard_size == 0) bad_request("the shard size must be more than 0");
   const bool is_team_of_ranks = options.save.team && options.save.team->size == options.world_size;
   if (options.ranks_hold_shards && (!is_team_of_ranks || !layout.has_file_per_rank))
-    bad_request("ranks that hold shards can write only dcp or zero, and must be a team of the world size");
+    bad_request(
+        "ranks that hold shards can write only dcp or zero, and their number must equal the output's world "
+        "size");
 }
 
 void replace_modules_by_state_dicts(Checkpoint& checkpoint) {

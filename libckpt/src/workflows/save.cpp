@@ -142,7 +142,8 @@ Saved save(const Checkpoint& checkpoint, const Location& location, const SaveOpt
 
 Saved save(const Checkpoint& checkpoint, ByteSink& sink, const SaveOptions& options) {
   Saved saved{.format = options.format.value_or(OutputFormat::torch)};
-  if (traits_of(saved.format).is_folder) bad_request("a Hub checkpoint is a folder, and a sink is one file");
+  if (traits_of(saved.format).is_folder)
+    bad_request("a Hub checkpoint is a folder, so it cannot be written to a ByteSink; save it to a location");
   const FilePlan plan = plan_file(checkpoint, options, saved);
   saved.files = {{"", plan.size()}};
   Executor executor(options.run);

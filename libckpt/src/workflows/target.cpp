@@ -62,8 +62,10 @@ void require_replaceable(const Location& folder, bool has_optimizer) {
         describe(error, folder.name()));
   }
   if (old.provenance->is_one_of_several)
-    bad_request("the output folder holds {} and other checkpoints, and only a single one can be replaced",
-                old.origin.name);
+    bad_request(
+        "the output folder holds {} and other checkpoints, and a folder is replaced only if it is a single "
+        "checkpoint; name another folder",
+        old.origin.name);
   if (holds_optimizer_state(old.root) && !has_optimizer)
     bad_request(
         "the folder holds a run's optimizer state, and the output has none to put in its place; name another "

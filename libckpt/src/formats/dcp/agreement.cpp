@@ -94,8 +94,8 @@ void doubt_if_optimizer_is_one_ranks(Checkpoint& out, const OpenOptions& options
   }
   if (has_flat_slices(chains, candidates)) {
     add_doubt(out, Doubt::Kind::partial,
-              "the optimizer state does not have the shapes of the model's tensors, so it is one rank's own "
-              "slices, and DCP did not keep the other ranks' (state from get_state_dict would be complete)",
+              "the optimizer state does not have the shapes of the model's tensors, so it holds only one "
+              "rank's slices and the other ranks' are lost; save the state that get_state_dict() returns",
               {{Action::weights_only, "to skip the optimizer state"}});
     return;
   }

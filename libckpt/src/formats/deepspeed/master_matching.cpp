@@ -79,8 +79,8 @@ bool name_group(Group& group, const std::vector<Matches>& matches, const Candida
       return !taken.contains(match) && (is_settled || match >= earliest);
     });
     if (choice == matches[index].end()) {
-      ask_for_parameters(fmt::format("a parameter group departs from the model's order at \"{}\", and some "
-                                     "of its parameters have the same values",
+      ask_for_parameters(fmt::format("a parameter group is not in the model's order at \"{}\", and some of "
+                                     "its parameters cannot be told apart by their values",
                                      candidates[matches[index].front()].name),
                          sizes, candidates);
     }

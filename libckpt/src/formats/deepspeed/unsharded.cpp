@@ -120,8 +120,8 @@ Trained read_unsharded(const std::vector<Stage>& stages) {
   try {
     if (first.files.has_expert_optimizers || (is_flat && stages.size() > 1)) {
       ambiguous({{Action::weights_only, "to skip the optimizer state"}},
-                "without ZeRO, the files do not record which parameters belong to the optimizer of an expert "
-                "rank or to the fused optimizer of a pipeline stage");
+                "this MoE or pipeline run was saved without ZeRO, so its files do not record which parameter "
+                "each optimizer state belongs to");
     }
     if (is_flat) {
       trained = read_flat(first);

@@ -221,7 +221,8 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
       } else if (distributed != merged.end()) {
         ambiguous({{Action::weights_only, "to skip the optimizer state"}},
                   "each of the files {} has its own optimizer state, and does not say which elements of the "
-                  "parameters it covers (state from get_optimizer_state_dict would)",
+                  "parameters it covers; save the state that get_optimizer_state_dict() returns, which "
+                  "records that",
                   family.name);
       } else {
         join_partitioned_optimizer(by_rank, weights, optimizer.place, options, out);

@@ -90,7 +90,9 @@ Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint&
   storages.reserve(pickle->size() / kPickleBytesOfTensor);
   const auto load_storage = [&](Value id) {
     if (!id.is(Kind::tuple) || !id.at(0).is_string("storage"))
-      unsupported("the pickle has the persistent id {}, which is not a storage", repr(id));
+      unsupported(
+          "the pickle refers to the external object {}, which is not a tensor's data and cannot be read",
+          repr(id));
     const std::string key = key_text(id.at(2));
     const std::int64_t count = id.at(4).as_integer();
     std::shared_ptr<const Storage>& storage = storages[key];

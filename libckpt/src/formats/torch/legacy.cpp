@@ -94,7 +94,9 @@ void read_legacy(const SourcePtr& file, Checkpoint& out, bool is_salvaging) {
     if (id.is(Kind::tuple) && id.at(0).is_string("module"))
       return id.at(1);  // a class, beside its source text
     if (!id.is(Kind::tuple) || !id.at(0).is_string("storage"))
-      unsupported("the pickle has the persistent id {}, which is not a storage", repr(id));
+      unsupported(
+          "the pickle refers to the external object {}, which is not a tensor's data and cannot be read",
+          repr(id));
     std::int64_t count = id.at(4).as_integer();
     KnownStorage& known = storages[key_text(id.at(2))];
     if (!known.bytes) {
