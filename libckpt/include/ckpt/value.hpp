@@ -75,6 +75,9 @@ class Value {
   [[nodiscard]] double as_real() const;
   /// Returns the content of a string (in UTF-8), bytes, a bytearray or a big integer.
   [[nodiscard]] const std::string& text() const;
+  /// Large strings and bytes, such as the data of a NumPy array, stay in their file until text() is called.
+  /// This returns a source from which to stream such a value, and null for any other.
+  [[nodiscard]] SourcePtr text_source() const;
   /// Returns the items of a tuple, a list, a set or a frozenset.
   [[nodiscard]] std::vector<Value>& items() const;
   /// Like mapping(), but throws instead of returning null.
@@ -106,6 +109,7 @@ class Value {
 
   Kind kind_ = Kind::none;
   bool python2_ = false;
+  bool deferred_ = false;
   union {
     std::int64_t integer_ = 0;
     double real_;
@@ -210,6 +214,8 @@ class Tree {
   [[nodiscard]] Value python2_string(std::string bytes);
   /// Creates a string, bytes, a bytearray or a big integer. Throws ErrorKind::bad_request for other kinds.
   [[nodiscard]] Value text(Kind kind, std::string content);
+  /// The same, with content that is read only when it is needed.
+  [[nodiscard]] Value text(Kind kind, SourcePtr content);
   [[nodiscard]] Value tuple(std::vector<Value> items) { return collection(Kind::tuple, std::move(items)); }
   [[nodiscard]] Value list(std::vector<Value> items = {}) { return collection(Kind::list, std::move(items)); }
   /// Creates a tuple, a list, a set or a frozenset. Throws ErrorKind::bad_request for other kinds.

@@ -41,34 +41,77 @@ void require_modest_growth(const ByteSource& compressed, std::uint64_t size) {
   fail(ErrorKind::corrupt, source.name(), "the compressed data is damaged ({}); copy the file again", reason);
 }
 
+/// Deflate cannot expand by more than about a thousand, so it needs no limit of ours.
+class Inflater {
+ public:
+  Inflater(const ByteSource& compressed, int window_bits) : compressed_(compressed), input_(compressed) {
+    if (inflateInit2(&stream_, window_bits) != Z_OK) throw std::bad_alloc();
+  }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() { inflateEnd(&stream_); }
+
+  /// Returns the number of bytes, which is less than `out` holds only at the end of the stream.
+  std::size_t fill(std::span<std::byte> out) {
+    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+    stream_.avail_out = static_cast<uInt>(out.size());
+    while (stream_.avail_out > 0 && status_ != Z_STREAM_END) {
+      refill();
+      status_ = inflate(&stream_, Z_NO_FLUSH);
+      if (status_ != Z_OK && status_ != Z_STREAM_END)
+        fail_damaged(compressed_, stream_.msg != nullptr ? stream_.msg : "it ends early");
+    }
+    return out.size() - stream_.avail_out;
+  }
+
+  /// A gzip file may be several streams end to end, and may be padded with zeros.
+  bool start_next_stream() {
+    refill();
+    if (stream_.avail_in == 0 || *stream_.next_in == 0) return false;
+    status_ = inflateReset(&stream_);
+    return true;
+  }
+
+ private:
+  void refill() {
+    if (stream_.avail_in > 0) return;
+    const std::span<std::byte> block = input_.next();
+    stream_.next_in = reinterpret_cast<Bytef*>(block.data());
+    stream_.avail_in = static_cast<uInt>(block.size());
+  }
+
+  const ByteSource& compressed_;
+  Blocks input_;
+  z_stream stream_{};
+  int status_ = Z_OK;
+};
+
 }  // namespace
 
 SourcePtr inflate_to_spill(const SourcePtr& compressed, std::uint64_t size) {
-  require_modest_growth(*compressed, size);
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, decltype(&inflateEnd)> cleanup(&stream, inflateEnd);
-  Blocks input(*compressed);
-  int status = Z_OK;
+  Inflater inflater(*compressed, -MAX_WBITS);
+  std::uint64_t total = 0;
   return spill(compressed->name(), [&](std::span<std::byte> out) {
-    stream.next_out = reinterpret_cast<Bytef*>(out.data());
-    stream.avail_out = static_cast<uInt>(out.size());
-    while (stream.avail_out > 0 && status != Z_STREAM_END) {
-      if (stream.avail_in == 0) {
-        const std::span<std::byte> block = input.next();
-        stream.next_in = reinterpret_cast<Bytef*>(block.data());
-        stream.avail_in = static_cast<uInt>(block.size());
-      }
-      status = inflate(&stream, Z_NO_FLUSH);
-      if (status != Z_OK && status != Z_STREAM_END) {
-        fail_damaged(*compressed, stream.msg != nullptr ? stream.msg : "it ends early");
-      }
-    }
-    if (stream.total_out > size || (status == Z_STREAM_END && stream.total_out != size)) {
+    const std::size_t count = inflater.fill(out);
+    total += count;
+    if (total > size || (count < out.size() && total != size))
       fail_damaged(*compressed, fmt::format("it does not decompress to the stated {} bytes", size));
-    }
-    return out.size() - stream.avail_out;
+    return count;
   });
+}
+
+SourcePtr gunzip_to_spill(const SourcePtr& compressed) {
+  constexpr int kWithGzipHeader = 16;
+  Inflater inflater(*compressed, MAX_WBITS + kWithGzipHeader);
+  return spill(compressed->name(), [&](std::span<std::byte> out) {
+    std::size_t count = inflater.fill(out);
+    while (count < out.size() && inflater.start_next_stream()) count += inflater.fill(out.subspan(count));
+    return count;
+  });
+}
+
+bool starts_like_gzip(std::string_view head) {
+  return head.starts_with("\x1f\x8b\x08");
 }
 
 SourcePtr unzstd_to_spill(const SourcePtr& compressed) {

@@ -11,6 +11,9 @@ namespace ckpt {
 /// A raw deflate stream that must come to exactly `size` bytes.
 [[nodiscard]] SourcePtr inflate_to_spill(const SourcePtr& compressed, std::uint64_t size);
 
+[[nodiscard]] SourcePtr gunzip_to_spill(const SourcePtr& compressed);
+[[nodiscard]] bool starts_like_gzip(std::string_view head);
+
 /// Zstandard frames, which need not state their size.
 [[nodiscard]] SourcePtr unzstd_to_spill(const SourcePtr& compressed);
 

@@ -30,6 +30,6 @@ struct PickleHooks {
 
 /// Writes a pickle that torch.load's `weights_only` machine can follow wherever the content allows.
 /// `lower` replaces each tensor or storage by the objects that rebuild it, in the order they are written.
-[[nodiscard]] std::string write_pickle(Value root, const std::function<Value(Value)>& lower = {});
+[[nodiscard]] SourcePtr write_pickle(Value root, const std::function<Value(Value)>& lower = {});
 
 }  // namespace ckpt

@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "codecs/latin1.hpp"
 
 namespace ckpt {
 namespace {
@@ -118,27 +119,6 @@ std::string unescape_unicode(std::string_view escaped) {
     escaped.remove_prefix(count);
   }
   return text;
-}
-
-std::string latin1_to_utf8(std::string_view bytes) {
-  std::string text;
-  text.reserve(bytes.size());
-  for (const char byte : bytes) append_utf8(text, static_cast<unsigned char>(byte));
-  return text;
-}
-
-std::optional<std::string> utf8_to_latin1(std::string_view text) {
-  std::string bytes;
-  bytes.reserve(text.size());
-  for (std::size_t index = 0; index < text.size(); ++index) {
-    unsigned code = byte_at(text, index);
-    if (code >= 0x80) {
-      if ((code != 0xC2 && code != 0xC3) || ++index == text.size()) return std::nullopt;
-      code = (code & 3U) << 6U | (byte_at(text, index) & 0x3FU);
-    }
-    bytes += static_cast<char>(code);
-  }
-  return bytes;
 }
 
 }  // namespace ckpt

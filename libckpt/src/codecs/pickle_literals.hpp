@@ -18,8 +18,4 @@ namespace ckpt {
 /// UTF-8 from Python's raw-unicode-escape.
 [[nodiscard]] std::string unescape_unicode(std::string_view escaped);
 
-/// Protocol 2 has no bytes, so they travel as text with one code point per byte.
-[[nodiscard]] std::string latin1_to_utf8(std::string_view bytes);
-[[nodiscard]] std::optional<std::string> utf8_to_latin1(std::string_view text);
-
 }  // namespace ckpt

@@ -4,10 +4,12 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "codecs/latin1.hpp"
 #include "codecs/pickle.hpp"
 #include "codecs/pickle_literals.hpp"
 #include "codecs/pickle_opcodes.hpp"
 #include "io/limits.hpp"
+#include "tree/texts.hpp"
 
 namespace ckpt {
 namespace {
@@ -85,8 +87,7 @@ class Machine {
     for (const Value argument : arguments) {
       copied_ += kCostOfByte;
       if (argument.is_sequence()) copied_ += kCostOfItem * argument.items().size();
-      if (argument.is(Kind::string) || argument.is(Kind::bytes))
-        copied_ += kCostOfByte * argument.text().size();
+      if (argument.is(Kind::string) || argument.is(Kind::bytes)) copied_ += kCostOfByte * text_size(argument);
     }
     require_growth_within(&Limits::expansion, in_.position() - start_, copied_, 256 * kMiB,
                           "the expansion of the pickle's shared references");
@@ -112,12 +113,12 @@ class Machine {
       case Op::BINSTRING: return push(python2_string(sized<std::uint32_t>()));
       case Op::UNICODE: return push(tree_.string(unescape_unicode(in_.line())));
       case Op::SHORT_BINUNICODE: return push(tree_.string(sized<std::uint8_t>()));
-      case Op::BINUNICODE: return push(tree_.string(sized<std::uint32_t>()));
-      case Op::BINUNICODE8: return push(tree_.string(sized<std::uint64_t>()));
+      case Op::BINUNICODE: return push(text<std::uint32_t>(Kind::string));
+      case Op::BINUNICODE8: return push(text<std::uint64_t>(Kind::string));
       case Op::SHORT_BINBYTES: return push(tree_.text(Kind::bytes, std::string(sized<std::uint8_t>())));
-      case Op::BINBYTES: return push(tree_.text(Kind::bytes, std::string(sized<std::uint32_t>())));
-      case Op::BINBYTES8: return push(tree_.text(Kind::bytes, std::string(sized<std::uint64_t>())));
-      case Op::BYTEARRAY8: return push(tree_.text(Kind::bytearray, std::string(sized<std::uint64_t>())));
+      case Op::BINBYTES: return push(text<std::uint32_t>(Kind::bytes));
+      case Op::BINBYTES8: return push(text<std::uint64_t>(Kind::bytes));
+      case Op::BYTEARRAY8: return push(text<std::uint64_t>(Kind::bytearray));
       case Op::EMPTY_TUPLE: return push(empty_tuple_);
       case Op::EMPTY_LIST: return push(tree_.list());
       case Op::EMPTY_DICT: return push(tree_.dict());
@@ -247,11 +248,25 @@ class Machine {
   // Literals
 
   template <typename Length>
-  std::string_view sized() {
+  std::uint64_t checked_length() {
     const auto length = in_.number<Length>();
     in_.require(length);
     require_within(&Limits::pickle_bytes, in_.position() - start_ + length, "the size of the pickle");
-    return in_.take(length);
+    return length;
+  }
+
+  template <typename Length>
+  std::string_view sized() {
+    return in_.take(checked_length<Length>());
+  }
+
+  /// A long one, which is usually the data of a NumPy array, stays in the file.
+  template <typename Length>
+  Value text(Kind kind) {
+    constexpr std::uint64_t kLongestInMemory = 64 * kKiB;
+    const std::uint64_t length = checked_length<Length>();
+    return length > kLongestInMemory ? tree_.text(kind, in_.defer(length))
+                                     : tree_.text(kind, std::string(in_.take(length)));
   }
 
   template <typename T>
@@ -355,11 +370,11 @@ class Machine {
   std::optional<Value> builtin(std::string_view name, const std::vector<Value>& arguments) {
     if (name == "collections.OrderedDict") return ordered_dict(arguments);
     if (name == "_codecs.encode") return latin1_bytes(Kind::bytes, arguments);
-    if (name == "builtins.bytes" && arguments.empty()) return tree_.text(Kind::bytes, {});
+    if (name == "builtins.bytes" && arguments.empty()) return tree_.text(Kind::bytes, std::string());
     if (name == "builtins.bytearray") {
-      if (arguments.empty()) return tree_.text(Kind::bytearray, {});
+      if (arguments.empty()) return tree_.text(Kind::bytearray, std::string());
       if (arguments.size() == 1 && arguments[0].is(Kind::bytes))
-        return tree_.text(Kind::bytearray, arguments[0].text());
+        return copy_text(tree_, Kind::bytearray, arguments[0]);
       return latin1_bytes(Kind::bytearray, arguments);
     }
     if ((name == "builtins.set" || name == "builtins.frozenset") && arguments.size() == 1 &&
@@ -380,6 +395,10 @@ class Machine {
   std::optional<Value> latin1_bytes(Kind kind, const std::vector<Value>& arguments) {
     if (arguments.size() != 2 || !arguments[0].is(Kind::string) || !is_latin1_name(arguments[1]))
       return std::nullopt;
+    if (const SourcePtr large = arguments[0].text_source()) {
+      const SourcePtr bytes = utf8_to_latin1(large);
+      return bytes ? std::optional(tree_.text(kind, bytes)) : std::nullopt;
+    }
     std::optional<std::string> bytes = utf8_to_latin1(arguments[0].text());
     return bytes ? std::optional(tree_.text(kind, std::move(*bytes))) : std::nullopt;
   }

@@ -7,9 +7,11 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "codecs/latin1.hpp"
 #include "codecs/pickle.hpp"
-#include "codecs/pickle_literals.hpp"
 #include "codecs/pickle_opcodes.hpp"
+#include "io/concatenation.hpp"
+#include "tree/texts.hpp"
 
 namespace ckpt {
 namespace {
@@ -25,7 +27,7 @@ class Writer {
  public:
   Writer(const std::function<Value(Value)>& lower, unsigned protocol) : lower_(lower), protocol_(protocol) {}
 
-  std::string run(Value root) {
+  SourcePtr run(Value root) {
     emit(Op::PROTO);
     append<std::uint8_t>(out_, protocol_);
     steps_.push_back({.action = Step::Action::write, .value = root});
@@ -41,7 +43,8 @@ class Writer {
       std::reverse(steps_.begin() + first_new, steps_.end());
     }
     emit(Op::STOP);
-    return std::move(out_);
+    parts_.push_back(memory_source({}, std::move(out_)));
+    return concatenation(std::move(parts_));
   }
 
   /// Python resolves a name such as "Outer.Inner" only from protocol 4 on.
@@ -83,11 +86,9 @@ class Writer {
       case Kind::dict:
         value.dict().ordered ? then_call("collections", "OrderedDict", {}) : emit(Op::EMPTY_DICT);
         break;
-      case Kind::bytes:
-        then_call("_codecs", "encode", {scratch_.string(latin1_to_utf8(value.text())), latin1_});
-        break;
+      case Kind::bytes: then_call("_codecs", "encode", {as_latin1_text(value), latin1_}); break;
       case Kind::bytearray:
-        then_call("__builtin__", "bytearray", {scratch_.text(Kind::bytes, value.text())});
+        then_call("__builtin__", "bytearray", {copy_text(scratch_, Kind::bytes, value)});
         break;
       case Kind::set:
       case Kind::frozenset:
@@ -133,16 +134,26 @@ class Writer {
     out_ += bytes;
   }
 
+  Value as_latin1_text(Value bytes) {
+    const SourcePtr large = bytes.text_source();
+    return large ? scratch_.text(Kind::string, latin1_to_utf8(large))
+                 : scratch_.string(latin1_to_utf8(bytes.text()));
+  }
+
   void write_string(Value value) {
-    const std::string& text = value.text();
     if (value.is_python2_string()) {
-      write_sized(Op::SHORT_BINSTRING, Op::BINSTRING, text);
+      write_sized(Op::SHORT_BINSTRING, Op::BINSTRING, value.text());
       return;
     }
-    const bool huge = !std::in_range<std::uint32_t>(text.size());
+    const std::uint64_t size = text_size(value);
+    const bool huge = !std::in_range<std::uint32_t>(size);
     emit(huge ? Op::BINUNICODE8 : Op::BINUNICODE);
-    huge ? append<std::uint64_t>(out_, text.size()) : append<std::uint32_t>(out_, text.size());
-    out_ += text;
+    huge ? append<std::uint64_t>(out_, size) : append<std::uint32_t>(out_, size);
+    if (const SourcePtr large = value.text_source()) {
+      parts_.insert(parts_.end(), {memory_source({}, std::exchange(out_, {})), large});
+    } else {
+      out_ += value.text();
+    }
   }
 
   void write_global(const Global& global) {
@@ -259,6 +270,7 @@ class Writer {
   unsigned protocol_;
   Tree scratch_;
   Value latin1_ = scratch_.string("latin1");
+  std::vector<SourcePtr> parts_;  // all that comes before `out_`
   std::string out_;
   std::vector<Step> steps_;
   std::unordered_map<const void*, std::size_t> memo_;
@@ -268,9 +280,9 @@ class Writer {
 
 }  // namespace
 
-std::string write_pickle(Value root, const std::function<Value(Value)>& lower) {
+SourcePtr write_pickle(Value root, const std::function<Value(Value)>& lower) {
   Writer writer(lower, 2);
-  std::string pickle = writer.run(root);
+  const SourcePtr pickle = writer.run(root);
   return writer.met_nested_name() ? Writer(lower, 4).run(root) : pickle;
 }
 

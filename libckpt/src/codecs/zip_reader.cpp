@@ -204,20 +204,16 @@ std::shared_ptr<const Storage> ZipReader::open(const Entry& entry) const {
   return open_zip_entry(archive_, entry, has_crcs_);
 }
 
-std::string ZipReader::read(const Entry& entry) const {
-  require_fit_for_memory(entry);
-  const std::shared_ptr<const Storage> storage = open(entry);
-  std::string bytes(storage->size(), '\0');
-  storage->read(0, writable_bytes_of(bytes));
+SourcePtr ZipReader::read(const Entry& entry) const {
+  require_fit_for_parsing(entry);
   try {
-    storage->verify();
+    return verified_bytes(*open(entry));
   } catch (const Error& error) {
     throw with_context(error, {}, "record " + entry.name);
   }
-  return bytes;
 }
 
-void require_fit_for_memory(const Entry& entry) {
+void require_fit_for_parsing(const Entry& entry) {
   require_within(&Limits::pickle_bytes, entry.size, fmt::format("the size of zip record {}", entry.name));
   require_growth_within(&Limits::inflation, entry.stored_size, entry.size, 16 * kMiB,
                         fmt::format("the compression ratio of zip record {}", entry.name));

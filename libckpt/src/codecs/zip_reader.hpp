@@ -37,8 +37,8 @@ class ZipReader {
   [[nodiscard]] const Entry* find(std::string_view name) const;
 
   [[nodiscard]] std::shared_ptr<const Storage> open(const Entry& entry) const;
-  /// The whole entry, with its CRC verified.
-  [[nodiscard]] std::string read(const Entry& entry) const;
+  /// An entry that is to be parsed, with its CRC verified.
+  [[nodiscard]] SourcePtr read(const Entry& entry) const;
 
   /// See ByteSource::will_read.
   void announce(const Entry& entry) const;
@@ -54,6 +54,6 @@ class ZipReader {
                                                             const ZipReader::Entry& entry, bool has_crc);
 
 /// Throws if a record that is to be parsed is past a limit.
-void require_fit_for_memory(const ZipReader::Entry& entry);
+void require_fit_for_parsing(const ZipReader::Entry& entry);
 
 }  // namespace ckpt

@@ -102,7 +102,7 @@ Checkpoint read_with(const DirectoryPtr& directory, Reading reading, const ReadF
     std::uint64_t total = 0;
     for (const FileEntry& file : record->files | std::views::values)
       total += out.origin.files.emplace_back(file).size;
-    require_bounded(out.root, total, /*counts_elements=*/reading == Reading::strict);
+    apply_limits(out.root, total);
     out.provenance->file = nullptr;
     out.provenance->classes = folder.classes->names();
     // ShardedTensor names a class of its own through getattr.

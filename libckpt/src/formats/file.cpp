@@ -91,8 +91,7 @@ Checkpoint read_file(const SourcePtr& file, Reading reading) {
     if (reader == nullptr) corrupt("{}", explain_foreign(head));
     Checkpoint out;
     function_for(*reader, reading)(file, out);
-    // A truncated file may be far smaller than the tensors that it describes.
-    require_bounded(out.root, file->size(), /*counts_elements=*/reading == Reading::strict);
+    apply_limits(out.root, file->size());
     out.origin.name = file->name();
     out.origin.files = {{file->name(), file->size()}};
     out.provenance->file = file;

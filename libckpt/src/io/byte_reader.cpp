@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "io/window.hpp"
+
 namespace ckpt {
 
 std::string ByteReader::line() {
@@ -19,6 +21,12 @@ void ByteReader::skip(std::uint64_t count) {
   buffer_offset_ = position() + count;
   buffer_.clear();
   cursor_ = 0;
+}
+
+SourcePtr ByteReader::defer(std::uint64_t count) {
+  SourcePtr bytes = window(source_, position(), count);
+  skip(count);
+  return bytes;
 }
 
 void ByteReader::refill(std::uint64_t count) {

@@ -36,6 +36,8 @@ class ByteReader {
   /// Up to the next newline, which is consumed but not returned.
   std::string line();
   void skip(std::uint64_t count);
+  /// Steps over the next bytes, and returns them as a source of their own.
+  SourcePtr defer(std::uint64_t count);
 
  private:
   void refill(std::uint64_t count);

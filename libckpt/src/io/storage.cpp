@@ -91,4 +91,12 @@ void Storage::verify() const {
   }
 }
 
+SourcePtr verified_bytes(const Storage& storage) {
+  constexpr std::uint64_t kLargestInMemory = 16 * kMiB;
+  std::string bytes(storage.size() <= kLargestInMemory ? storage.size() : 0, '\0');
+  storage.read(0, writable_bytes_of(bytes));
+  storage.verify();
+  return bytes.size() == storage.size() ? memory_source(storage.name(), std::move(bytes)) : storage.bytes();
+}
+
 }  // namespace ckpt

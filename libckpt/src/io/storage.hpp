@@ -36,6 +36,8 @@ class Storage {
   [[nodiscard]] std::uint64_t size() const { return bytes_->size(); }
   [[nodiscard]] bool has_checksum() const { return expected_crc_.has_value(); }
 
+  /// Reading these directly checks no CRC, so call verify() first.
+  [[nodiscard]] const SourcePtr& bytes() const { return bytes_; }
   [[nodiscard]] Place place() const { return place_of(*bytes_); }
   [[nodiscard]] bool has_latency() const { return bytes_->has_latency(); }
   void will_read(Range range) const { bytes_->will_read(range.offset, range.size); }
@@ -65,5 +67,8 @@ class Storage {
   mutable std::mutex mutex_;
   mutable std::map<std::uint64_t, CheckedRun> checked_;  // by offset; runs neither touch nor overlap
 };
+
+/// Verifies a storage that is to be parsed, and returns its bytes. A small one is read once, into memory.
+[[nodiscard]] SourcePtr verified_bytes(const Storage& storage);
 
 }  // namespace ckpt

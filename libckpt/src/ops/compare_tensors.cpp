@@ -178,7 +178,7 @@ struct UncheckedTile {
 UncheckedTile read_unchecked(const NamedTensor& named, const Tile& tile, Buffer& buffer) {
   const Tensor& tensor = named.tensor;
   const View* view = view_of(tensor);
-  if (view == nullptr || !view->storage->has_checksum() ||
+  if (view == nullptr || is_oversized(tensor) || !view->storage->has_checksum() ||
       *view != View{view->storage, view->offset, contiguous_strides(tensor.shape())})
     return {{tensor.dtype(), read_tile(named, tile, buffer)}};
   const std::uint64_t width = element_size(tensor.dtype());

@@ -12,6 +12,7 @@
 #include "pytorch/name_fitting.hpp"
 #include "pytorch/roles.hpp"
 #include "tree/paths.hpp"
+#include "tree/texts.hpp"
 
 namespace ckpt {
 namespace {
@@ -181,7 +182,7 @@ class Comparer {
     if (first.is(Kind::integer) && second.is(Kind::integer)) return first.as_integer() == second.as_integer();
     if (is_number(first)) return is_close(number_of(first), number_of(second), options_.rtol, options_.atol);
     if (first.is(Kind::global)) return first.global().qualified_name == second.global().qualified_name;
-    return first.is_none() || first.text() == second.text();
+    return first.is_none() || have_same_text(first, second);
   }
 
   void compare_tensors(const std::string& path, Value first, Value second) {

@@ -13,6 +13,7 @@
 #include "pytorch/names.hpp"
 #include "pytorch/quantization.hpp"
 #include "pytorch/roles.hpp"
+#include "tensor/oversized.hpp"
 
 namespace ckpt {
 namespace {
@@ -119,6 +120,14 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
   if (options.rtol > 0 || options.atol > 0) {
     const Quantization quantization(first_root);
     for (TensorPair& pair : trees.tensors) pair.is_packed = quantization.is_packed(pair.first.tensor);
+  }
+  // Views with the same strides repeat the same elements.
+  for (auto& [one, other, is_packed] : trees.tensors) {
+    if (!is_oversized(one.tensor) || !is_oversized(other.tensor) ||
+        one.tensor.strides() != other.tensor.strides())
+      continue;
+    const std::pair once(distinct_elements(one.tensor), distinct_elements(other.tensor));
+    if (once.first.shape() == once.second.shape()) std::tie(one.tensor, other.tensor) = once;
   }
   DiffReport report{.differences = std::move(trees.differences)};
   if (options.stop_at_first && !report.same()) return report;

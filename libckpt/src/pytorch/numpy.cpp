@@ -10,6 +10,7 @@
 #include "io/limits.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/source.hpp"
+#include "tree/texts.hpp"
 
 namespace ckpt {
 namespace {
@@ -32,14 +33,14 @@ constexpr auto kTypeCodes = std::to_array<std::pair<std::string_view, DType>>({
 });
 
 /// `dtype` is the object numpy.dtype(code, ...), whose state has the byte order.
-std::optional<Tensor> tensor_from(Value dtype, Shape shape, bool column_major, const std::string& bytes) {
+std::optional<Tensor> tensor_from(Value dtype, Shape shape, bool column_major, Value bytes) {
   const auto* code = std::ranges::find(kTypeCodes, dtype.object().arguments.at(std::size_t{0}).text(),
                                        &std::pair<std::string_view, DType>::first);
   if (code == kTypeCodes.end()) return std::nullopt;
   Shape strides = contiguous_strides(column_major ? Shape(shape.rbegin(), shape.rend()) : shape);
   if (column_major) std::ranges::reverse(strides);
   return strided_tensor(code->second, std::move(shape),
-                        {.storage = std::make_shared<Storage>(memory_source("a NumPy array", bytes)),
+                        {.storage = std::make_shared<Storage>(text_as_source(bytes)),
                          .strides = std::move(strides),
                          .big_endian = dtype.object().state.value_or(Value()).at(1).is_string(">")});
 }
@@ -67,14 +68,14 @@ std::optional<Value> number_from(const Tensor& scalar) {
 std::optional<Value> rebuild(Tree& tree, const std::string& function, const Object& call) {
   std::optional<Tensor> tensor;
   if (function == "scalar") {  // (dtype, bytes)
-    tensor = tensor_from(call.arguments.at(std::size_t{0}), {}, false, call.arguments.at(1).text());
+    tensor = tensor_from(call.arguments.at(std::size_t{0}), {}, false, call.arguments.at(1));
     if (const std::optional<Value> number = tensor ? number_from(*tensor) : std::nullopt) return number;
   } else if (function == "_reconstruct" && call.state) {  // (version, shape, dtype, column-major, bytes)
     tensor = tensor_from(call.state->at(2), shape_of(call.state->at(1)), call.state->at(3).as_bool(),
-                         call.state->at(4).text());
+                         call.state->at(4));
   } else if (function == "_frombuffer") {  // (bytes, dtype, shape, order)
     tensor = tensor_from(call.arguments.at(1), shape_of(call.arguments.at(2)),
-                         call.arguments.at(3).is_string("F"), call.arguments.at(std::size_t{0}).text());
+                         call.arguments.at(3).is_string("F"), call.arguments.at(std::size_t{0}));
   }
   return tensor ? std::optional(tree.tensor(*tensor)) : std::nullopt;
 }

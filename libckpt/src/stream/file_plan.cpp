@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "stream/checksums.hpp"
 #include "stream/tiles.hpp"
+#include "tensor/oversized.hpp"
 
 namespace ckpt {
 
@@ -18,6 +19,7 @@ void FilePlan::add_bytes(std::string_view bytes) {
 
 void FilePlan::add_tensor(NamedTensor tensor) {
   const std::uint64_t size = tensor.tensor.byte_size();
+  if (size > kBlockSize) in_tensor(tensor.name, [&] { require_not_oversized(tensor.tensor); });
   if (size > 0) segments_.push_back({size_, size, false, tensors_.size()});
   if (size > block_size_) block_size_ = std::max(block_size_, tile_size(tensor.tensor));
   size_ = checked_add(size_, size);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "tensor/oversized.hpp"
 #include "tensor/source.hpp"
 
 namespace ckpt {
@@ -12,16 +13,17 @@ std::vector<std::string> find_damage(
     const std::function<void(const Tile&, std::span<const std::byte>)>& look) {
   Executor executor(run);
   Tiling tiling;
-  for (const auto& [name, tensor] : tensors) {
-    tiling.add(tensor);
-    executor.expect(tensor.byte_size());
+  std::vector<Tensor> to_read;
+  for (const NamedTensor& named : tensors) {
+    tiling.add(to_read.emplace_back(distinct_elements(named.tensor)));
+    executor.expect(to_read.back().byte_size());
   }
   std::vector<std::string> damage(tensors.size());
   executor.run_and_fold(
       tiling.size(),
       [&](std::size_t index, Workspace& workspace) {
         const Tile tile = tiling[index];
-        const Tensor& tensor = tensors[tile.tensor].tensor;
+        const Tensor& tensor = to_read[tile.tensor];
         const auto bytes =
             workspace.first.take(static_cast<std::size_t>(tile.count) * element_size(tensor.dtype()));
         std::string found = damage_in([&] { tensor.read(tile.first, bytes); }, input_name);

@@ -11,13 +11,15 @@
 
 #include "ckpt/tensor.hpp"
 
+#include "tensor/oversized.hpp"
+
 namespace ckpt {
 
 /// Whether decode() takes the dtype. Packed and raw-bit types have no numbers.
 [[nodiscard]] bool is_numeric(DType dtype);
 
 [[nodiscard]] inline bool has_numbers(const Tensor& tensor) {
-  return tensor.has_data() && is_numeric(tensor.dtype());
+  return tensor.has_data() && is_numeric(tensor.dtype()) && !is_oversized(tensor);
 }
 
 /// The numbers in one element: 2 for a complex one.

@@ -15,6 +15,7 @@
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "tensor/numbers.hpp"
+#include "tensor/oversized.hpp"
 #include "tensor/reordered.hpp"
 #include "tensor/source.hpp"
 
@@ -258,6 +259,7 @@ Tensor narrow(const Tensor& view, std::size_t dim, std::int64_t start, std::int6
     corrupt("cannot take {} elements from {} along dimension {} of {}", length, start, dim,
             shape_text(view.shape()));
   }
+  require_not_oversized(view);
   View part = *view_of(view);
   part.offset = checked_add(part.offset, checked_multiply(start, part.strides[dim]));
   Shape shape = view.shape();

@@ -6,6 +6,8 @@
 #include "ckpt/text.hpp"
 #include "ckpt/walk.hpp"
 
+#include "tree/texts.hpp"
+
 namespace ckpt {
 namespace {
 
@@ -52,9 +54,9 @@ class Printer {
       case Kind::integer: out_ += std::to_string(value.as_integer()); break;
       case Kind::real: out_ += real_text(value.as_real()); break;
       case Kind::big_integer: out_ += big_integer_text(value.text()); break;
-      case Kind::string: quote("'", value.text()); break;
+      case Kind::string: quote("'", value); break;
       case Kind::bytes:
-      case Kind::bytearray: quote("b'", value.text()); break;
+      case Kind::bytearray: quote("b'", value); break;
       case Kind::tuple: items("(", value.items(), value.items().size() == 1 ? ",)" : ")"); break;
       case Kind::list: items("[", value.items(), "]"); break;
       case Kind::set:
@@ -72,8 +74,8 @@ class Printer {
   }
 
  private:
-  void quote(std::string_view open, std::string_view text) {
-    out_ += fmt::format("{}{}'", open, printable(text.substr(0, limit_ + 4)));
+  void quote(std::string_view open, Value text) {
+    out_ += fmt::format("{}{}'", open, printable(text_start(text, limit_ + 4)));
   }
 
   void items(std::string_view open, const std::vector<Value>& values, std::string_view close) {

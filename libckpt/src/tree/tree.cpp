@@ -8,6 +8,7 @@
 #include "ckpt/value.hpp"
 
 #include "base/fail.hpp"
+#include "tree/texts.hpp"
 
 namespace ckpt {
 namespace {
@@ -73,7 +74,7 @@ class Copier {
       case Kind::storage: return tree_.storage(from.tensor_object());
       default:
         return from.is_python2_string() ? tree_.python2_string(from.text())
-                                        : tree_.text(from.kind(), from.text());
+                                        : copy_text(tree_, from.kind(), from);
     }
   }
 
@@ -126,6 +127,7 @@ class Copier {
 // Deques, because nodes must never move.
 struct Tree::Nodes {
   std::deque<std::string> texts;
+  std::deque<DeferredText> deferred_texts;
   std::deque<std::vector<Value>> collections;
   std::deque<Dict> dicts;
   std::deque<Object> objects;
@@ -142,6 +144,13 @@ Value Tree::text(Kind kind, std::string content) {
   if (kind < Kind::big_integer || kind > Kind::bytearray)
     bad_request("cannot create a value of type {} from text", kind_name(kind));
   return {kind, &nodes_->texts.emplace_back(std::move(content))};
+}
+
+Value Tree::text(Kind kind, SourcePtr content) {
+  Value value = text(kind, std::string());
+  value.node_ = &nodes_->deferred_texts.emplace_back(std::move(content));
+  value.deferred_ = true;
+  return value;
 }
 
 Value Tree::python2_string(std::string bytes) {

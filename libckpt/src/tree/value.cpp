@@ -1,6 +1,7 @@
 #include "ckpt/value.hpp"
 
 #include "base/fail.hpp"
+#include "tree/texts.hpp"
 
 namespace ckpt {
 
@@ -52,7 +53,7 @@ void Value::mismatch(std::string_view expected) const {
 }
 
 bool Value::is_string(std::string_view expected) const {
-  return kind_ == Kind::string && text() == expected;
+  return kind_ == Kind::string && (!deferred_ || text_size(*this) == expected.size()) && text() == expected;
 }
 
 bool Value::is_global(std::string_view qualified_name) const {
@@ -77,7 +78,12 @@ double Value::as_real() const {
 
 const std::string& Value::text() const {
   if (kind_ < Kind::big_integer || kind_ > Kind::bytearray) mismatch("str");
-  return *static_cast<const std::string*>(node_);
+  return deferred_ ? static_cast<const DeferredText*>(node_)->text.get()
+                   : *static_cast<const std::string*>(node_);
+}
+
+SourcePtr Value::text_source() const {
+  return deferred_ ? static_cast<const DeferredText*>(node_)->source : nullptr;
 }
 
 std::vector<Value>& Value::items() const {
@@ -129,6 +135,11 @@ const Value* Value::find(std::string_view key) const {
   };
   if (const Dict* entries = mapping()) return entries->find(key);
   if (kind_ != Kind::object) return nullptr;
+  // torch.fx pickles a GraphModule as a call whose first argument is the module's attributes.
+  if (const Value builder = object().callable; builder.is(Kind::global) &&
+                                               builder.global().module == "torch.fx.graph_module" &&
+                                               !object().arguments.items().empty())
+    return find_in(object().arguments.items().front());
   const Value state = object().state.value_or(Value());
   // A class with __slots__ saves the pair (attributes, slots).
   if (state.is(Kind::tuple) && state.items().size() == 2) {

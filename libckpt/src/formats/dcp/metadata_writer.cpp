@@ -22,11 +22,12 @@ class MetadataWriter {
       paths.dict().set(name, path_value(entry.path));
       locate(name, entry);
     }
-    return write_pickle(instance("Metadata", fields({{"state_dict_metadata", described},
-                                                     {"planner_data", paths},
-                                                     {"storage_data", locations_},
-                                                     {"storage_meta", Value()},
-                                                     {"version", text("1.0.0")}})));
+    const SourcePtr pickle = write_pickle(instance("Metadata", fields({{"state_dict_metadata", described},
+                                                                       {"planner_data", paths},
+                                                                       {"storage_data", locations_},
+                                                                       {"storage_meta", Value()},
+                                                                       {"version", text("1.0.0")}})));
+    return pickle->read(0, pickle->size());
   }
 
  private:

@@ -40,7 +40,8 @@ const ZipReader::Entry& TorchArchive::entry(std::string_view record) const {
 }
 
 std::string TorchArchive::read(std::string_view record) const {
-  return zip_.read(entry(record));
+  const SourcePtr bytes = zip_.read(entry(record));
+  return bytes->read(0, bytes->size());
 }
 
 std::uint64_t TorchArchive::largest_in(std::string_view folder) const {
@@ -71,7 +72,7 @@ Value TorchArchive::load(Checkpoint& out) const {
   // torch.save writes the storages in the order that the pickle names them, which spares a search for each.
   const std::span<const ZipReader::Entry> entries = zip_.entries();
   std::size_t expected = 0;
-  return load_archived_pickle(memory_source(name_, read("data.pkl")), is_big_endian(), out,
+  return load_archived_pickle(zip_.read(entry("data.pkl")), is_big_endian(), out,
                               [&](const std::string& key, std::uint64_t /*size*/) {
                                 const std::string name = "data/" + key;
                                 const bool is_next =

@@ -43,11 +43,9 @@ class Salvager {
     const StoragePtr record = sound_record(std::string(kPickleName), std::nullopt);
     if (!record)
       corrupt("nothing can be rescued: the pickle that describes the file's tensors is damaged or truncated");
-    require_fit_for_memory(
+    require_fit_for_parsing(
         {.name = std::string(kPickleName), .stored_size = file_->size(), .size = record->size()});
-    const SourcePtr pickle = memory_source(
-        file_->name(),
-        contiguous_tensor(DType::uint8, {static_cast<std::int64_t>(record->size())}, record).read_all());
+    const SourcePtr pickle = verified_bytes(*record);
 
     Checkpoint first_reading;
     std::ignore =

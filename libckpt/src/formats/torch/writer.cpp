@@ -11,9 +11,13 @@ namespace {
 // Not the output's stem, as torch.save has it: the bytes must not depend on the file's name.
 constexpr const char* kTopFolder = "archive/";
 
+ZipRecord record_of(const std::string& name, const SourcePtr& bytes) {
+  return {kTopFolder + name,
+          {{}, Tensor::from_source(DType::uint8, {static_cast<std::int64_t>(bytes->size())}, bytes)}};
+}
+
 ZipRecord text_record(const std::string& name, std::string text) {
-  const auto size = static_cast<std::int64_t>(text.size());
-  return {kTopFolder + name, {{}, Tensor::from_bytes(DType::uint8, {size}, std::move(text))}};
+  return record_of(name, memory_source({}, std::move(text)));
 }
 
 }  // namespace
@@ -37,7 +41,7 @@ FilePlan plan_torch_zip(Value root, bool trim_storages, std::string_view label) 
     }
     return ids[index];
   };
-  std::string pickle = write_pickle(root, [&](Value value) {
+  const SourcePtr pickle = write_pickle(root, [&](Value value) {
     if (!value.tensor().has_data()) return rebuild_call(calls, value.tensor_object(), {}, {});
     const StorageLayout::Placement& placement = layout.placement(value);
     const Value id = id_of(placement.record);
@@ -45,7 +49,7 @@ FilePlan plan_torch_zip(Value root, bool trim_storages, std::string_view label) 
   });
 
   std::vector<ZipRecord> records = {
-      text_record("data.pkl", std::move(pickle)),
+      record_of("data.pkl", pickle),
       text_record(".format_version", "1"),
       text_record(".storage_alignment", std::to_string(kZipAlignment)),
       text_record("byteorder", "little"),
