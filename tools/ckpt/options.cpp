@@ -25,6 +25,20 @@ void declare_exclude(Arguments& arguments, Filter& filter, const std::string& he
   arguments.answers(Action::allow_unmatched);
 }
 
+void declare_dequantize(Arguments& arguments, bool& dequantize, std::optional<BlockSize>& block_size,
+                        const std::string& help) {
+  arguments.flag("--dequantize", dequantize, help);
+  arguments.option(
+      {"--block-size", "SIZE",
+       "Give the size of the blocks that share a scale, such as 128 or 1x32, where no config.json does"},
+      [&block_size](const std::string& text) {
+        const std::size_t cross = text.find_first_of("x,");
+        block_size = {parse_count(text.substr(0, cross), INT32_MAX),
+                      parse_count(text.substr(cross + 1), INT32_MAX)};
+      });
+  arguments.answers(Action::give_block_size);
+}
+
 void declare_accept_zeros(Arguments& arguments, bool& accept) {
   arguments.flag("--accept-zeros", accept,
                  "Treat long runs of zeros as real values, and not as the sign of an unfinished copy");

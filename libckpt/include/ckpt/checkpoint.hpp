@@ -29,7 +29,8 @@ struct Origin {
   Format format = Format::memory;
   std::string name;    ///< The file or folder that was opened.
   std::string layout;  ///< A description for people, such as "DeepSpeed ZeRO stage 3".
-  /// "ckz" or "zstd" if the checkpoint was read out of a compressed file, and otherwise empty.
+  /// "ckz", "zstd", "gzip", "tar" or "zip" if the checkpoint was read out of such a file, and otherwise
+  /// empty.
   std::string compression;
   /// The number of ranks that saved the shards. It is not set for a checkpoint that is not sharded.
   std::optional<std::int64_t> world_size;

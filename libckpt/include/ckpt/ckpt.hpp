@@ -13,6 +13,7 @@
 #include "ckpt/cast.hpp"
 #include "ckpt/check.hpp"
 #include "ckpt/checkpoint.hpp"
+#include "ckpt/dequantize.hpp"
 #include "ckpt/diff.hpp"
 #include "ckpt/digest.hpp"
 #include "ckpt/dtype.hpp"

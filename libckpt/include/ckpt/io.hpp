@@ -53,6 +53,8 @@ class Directory {
   struct Listing {
     std::vector<std::string> files;
     std::vector<std::string> folders;
+    /// Names that are neither, such as broken links and pipes.
+    std::vector<std::string> unreadable;
 
     bool operator==(const Listing&) const = default;
   };

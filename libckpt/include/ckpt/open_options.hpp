@@ -45,6 +45,11 @@ struct OpenOptions {
   /// are not next to it.
   std::vector<Location> bases;
   Limits limits;
+  /// The path in the tree that the caller is going to use. In a folder or an archive of several checkpoints,
+  /// it chooses the one whose name it starts with. That checkpoint then stands in the tree under its name.
+  std::string at;
+  /// Chooses in the same way the one that is named as an EMA, such as the `unet_ema` of diffusers.
+  bool averaged = false;
 };
 
 }  // namespace ckpt

@@ -34,6 +34,7 @@ enum class Action : std::uint8_t {
   rename_subtree,      ///< The `at` of the functions that rename keys. The value is a path.
   map_keys,            ///< RenameOptions::maps.
   order_parameters,    ///< ArrangeOptions::order. The value is "saved" or "model".
+  give_block_size,     ///< DequantizeOptions::block_size.
 
   // Accept what is refused by default.
   allow_non_finite,  ///< CastOptions::allow_overflow, or `allow_non_finite` for check() and publish().

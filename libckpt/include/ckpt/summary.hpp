@@ -40,11 +40,20 @@ struct OptimizerSummary {
   std::vector<GroupSummary> groups;
 };
 
+struct QuantizationSummary {
+  /// Such as "FP8 with block scales". Several schemes are separated by commas.
+  std::string scheme;
+  /// The model's parameters, without scales and with packed codes counted one by one. It is not set if the
+  /// shapes do not show that number.
+  std::optional<std::uint64_t> parameters;
+};
+
 struct PartSummary {
   Part part;
   Totals totals;
   std::vector<std::string> wrappers;  ///< The wrappers in a state dict's keys, such as "module".
   std::optional<OptimizerSummary> optimizer;
+  std::optional<QuantizationSummary> quantization;
 };
 
 struct Summary {

@@ -1,5 +1,6 @@
 #include "ckpt/error.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "ckpt/text.hpp"
@@ -35,6 +36,10 @@ Error with_context(const Error& error, const std::string& file, std::string_view
   return {error.kind(), error.where().empty() ? file : error.where(),
           keeps_message ? error.message() : fmt::format("{}: {}", subject, error.message()), error.remedies(),
           error.code()};
+}
+
+bool has_remedy(const Error& error, Action action) {
+  return std::ranges::count(error.remedies(), action, &Remedy::action) > 0;
 }
 
 Error with_remedies(const Error& error, Remedies remedies) {

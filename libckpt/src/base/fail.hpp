@@ -74,6 +74,8 @@ template <typename... Args>
 /// Whether the error is about the files' availability or the run, and so says nothing about their content.
 [[nodiscard]] bool is_external(const Error& error);
 
+[[nodiscard]] bool has_remedy(const Error& error, Action action);
+
 /// A copy of the error that names `file` if it named none, and has `subject` in front of its message.
 [[nodiscard]] Error with_context(const Error& error, const std::string& file, std::string_view subject = {});
 

@@ -1,7 +1,9 @@
 #include "codecs/tar.hpp"
 
 #include <charconv>
+#include <filesystem>
 #include <optional>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
@@ -19,21 +21,52 @@ std::string field(std::string_view header, std::size_t offset, std::size_t size)
 }
 
 std::uint64_t member_size(std::string_view header) {
-  const std::string digits(trimmed(field(header, 124, 12)));
   std::uint64_t size = 0;
-  if (std::from_chars(digits.data(), digits.data() + digits.size(), size, 8).ec != std::errc()) {
-    corrupt("a tar header is damaged; copy the file again");
+  if (header[124] == '\x80') {  // GNU tar writes sizes from 8 GiB on in binary
+    for (const char byte : header.substr(128, 8)) size = size << 8U | static_cast<unsigned char>(byte);
+    return size;
   }
+  const std::string digits(trimmed(field(header, 124, 12)));
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), size, 8).ec != std::errc())
+    corrupt("a tar header is damaged; copy the file again");
   return size;
 }
 
-/// A member of 8 GiB or more has its size in a PAX header before it.
-std::optional<std::uint64_t> pax_size(std::string_view records) {
-  constexpr std::string_view kKey = " size=";
-  const std::size_t found = records.find(kKey);
-  if (found == std::string_view::npos) return std::nullopt;
-  const std::string_view rest = records.substr(found + kKey.size());
-  return parse_number<std::uint64_t>(rest.substr(0, rest.find('\n')));
+std::string member_name(std::string_view header) {
+  const bool is_posix = field(header, 257, 6) == "ustar";
+  const std::string folder = is_posix ? field(header, 345, 155) : "";
+  return (folder.empty() ? "" : folder + '/') + field(header, 0, 100);
+}
+
+std::string without_leading_dot(std::string name) {
+  while (name.starts_with("./") || name.starts_with('/')) name.erase(0, name.find('/') + 1);
+  return name;
+}
+
+/// What does not fit into a member's header stands in a PAX or GNU record before it.
+struct Overrides {
+  void add_pax(std::string_view records) {
+    const auto value_of = [records](std::string_view key) -> std::optional<std::string> {
+      const std::size_t found = records.find(key);
+      if (found == std::string_view::npos) return std::nullopt;
+      const std::string_view rest = records.substr(found + key.size());
+      return std::string(rest.substr(0, rest.find('\n')));
+    };
+    name = value_of(" path=");
+    link = value_of(" linkpath=");
+    size = parse_number<std::uint64_t>(value_of(" size=").value_or(""));
+    is_sparse = records.find(" GNU.sparse.") != std::string_view::npos;
+  }
+
+  std::optional<std::string> name;
+  std::optional<std::string> link;
+  std::optional<std::uint64_t> size;
+  bool is_sparse = false;
+};
+
+/// Where a symbolic link leads, from the archive's top.
+std::string link_target(const std::string& name, const std::string& link) {
+  return (std::filesystem::path(name).parent_path() / link).lexically_normal();
 }
 
 }  // namespace
@@ -43,17 +76,38 @@ bool starts_like_tar(std::string_view head) {
 }
 
 std::map<std::string, SourcePtr> read_tar(const SourcePtr& archive) {
+  constexpr std::uint64_t kLongestRecord = kMiB;
   std::map<std::string, SourcePtr> members;
-  std::optional<std::uint64_t> announced_size;
-  for (std::uint64_t offset = 0; offset < archive->size();) {
+  std::map<std::string, std::string> links;
+  Overrides next;
+  // A tar file that is cut between two members lacks only its closing block of zeros.
+  for (std::uint64_t offset = 0;;) {
     const std::string header = archive->read(offset, kTarBlock);
     if (header.front() == '\0') break;
-    const std::uint64_t size = announced_size ? *announced_size : member_size(header);
+    const std::uint64_t size = next.size ? *next.size : member_size(header);
     const SourcePtr content = window(archive, offset + kTarBlock, size);
-    const char type = header[156];
-    announced_size = type == 'x' ? pax_size(content->read(0, size)) : std::nullopt;
-    if (type == '0' || type == '\0') members[field(header, 0, 100)] = content;
     offset += kTarBlock * (1 + divide_up(size, kTarBlock));
+    const auto record = [&] { return content->read(0, std::min(size, kLongestRecord)); };
+
+    const char type = header[156];
+    if (type == 'x') {
+      next.add_pax(record());
+    } else if (type == 'L' || type == 'K') {
+      (type == 'L' ? next.name : next.link) = field(record(), 0, size);
+    } else {
+      const Overrides own = std::exchange(next, {});
+      const std::string name = without_leading_dot(own.name.value_or(member_name(header)));
+      const std::string link = own.link.value_or(field(header, 157, 100));
+      if (type == 'S' || own.is_sparse)
+        unsupported("the tar archive stores {} as a sparse file; unpack the archive first", name);
+      if (type == '0' || type == '\0') members[name] = content;
+      if (type == '1' || type == '2')
+        links[name] = type == '1' ? without_leading_dot(link) : link_target(name, link);
+    }
+  }
+  for (const auto& [name, target] : links) {
+    const auto found = members.find(target);
+    members[name] = found != members.end() ? found->second : nullptr;
   }
   return members;
 }

@@ -10,7 +10,7 @@ namespace ckpt {
 
 [[nodiscard]] bool starts_like_tar(std::string_view head);
 
-/// The regular files of a tar archive, by name.
+/// The files of a tar archive, by name. A link that leads to none of them is null.
 [[nodiscard]] std::map<std::string, SourcePtr> read_tar(const SourcePtr& archive);
 
 }  // namespace ckpt

@@ -14,7 +14,7 @@ Json AverageResult::json() const {
 
 AverageResult run(const AverageRequest& request, const Context& context) {
   request.output.validate();
-  const Opener opener(request.opening, context);
+  const Opener opener(request.opening.aimed_at(request.at), context);
   std::vector<Checkpoint> inputs;
   for (const Location& location : request.inputs)
     select_weights(inputs.emplace_back(opener.open_one_of_several(location, Need::weights)),

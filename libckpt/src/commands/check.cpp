@@ -1,12 +1,41 @@
 #include "commands/check.hpp"
 
+#include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands/json.hpp"
+#include "formats/any_folder.hpp"
 #include "formats/ranks/ranks.hpp"
+#include "io/locations.hpp"
 #include "tree/doubts.hpp"
+#include "tree/paths.hpp"
 #include "tree/provenance.hpp"
 
 namespace ckpt::commands {
+
+namespace {
+
+/// Opening stops at the first fault, but the user wants to know all the files to fetch again.
+Checkpoint open_or_name_bad_shards(const Opener& opener, const Location& input) {
+  try {
+    return opener.open(input, Need::anything);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::corrupt || !is_folder(input)) throw;
+    const LimitScope scope(opener.options().limits);
+    BadShards bad;
+    std::ignore = damage_in([&] { bad = find_bad_shards(folder_at(input), opener.options().run); });
+    std::erase_if(bad,
+                  [&](const auto& shard) { return join_path(input.name(), shard.first) == error.where(); });
+    if (bad.empty()) throw;
+    std::string message = error.message();
+    for (const auto& [name, fault] : bad) {
+      if (error.message().find(name) == std::string::npos)
+        message += fmt::format(". Shard {} is bad too: {}", name, fault);
+    }
+    throw Error(error.kind(), error.where(), message, error.remedies());
+  }
+}
+
+}  // namespace
 
 Json CheckResult::json() const {
   Json findings = Json::array();
@@ -25,7 +54,7 @@ Json CheckResult::json() const {
 CheckResult run(const CheckRequest& request, const Context& context) {
   const Opener opener(request.opening, context);
   CheckResult result;
-  Checkpoint& checkpoint = result.keep(opener.open(request.input, Need::anything));
+  Checkpoint& checkpoint = result.keep(open_or_name_bad_shards(opener, request.input));
   // One shard can be checked by itself, but a folder that may lack a rank must not pass.
   if (checkpoint.provenance->folder) {
     const LimitScope scope(context.limits);

@@ -27,6 +27,8 @@ void validate(const ConvertRequest& request) {
     bad_request({{Action::strip_prefix, "to remove them"}},
                 "the options for `module` in the middle of a key have no effect unless the wrapper prefixes "
                 "are removed");
+  if (request.block_size && !request.dequantize)
+    bad_request("a block size has no effect unless the weights are dequantized");
   const ArrangeOptions& arrangement = request.arrangement;
   if (writes_only_weights(request) &&
       (arrangement.keys != OptimizerKeys::as_opened || arrangement.order != ParameterOrder::automatic))
@@ -72,16 +74,21 @@ void arrange(Checkpoint& checkpoint, const ConvertRequest& request, const Opener
          "list, order and keys");
 }
 
+/// Whether the weights are not simply the subtree: names inside a pickled module exist only once it is a
+/// state dict, and a state dict may have another inside it.
+bool must_extract_weights(const Checkpoint& checkpoint, const std::string& at) {
+  const std::vector<Part> parts = find_parts(value_at(checkpoint.root, at));
+  const bool is_nested = !at.empty() && parts.size() > 1 && parts.front().path.empty();
+  return is_nested || std::ranges::count(parts, Role::module, &Part::role) == 1;
+}
+
 void select(Checkpoint& checkpoint, const ConvertRequest& request) {
-  // Names inside a pickled module exist only once it is a state dict.
   if (selects_weights(request) ||
-      (writes_only_weights(request) &&
-       find_parts(value_at(checkpoint.root, request.at), Role::module).size() == 1)) {
+      (writes_only_weights(request) && must_extract_weights(checkpoint, request.at))) {
     select_weights(checkpoint, request.averaged, request.at);
   } else {
     select_subtree(checkpoint, request.at);
   }
-  if (!request.filter.empty()) select_entries(checkpoint, request.filter);
 }
 
 }  // namespace
@@ -90,13 +97,15 @@ Json ConvertResult::json() const {
   Json changed = Json::array();
   for (const auto& [path, was, became] : simplified)
     changed.push_back({{"path", path}, {"was", was}, {"became", became.empty() ? Json() : Json(became)}});
-  return {{"input", input_json(input)}, {"found", totals_json(found)}, {"renamed", renamed_json(renamed)},
-          {"simplified", changed},      {"cast", cast.tensors},        {"output", output.json()}};
+  return {
+      {"input", input_json(input)}, {"found", totals_json(found)},        {"renamed", renamed_json(renamed)},
+      {"simplified", changed},      {"dequantized", dequantized.tensors}, {"cast", cast.tensors},
+      {"output", output.json()}};
 }
 
 ConvertResult run(const ConvertRequest& request, const Context& context) {
   validate(request);
-  const Opener opener(request.opening, context);
+  const Opener opener(request.opening.aimed_at(request.at, request.averaged), context);
   Output output = request.output;
   output.options.team = team_for(request.join, opener);
   ConvertResult result;
@@ -106,6 +115,11 @@ ConvertResult run(const ConvertRequest& request, const Context& context) {
 
   arrange(checkpoint, request, opener);
   select(checkpoint, request);
+  // Scales leave with their weights, so a filter does not have to name them.
+  if (request.dequantize)
+    result.dequantized =
+        dequantize(checkpoint, {request.dtype, request.block_size, request.casting.allow_overflow});
+  if (!request.filter.empty()) select_entries(checkpoint, request.filter);
   if (request.safe) result.simplified = make_safe(checkpoint);
   if (request.strip_prefix) result.renamed = strip_prefix(checkpoint, request.stripping);
   if (request.to_cpu) move_to_cpu(checkpoint);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ckpt/cast.hpp"
+#include "ckpt/dequantize.hpp"
 #include "ckpt/optimizer.hpp"
 #include "ckpt/prefix.hpp"
 #include "ckpt/safe.hpp"
@@ -26,6 +27,8 @@ struct ConvertRequest {
   Filter filter;
   bool strip_prefix = false;
   StripOptions stripping;
+  bool dequantize = false;
+  std::optional<BlockSize> block_size;
   std::optional<DType> dtype;
   CastOptions casting;
   bool to_cpu = false;
@@ -41,6 +44,7 @@ struct ConvertResult : Result {
   Totals found;
   std::vector<Simplified> simplified;
   RenameReport renamed;
+  DequantizeReport dequantized;
   CastReport cast;
   Written output;
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "ckpt/summary.hpp"
+
+#include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands/json.hpp"
 #include "commands/page/pages.hpp"
@@ -11,6 +14,32 @@
 #include "workflows/side_files.hpp"
 
 namespace ckpt::commands {
+
+namespace {
+
+/// The dtype of most of a checkpoint's elements, if that is a plain floating-point one, and otherwise
+/// float32.
+DType dtype_to_compare_in(const Checkpoint& checkpoint) {
+  const Summary summary = summarize(checkpoint.root);
+  const auto most =
+      std::ranges::max_element(summary.by_dtype, {}, [](const auto& entry) { return entry.second.elements; });
+  const bool is_quantized = std::ranges::any_of(
+      summary.parts, [](const PartSummary& part) { return part.quantization.has_value(); });
+  const bool is_plain = !is_quantized && most != summary.by_dtype.end() && is_floating_point(most->first) &&
+                        element_size(most->first) > 1;
+  return is_plain ? most->first : DType::float32;
+}
+
+/// Each side is rounded as the other is, so that a model and its dequantized copy are the same.
+void dequantize_both(Checkpoint& first, Checkpoint& second, const std::optional<BlockSize>& block_size) {
+  const DType for_second = dtype_to_compare_in(first);
+  const std::size_t in_first =
+      dequantize(first, {dtype_to_compare_in(second), block_size, /*allow_overflow=*/true}).tensors;
+  if (in_first + dequantize(second, {for_second, block_size, /*allow_overflow=*/true}).tensors == 0)
+    first.note("neither checkpoint has quantized weights");
+}
+
+}  // namespace
 
 std::string conclusion_text(const DiffReport& report) {
   if (report.same()) return fmt::format("same: {} compared", counted(report.tensors.size(), "tensor"));
@@ -77,7 +106,10 @@ DiffResult run(const DiffRequest& request, const Context& context) {
   if (request.page) request.page->validate();
   DiffOptions options = request.options;
   options.run = context.run;
-  const Opener opener(request.opening, context);
+  options.ignore_dtype = options.ignore_dtype || request.dequantize;
+  if (request.block_size && !request.dequantize)
+    bad_request("a block size has no effect unless the weights are dequantized");
+  const Opener opener(request.opening.aimed_at(request.at), context);
   const Need need = options.weights_only ? Need::weights : Need::everything;
   std::array sides = {opener.open_one_of_several(request.first, need),
                       opener.open_one_of_several(request.second, need)};
@@ -91,6 +123,7 @@ DiffResult run(const DiffRequest& request, const Context& context) {
     if (options.weights_only) note_beside_weights(side);
   }
 
+  if (request.dequantize) dequantize_both(first, second, request.block_size);
   const DiffReport& report = result.report = diff(first, second, options);
   result.is_yes = report.same();
   result.add_notes(first.notes);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "ckpt/dequantize.hpp"
 #include "ckpt/diff.hpp"
 
 #include "commands/input.hpp"
@@ -16,6 +17,9 @@ struct DiffRequest {
   Opening opening;
   std::string at;
   DiffOptions options;
+  /// Compares quantized weights by the values that they stand for.
+  bool dequantize = false;
+  std::optional<BlockSize> block_size;
   std::optional<PageRequest> page;
 };
 

@@ -29,9 +29,16 @@ std::string settings_text(const GroupSummary& group) {
 
 void add_part(const PartSummary& summary, std::vector<Fact>& facts) {
   const auto more = [&](const std::string& text) { facts.push_back({"", "  " + text}); };
-  facts.push_back({std::string(role_name(summary.part.role)),
-                   fmt::format("{}: {}", path_text(summary.part.path),
-                               totals_text(summary.totals, summary.optimizer ? "element" : "parameter"))});
+  const std::optional<QuantizationSummary>& quantization = summary.quantization;
+  Totals totals = summary.totals;
+  if (quantization) totals.elements = quantization->parameters.value_or(totals.elements);
+  facts.push_back(
+      {std::string(role_name(summary.part.role)),
+       fmt::format("{}: {}", path_text(summary.part.path),
+                   totals_text(totals, summary.optimizer || (quantization && !quantization->parameters)
+                                           ? "element"
+                                           : "parameter"))});
+  if (quantization) more("quantized as " + quantization->scheme);
   if (!summary.wrappers.empty()) more("wrapped in " + list_some(summary.wrappers));
   if (!summary.optimizer) return;
   const OptimizerSummary& optimizer = *summary.optimizer;

@@ -18,7 +18,9 @@ namespace {
 /// Broken links are listed, so that hashing them reports the missing file. Links to folders are not followed.
 void add_files_below(const Location& folder, std::vector<std::string>& names) {
   const Directory::Listing listing = folder_at(folder)->list();
-  for (const std::string& name : listing.files) {
+  std::vector<std::string> entries;
+  std::ranges::merge(listing.files, listing.unreadable, std::back_inserter(entries));
+  for (const std::string& name : entries) {
     if (entry_at(folder / name).value_or(StoreEntry()).kind != StoreEntry::Kind::special)
       names.push_back((folder / name).name());
   }

@@ -17,7 +17,10 @@ Checkpoint open_as_needed(const Location& location, OpenOptions options, Need ne
   try {
     return open_one_of_several(location, options);
   } catch (const Error& error) {
-    if (need == Need::everything || need == Need::weights || error.kind() != ErrorKind::ambiguous) throw;
+    const bool is_only_the_optimizer =
+        error.kind() == ErrorKind::ambiguous ||
+        (error.kind() == ErrorKind::unsupported && has_remedy(error, Action::weights_only));
+    if (need == Need::everything || need == Need::weights || !is_only_the_optimizer) throw;
     options.skip_optimizer = true;
     Checkpoint checkpoint = open_one_of_several(location, options);
     Remedies remedies = error.remedies();
@@ -41,6 +44,13 @@ bool Opening::is_default() const {
   return !parameters_file && !options.parameters && !options.tag && !options.sharded_by &&
          !options.world_size && options.bases.empty() && !options.allow_partial && !options.allow_mixed &&
          !options.drop_metadata;
+}
+
+Opening Opening::aimed_at(const std::string& at, bool averaged) const {
+  Opening aimed = *this;
+  aimed.options.at = at;
+  aimed.options.averaged = averaged;
+  return aimed;
 }
 
 Opener::Opener(const Opening& opening, const Context& context)

@@ -15,7 +15,8 @@ namespace ckpt::commands {
 enum class Need : std::uint8_t {
   everything,
   weights,
-  /// Optimizer state that the shards leave ambiguous is left out with a warning, instead of being refused.
+  /// Optimizer state that cannot be rebuilt from sound shards is left out with a warning, instead of being
+  /// refused.
   what_is_unambiguous,
   /// The same, and a part of a model opens too. It is for a command that only shows what is there.
   anything,
@@ -29,6 +30,8 @@ struct Opening {
   std::optional<Location> parameters_file;
 
   [[nodiscard]] bool is_default() const;
+  /// The same options, for a command that goes on with this path or with the EMA weights.
+  [[nodiscard]] Opening aimed_at(const std::string& at, bool averaged = false) const;
 };
 
 class Opener {

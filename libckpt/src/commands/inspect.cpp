@@ -9,6 +9,11 @@
 namespace ckpt::commands {
 namespace {
 
+Json quantization_json(const QuantizationSummary& quantization) {
+  return {{"scheme", quantization.scheme},
+          {"parameters", quantization.parameters ? Json(*quantization.parameters) : Json()}};
+}
+
 Json optimizer_json(const OptimizerSummary& optimizer) {
   Json groups = Json::array();
   for (const GroupSummary& group : optimizer.groups) {
@@ -54,11 +59,13 @@ Json InspectResult::json() const {
     whole["dtypes"][dtype_name(dtype)] = totals_json(totals);
   whole["parts"] = Json::array();
   for (const PartSummary& part : summary.parts) {
-    whole["parts"].push_back({{"path", part.part.path},
-                              {"role", role_name(part.part.role)},
-                              {"totals", totals_json(part.totals)},
-                              {"wrappers", part.wrappers},
-                              {"optimizer", part.optimizer ? optimizer_json(*part.optimizer) : Json()}});
+    whole["parts"].push_back(
+        {{"path", part.part.path},
+         {"role", role_name(part.part.role)},
+         {"totals", totals_json(part.totals)},
+         {"wrappers", part.wrappers},
+         {"quantization", part.quantization ? quantization_json(*part.quantization) : Json()},
+         {"optimizer", part.optimizer ? optimizer_json(*part.optimizer) : Json()}});
   }
   whole["classes"] = checkpoint.tree.global_names();
   whole["metadata"] = checkpoint.metadata;
@@ -81,7 +88,7 @@ InspectResult run(const InspectRequest& request, const Context& context) {
   if (request.page) request.page->validate();
   InspectResult result;
   auto& [checkpoint, summary, statistics] = result.inspection;
-  checkpoint = Opener(request.opening, context).open(request.input, Need::anything);
+  checkpoint = Opener(request.opening.aimed_at(request.at), context).open(request.input, Need::anything);
   if (!request.at.empty()) select_subtree(checkpoint, request.at);
   summary = summarize(checkpoint.root);
   if (request.statistics || request.page)

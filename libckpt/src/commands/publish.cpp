@@ -21,7 +21,9 @@ Json PublishResult::json() const {
 }
 
 PublishResult run(const PublishRequest& request, const Context& context) {
-  Checkpoint checkpoint = Opener(request.opening, context).open(request.input, Need::weights);
+  Checkpoint checkpoint =
+      Opener(request.opening.aimed_at(request.options.at, request.options.averaged), context)
+          .open(request.input, Need::weights);
   PublishResult result;
   result.input = InputSummary(checkpoint);
   PublishOptions options = request.options;

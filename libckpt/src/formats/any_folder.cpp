@@ -5,13 +5,17 @@
 #include <mutex>
 #include <ranges>
 
+#include "ckpt/walk.hpp"
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "exec/executor.hpp"
 #include "formats/hub.hpp"
 #include "formats/lone_file.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/table.hpp"
 #include "io/store.hpp"
+#include "stream/checksums.hpp"
 #include "tree/bounds.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
@@ -52,31 +56,6 @@ class RecordingDirectory final : public Directory {
 
 using ReadFolder = std::function<void(const Folder&, Checkpoint&)>;
 
-[[noreturn]] void fail_unrecognised(const Folder& folder) {
-  std::vector<std::string> inside;
-  for (const std::string& name : folder.listing.folders) {
-    try {
-      if (reader_for(folder.folder(name)) != nullptr) inside.push_back(name);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a folder that we cannot list is no suggestion
-    }
-  }
-  std::ranges::copy_if(folder.listing.files, std::back_inserter(inside), has_checkpoint_extension);
-  if (!inside.empty())
-    bad_request("the folder is not one checkpoint; name one inside it: {}", list_some(inside));
-  if (folder.listing.files.empty() && folder.listing.folders.empty()) corrupt("the folder is empty");
-  corrupt("the folder is not a checkpoint: it holds no DCP, DeepSpeed, Hub or per-rank files");
-}
-
-void require_no_interrupted_commit(const Folder& folder) {
-  for (const std::string& name : folder.listing.folders) {
-    if (name.starts_with(kReplacedFolder))
-      corrupt(
-          "a command was killed while it replaced this checkpoint, or is replacing it right now; the "
-          "previous files are in {}, so move them back into the folder",
-          name);
-  }
-}
-
 void judge_hub_folder(Checkpoint& out) {
   if (const std::vector<std::string>& unread = out.provenance->side_files; !unread.empty()) {
     const bool may_be_stale = std::ranges::any_of(
@@ -115,17 +94,32 @@ Checkpoint read_with(const DirectoryPtr& directory, Reading reading, const ReadF
           return !record->files.contains(name) && has_checkpoint_extension(name) && !name.starts_with('.');
         });
     if (out.origin.format == Format::hub) judge_hub_folder(out);
+    std::vector<std::string> absent;
+    std::ranges::copy_if(folder.absent, std::back_inserter(absent), has_checkpoint_extension);
+    if (!absent.empty())
+      out.warn(fmt::format("left out {}, of which there is only a broken link or an unfinished download",
+                           list_some(absent)));
     return out;
   });
 }
 
 }  // namespace
 
+void require_no_interrupted_commit(const Folder& folder) {
+  for (const std::string& name : folder.listing.folders) {
+    if (name.starts_with(kReplacedFolder))
+      fail(ErrorKind::corrupt, folder.name(),
+           "a command was killed while it replaced this checkpoint, or is replacing it right now; the "
+           "previous files are in {}, so move them back into the folder",
+           name);
+  }
+}
+
 Checkpoint read_folder(const DirectoryPtr& folder, const OpenOptions& options, Reading reading) {
   Checkpoint checkpoint = read_with(folder, reading, [&](const Folder& listed, Checkpoint& out) {
     try {
       const FolderReader* reader = reader_for(listed);
-      if (reader == nullptr) fail_unrecognised(listed);
+      if (reader == nullptr) corrupt("the folder is not a checkpoint");
       reader->read(listed, options, out);
     } catch (const Error& error) {
       if (!is_external(error)) require_no_interrupted_commit(listed);
@@ -162,6 +156,24 @@ std::set<std::string> member_files(const DirectoryPtr& folder) {
   }
   std::ranges::copy(record->files | std::views::keys, std::inserter(names, names.end()));
   return names;
+}
+
+BadShards find_bad_shards(const DirectoryPtr& directory, const RunOptions& run) {
+  const Folder folder(directory);
+  const FolderReader* reader = reader_for(folder);
+  BadShards bad =
+      reader != nullptr && reader->bad_shards != nullptr ? reader->bad_shards(folder, run) : BadShards();
+  for (const std::string& name : member_files(directory)) {
+    if (!has_checkpoint_extension(name)) continue;
+    const std::string damage = damage_in(
+        [&] {
+          Executor executor(run);
+          verify_checksums(executor, list_tensors(folder.read(name).root));
+        },
+        join_path(folder.name(), name));
+    if (!damage.empty()) bad.emplace(name, damage);
+  }
+  return bad;
 }
 
 bool awaits_weights(const Directory::Listing& listing) {

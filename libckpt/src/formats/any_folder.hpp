@@ -20,6 +20,12 @@ namespace ckpt {
 /// damaged checkpoint has members too.
 [[nodiscard]] std::set<std::string> member_files(const DirectoryPtr& folder);
 
+/// Reads all files of a checkpoint that does not open, to find every one that is damaged.
+[[nodiscard]] BadShards find_bad_shards(const DirectoryPtr& directory, const RunOptions& run);
+
+/// Throws if a command was killed while it replaced the folder's files.
+void require_no_interrupted_commit(const Folder& folder);
+
 /// Whether a folder is empty, or is a model's folder with its config.json and no weights.
 [[nodiscard]] bool awaits_weights(const Directory::Listing& listing);
 

@@ -23,7 +23,7 @@ constexpr auto kForeignFiles = std::to_array<Foreign>({
     {"<?xml", "it is an XML document, probably a server's error reply; download it again"},
     {"<", "it is an HTML page, probably a server's error or login page; download it again"},
     {"{", "it is a JSON file, not a checkpoint"},
-    {"\x1f\x8b", "it is a gzip file; unpack it first"},
+    {"\x1f\x8b", "it is a gzip file inside another input; unpack it first"},
     {"\x28\xb5\x2f\xfd", "it is a zstd file; unpack it first"},
     {"\x89"
      "CKZ",

@@ -1,6 +1,7 @@
 #include "formats/flat_state.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "ckpt/walk.hpp"
 
@@ -19,6 +20,19 @@ namespace {
 std::string scalar_text(Value value) {
   const std::optional<double> number = scalar_of(value);
   return number ? fmt::format("{}", *number) : repr(value);
+}
+
+Remedies remedies_without_optimizer() {
+  return {{Action::weights_only, "to skip the optimizer state"}};
+}
+
+/// For a number that the optimizer computes from a rank's own partition, as Prodigy does its step size.
+void require_one_value(const PerRank& dicts, std::string_view key) {
+  if (!damage_in([&] { require_same_entry(dicts, key); }).empty())
+    unsupported(
+        remedies_without_optimizer(),
+        "each rank's optimizer has its own value for \"{}\", so the ranks' states cannot be joined into one",
+        key);
 }
 
 }  // namespace
@@ -62,7 +76,6 @@ void require_sizes(const PerRank& tensors, const SizeBounds& bounds) {
     const std::int64_t size = (*parts)[rank].numel();
     if (size >= fewest && size <= most) continue;
     fail(ErrorKind::corrupt, tensors.files[rank],
-         {{Action::weights_only, "if the optimizer state is quantized, as in 8-bit Adam"}},
          "this rank's flat partition has {} elements, but {} were expected, so the file is from another run "
          "or does not hold a plain slice",
          size, size < fewest ? fewest : most);
@@ -84,14 +97,23 @@ FlatState::FlatState(const PerRank& states, const std::function<void(const PerRa
     Entry& entry = entries_.emplace_back(Entry{.key = key, .scalar = value});
     if (value.is(Kind::tensor) && !value.tensor().shape().empty() && !key.is_string("step")) {
       const PerRank column = states.at(key.text());
-      in_tensor(key.text(), [&] { check(column); });
+      const std::string misfit = damage_in([&] { check(column); });
+      // The master weights in these files fit, so it is the optimizer that keeps something else, as 8-bit
+      // Adam does.
+      if (!misfit.empty() && !is_moment_name(key.text()))
+        unsupported(remedies_without_optimizer(),
+                    "the optimizer state \"{}\" does not have one value for each element of the parameters, "
+                    "so it cannot be split by parameter",
+                    key.text());
+      if (!misfit.empty()) in_tensor(key.text(), [&] { check(column); });
       entry.parts = parts_of(column);
       continue;
     }
     if (!value.is(Kind::tensor) && !list_tensors(value).empty()) {
-      unsupported("the optimizer state \"{}\" holds tensors that cannot be split by parameter", key.text());
+      unsupported(remedies_without_optimizer(),
+                  "the optimizer state \"{}\" holds tensors that cannot be split by parameter", key.text());
     }
-    require_same_entry(states, key.text());
+    key.is_string("step") ? require_same_entry(states, "step") : require_one_value(states, key.text());
   }
 }
 
@@ -115,11 +137,17 @@ void require_same_entry(const PerRank& dicts, std::string_view key) {
   }
 }
 
-void require_same_settings(const PerRank& groups) {
+void require_same_settings(const PerRank& groups, bool must_rebuild) {
+  constexpr auto kGivenByUser = std::to_array<std::string_view>(
+      {"lr", "initial_lr", "eps", "weight_decay", "momentum", "dampening", "alpha"});
   for (const auto& [key, value] : groups.values.front().dict()) {
     // An idle rank's group may never have been stepped, and FusedAdam counts steps here.
     if (!key.is(Kind::string) || !scalar_of(value) || key.is_string("step")) continue;
-    require_same_entry(groups, key.text());
+    if (std::ranges::count(kGivenByUser, key.text()) > 0) {
+      require_same_entry(groups, key.text());
+    } else if (must_rebuild) {
+      require_one_value(groups, key.text());
+    }
   }
 }
 

@@ -61,7 +61,8 @@ class FlatState {
 /// Throws unless every rank's dict has the same number under this key, or none has one.
 void require_same_entry(const PerRank& dicts, std::string_view key);
 
-/// Throws unless every rank has the same hyperparameters in one `param_groups` entry.
-void require_same_settings(const PerRank& groups);
+/// Throws unless every rank has the same hyperparameters in one `param_groups` entry. Those that an optimizer
+/// may compute for itself matter only if its state must be rebuilt.
+void require_same_settings(const PerRank& groups, bool must_rebuild = true);
 
 }  // namespace ckpt

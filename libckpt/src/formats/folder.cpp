@@ -37,9 +37,20 @@ bool Folder::has_folder(std::string_view name) const {
   return std::ranges::binary_search(listing.folders, name);
 }
 
+std::optional<Folder> Folder::try_folder(const std::string& name) const {
+  try {
+    return folder(name);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 Checkpoint Folder::read(const std::string& name) const {
   if (name.find('/') == std::string::npos && !has_file(name))
-    fail(ErrorKind::corrupt, this->name(), "{} is missing", name);
+    fail(ErrorKind::corrupt, this->name(), "{} is missing{}", name,
+         std::ranges::binary_search(absent, name)
+             ? ": there is only a broken link or an unfinished download of it"
+             : "");
   Checkpoint file = read_file(directory->file(name), reading);
   classes->add(file.tree);
   return file;
@@ -84,12 +95,20 @@ std::optional<std::vector<std::int64_t>> match_numbers(std::string_view name, st
 
 std::vector<std::string> require_all_ranks(const RankFiles& files, std::int64_t count,
                                            const std::function<std::string(std::int64_t)>& name_of) {
+  constexpr std::size_t kMostNamed = 64;
   std::vector<std::string> names;
-  for (std::int64_t rank = 0; rank < count; ++rank) {
+  std::vector<std::string> missing;
+  std::int64_t first_missing = 0;
+  for (std::int64_t rank = 0; rank < count && missing.size() < kMostNamed; ++rank) {
     const auto found = files.find(rank);
-    if (found == files.end()) corrupt("rank {} of {} is missing: there is no {}", rank, count, name_of(rank));
-    names.push_back(found->second);
+    if (missing.empty()) first_missing = rank;
+    found != files.end() ? names.push_back(found->second) : missing.push_back(name_of(rank));
   }
+  if (missing.size() == 1)
+    corrupt("rank {} of {} is missing: there is no {}", first_missing, count, missing.front());
+  if (!missing.empty())
+    corrupt("rank {} of {} is missing, and later ones are too: the folder lacks {}", first_missing, count,
+            list_some(missing, kMostNamed - 1));
   if (files.size() > names.size()) {
     corrupt("the file {} is from another run, since this run had only {}", files.rbegin()->second,
             counted(names.size(), "rank"));

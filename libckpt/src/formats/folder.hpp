@@ -16,6 +16,7 @@
 #include "ckpt/open_options.hpp"
 
 #include "formats/file.hpp"
+#include "formats/file_names.hpp"
 
 namespace ckpt {
 
@@ -31,10 +32,13 @@ class ClassLog {
   std::set<std::string> names_;
 };
 
-/// A directory that has been listed.
+/// A directory that has been listed, without the files that no trainer wrote.
 struct Folder {
   explicit Folder(DirectoryPtr opened, std::shared_ptr<ClassLog> log = std::make_shared<ClassLog>())
-      : directory(std::move(opened)), listing(directory->list()), classes(std::move(log)) {}
+      : directory(std::move(opened)),
+        listing(directory->list()),
+        absent(remove_bystanders(listing)),
+        classes(std::move(log)) {}
 
   [[nodiscard]] std::string name() const { return directory->name(); }
   [[nodiscard]] bool has_file(std::string_view name) const;
@@ -44,6 +48,9 @@ struct Folder {
     inner.reading = reading;
     return inner;
   }
+  /// Nullopt for a folder that cannot be listed, such as lost+found.
+  [[nodiscard]] std::optional<Folder> try_folder(const std::string& name) const;
+
   /// Opens one checkpoint file of the folder.
   [[nodiscard]] Checkpoint read(const std::string& name) const;
   /// Lets read() find these files' metadata fetched already. See ByteSource::will_read.
@@ -53,6 +60,8 @@ struct Folder {
 
   DirectoryPtr directory;
   Directory::Listing listing;
+  /// Files that are there only as a broken link or as the leftover of a download.
+  std::vector<std::string> absent;
   std::shared_ptr<ClassLog> classes;
   Reading reading = Reading::strict;
 };
@@ -77,6 +86,9 @@ struct Surroundings {
 
 /// The last part of the name that a file was opened by.
 [[nodiscard]] std::string file_name_of(const Checkpoint& file);
+
+/// What is wrong with each of a folder's files that is missing or damaged.
+using BadShards = std::map<std::string, std::string>;
 
 /// File names by rank.
 using RankFiles = std::map<std::int64_t, std::string>;

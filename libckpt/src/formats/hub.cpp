@@ -34,6 +34,13 @@ Names entry_points(const Folder& folder) {
     const std::string name = std::string(kDiffusersStem) + extension;
     if (indexes.empty() && folder.has_file(name)) return {name};
   }
+  // A variant has its name inside that of the index: model.safetensors.index.fp16.json.
+  for (const char* middle : {".safetensors.index.", ".bin.index."}) {
+    if (!indexes.empty()) break;
+    std::ranges::copy_if(folder.listing.files, std::back_inserter(indexes), [&](const std::string& name) {
+      return name.find(middle) != std::string::npos && name.ends_with(".json");
+    });
+  }
   return indexes;
 }
 
@@ -80,13 +87,17 @@ std::map<std::string, Checkpoint> read_shards(const Folder& folder, const Dict& 
                                               const RunOptions& run) {
   std::map<std::string, Checkpoint> shards;
   Names names;
+  Names missing;
+  std::string lost_tensor;
   for (const auto& [tensor, file] : weight_map) {
     if (!shards.try_emplace(file.text()).second) continue;
-    if (file.text().find('/') == std::string::npos && !folder.has_file(file.text())) {
-      corrupt("shard {} is missing; it holds tensor \"{}\"", file.text(), tensor.text());
-    }
-    names.push_back(file.text());
+    const bool is_missing = file.text().find('/') == std::string::npos && !folder.has_file(file.text());
+    if (is_missing && missing.empty()) lost_tensor = tensor.text();
+    (is_missing ? missing : names).push_back(file.text());
   }
+  if (missing.size() == 1)
+    corrupt("shard {} is missing; it holds tensor \"{}\"", missing.front(), lost_tensor);
+  if (!missing.empty()) corrupt("the shards {} are missing", list_some(missing, missing.size()));
   read_each(folder, names, run,
             [&](std::size_t index, Checkpoint& shard) { shards.at(names[index]) = std::move(shard); });
   return shards;

@@ -1,17 +1,34 @@
 #include "formats/input.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/fail.hpp"
 #include "codecs/decompress.hpp"
 #include "formats/any_folder.hpp"
+#include "formats/archives.hpp"
 #include "formats/hub.hpp"
 #include "formats/lone_file.hpp"
 #include "formats/packed/input.hpp"
 #include "formats/salvage.hpp"
+#include "formats/search.hpp"
+#include "formats/table.hpp"
+#include "formats/torch/unzipped.hpp"
 #include "io/locations.hpp"
+#include "pytorch/roles.hpp"
 #include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
+
+/// Makes `path` lead from the root to what is the root now.
+void put_under(std::string_view path, Checkpoint& checkpoint) {
+  for (std::size_t slash = 0; slash != std::string_view::npos; path = path.substr(0, slash)) {
+    slash = path.rfind('/');
+    const Value parent = checkpoint.tree.dict();
+    checkpoint.tree.set(parent, path.substr(slash + 1), std::exchange(checkpoint.root, parent));
+  }
+}
 
 class InputReader {
  public:
@@ -19,7 +36,12 @@ class InputReader {
       : location_(std::move(location)), options_(options), reading_(reading) {}
 
   [[nodiscard]] Checkpoint folder(const DirectoryPtr& directory) const {
-    return with_inputs(plain_folder(directory), location_);
+    Checkpoint out = with_inputs(any_folder(directory, {}), location_);
+    // The files of a checkpoint inside that were not read need protection too.
+    if (const Provenance& found = *out.provenance;
+        found.is_found_inside && found.folder && out.origin.compression.empty())
+      out.provenance->inputs.push_back({in_store_of(location_, found.folder->name())});
+    return out;
   }
 
   [[nodiscard]] Checkpoint index() const {
@@ -28,16 +50,11 @@ class InputReader {
         read_folder_by_index(folder_at(parent), base_name(location_.name()), options_, reading_), parent);
   }
 
-  [[nodiscard]] Checkpoint file(const SourcePtr& source, const Surroundings& around) const {
-    const std::string head = head_of(*source);
-    if (packed::starts_like_packed(head)) return packed_file(source, around);
-    if (!starts_like_zstd(head) || starts_like_checkpoint(head))
-      return with_inputs(plain_file(source, around), location_);
-    Checkpoint out = plain_file(unzstd_to_spill(source), around);
-    out.origin.layout += ", in zstd";
-    out.origin.compression = "zstd";
-    out.origin.files = {{source->name(), source->size()}};
-    return with_inputs(std::move(out), location_);
+  /// `member` is a path inside the file, which is then an archive.
+  [[nodiscard]] Checkpoint file(const SourcePtr& source, const Surroundings& around,
+                                const std::string& member = {}) const {
+    if (packed::starts_like_packed(head_of(*source))) return packed_file(source, around, member);
+    return with_inputs(any_file(source, around, member), location_);
   }
 
  private:
@@ -45,6 +62,82 @@ class InputReader {
     Input& input = out.provenance->inputs.emplace_back(Input{location});
     for (const FileEntry& file : out.origin.files) input.files.push_back(in_store_of(location, file.name));
     return out;
+  }
+
+  static Checkpoint out_of(const ByteSource& container, std::string_view kind, Checkpoint out) {
+    out.origin.layout += fmt::format(", in {}", kind);
+    out.origin.compression = kind;
+    out.origin.files = {{container.name(), container.size()}};
+    return out;
+  }
+
+  [[nodiscard]] Checkpoint any_file(const SourcePtr& source, const Surroundings& around,
+                                    const std::string& member) const {
+    const std::string head = head_of(*source);
+    const bool is_zstd = starts_like_zstd(head);
+    if ((is_zstd || starts_like_gzip(head)) && !starts_like_checkpoint(head)) {
+      const SourcePtr plain = is_zstd ? unzstd_to_spill(source) : gunzip_to_spill(source);
+      return out_of(*source, is_zstd ? "zstd" : "gzip", uncompressed_file(plain, around, member));
+    }
+    return uncompressed_file(source, around, member);
+  }
+
+  [[nodiscard]] Checkpoint uncompressed_file(const SourcePtr& source, const Surroundings& around,
+                                             const std::string& member) const {
+    const std::optional<Archive> archive = open_archive(source);
+    if (!archive && !member.empty())
+      fail(ErrorKind::not_found, source->name(),
+           "the file is not a tar or zip archive of other files, so it holds no {}", member);
+    if (!archive) return plain_file(source, around);
+    InputReader inside = *this;
+    // An archive can be made to contain itself.
+    if (++inside.archives_ > 2)
+      fail(ErrorKind::unsupported, source->name(), "the archive lies inside two others; unpack those first");
+    return out_of(*source, archive->kind, inside.any_folder(archive->folder, member));
+  }
+
+  /// The checkpoint at `member`, or else the folder itself, or else the one checkpoint that it holds.
+  [[nodiscard]] Checkpoint any_folder(const DirectoryPtr& directory, const std::string& member) const {
+    const Folder listed = in_file(directory->name(), [&] { return Folder(directory); });
+    if (!member.empty()) return member_of(listed, member);
+    if (const FolderReader* reader = in_file(listed.name(), [&] { return reader_for(listed); })) {
+      try {
+        return plain_folder(directory);
+      } catch (const Error& error) {
+        if (is_external(error) || reader->is_mistaken == nullptr || !reader->is_mistaken(listed)) throw;
+      }
+    }
+    require_no_interrupted_commit(listed);
+    return found_in(listed);
+  }
+
+  [[nodiscard]] Checkpoint found_in(const Folder& folder) const {
+    const Search found = find_checkpoints(folder);
+    const std::string named = chosen_by_name(found, options_);
+    if (named.empty() && (found.paths.size() != 1 || !found.is_complete)) fail_to_choose(folder, found);
+    const std::string& path = named.empty() ? found.paths.front() : named;
+    Checkpoint out = member_of(folder, path);
+    // What is left in a model's folder that lost its weights, such as training_args.bin, is not the
+    // checkpoint.
+    const auto is_model = [](const Part& part) { return part.role != Role::optimizer; };
+    if (named.empty() && archives_ == 0 && std::ranges::none_of(find_parts(out.root), is_model))
+      fail_to_choose(folder, found);
+    named.empty() ? out.note(fmt::format("opened {}, the only checkpoint in {}", path, folder.name()))
+                  : put_under(path, out);
+    out.provenance->is_found_inside = true;
+    return out;
+  }
+
+  [[nodiscard]] Checkpoint member_of(Folder folder, std::string path) const {
+    Surroundings around;
+    for (std::size_t slash = 0; (slash = path.find('/')) != std::string::npos; path.erase(0, slash + 1)) {
+      around.parent = folder.directory;
+      around.folder_name = path.substr(0, slash);
+      folder = folder.folder(around.folder_name);
+    }
+    if (folder.has_folder(path)) return any_folder(folder.directory->folder(path), {});
+    around.folder = folder;
+    return any_file(folder.directory->file(path), around, {});
   }
 
   [[nodiscard]] Checkpoint plain_folder(const DirectoryPtr& directory) const {
@@ -65,10 +158,12 @@ class InputReader {
     return out;
   }
 
-  [[nodiscard]] Checkpoint packed_file(const SourcePtr& source, const Surroundings& around) const {
+  [[nodiscard]] Checkpoint packed_file(const SourcePtr& source, const Surroundings& around,
+                                       const std::string& member) const {
     const PackedInput input = open_packed(source, location_, options_.bases, options_.run);
     const FileSet set = input.archive->files();
-    Checkpoint out = set.is_folder ? plain_folder(directory_of(set)) : plain_file(set.files.at(""), around);
+    Checkpoint out = set.is_folder ? any_folder(directory_of(set), member)
+                                   : uncompressed_file(set.files.at(""), around, member);
     out.origin.layout += ", packed";
     out.origin.compression = "ckz";
     out.origin.files = input.files;
@@ -80,7 +175,17 @@ class InputReader {
   Location location_;
   const OpenOptions& options_;
   Reading reading_;
+  int archives_ = 0;  // around what is being read
 };
+
+/// The file that a path leads through, as bundle.tar/model.pt does through bundle.tar.
+std::optional<Location> file_on_the_way_to(const Location& location) {
+  const std::string& name = location.name();
+  for (std::size_t slash = name.find('/', 1); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+    if (Location start = in_store_of(location, name.substr(0, slash)); is_file(start)) return start;
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -88,10 +193,16 @@ Checkpoint read_input(const Location& location, const OpenOptions& options, Read
   const InputReader reader(location, options, reading);
   const std::optional<StoreEntry> entry = location.name().empty() ? std::nullopt : entry_at(location);
   if (entry && entry->kind == StoreEntry::Kind::folder) return reader.folder(folder_at(location));
+  if (const std::optional<Location> archive = entry ? std::nullopt : file_on_the_way_to(location))
+    return InputReader(*archive, options, reading)
+        .file(file_at(*archive), {}, plain_path(location.name().substr(archive->name().size())));
   const SourcePtr file = file_at(location);
   announce_ends(*file);
   if (is_hub_index(*file)) return reader.index();
-  Checkpoint out = reader.file(file, Surroundings(location));
+  const Surroundings around(location);
+  if (base_name(location.name()) == "data.pkl" && around.folder && is_unzipped_torch(*around.folder))
+    return InputReader(parent_of(location), options, reading).folder(around.folder->directory);
+  Checkpoint out = reader.file(file, around);
   out.provenance->replaceable_file = location;
   out.provenance->file_version = entry.value_or(StoreEntry()).version;
   return out;

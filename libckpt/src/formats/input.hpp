@@ -1,5 +1,5 @@
-// The one way from a user's input to a checkpoint, for open() and recover() alike. It unwraps a compressed
-// input and consults the table. The checkpoint's doubts are not yet settled.
+// The one way from a user's input to a checkpoint, for open() and recover() alike. It looks into compressed
+// files, archives and folders, and consults the table. The checkpoint's doubts are not yet settled.
 #pragma once
 
 #include "formats/folder.hpp"

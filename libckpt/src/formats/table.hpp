@@ -46,6 +46,10 @@ struct FolderReader {
                                                Reading reading) = nullptr;
   /// The files that belong to the checkpoint by their names, even if `read` has no need of them.
   std::vector<std::string> (*members)(const Folder& folder) = nullptr;
+  /// Only where the shards are not checkpoint files by themselves.
+  BadShards (*bad_shards)(const Folder& folder, const RunOptions& run) = nullptr;
+  /// After `read` has failed: whether the files are separate checkpoints, which only look like this format.
+  bool (*is_mistaken)(const Folder& folder) = nullptr;
 };
 
 struct InputFormat {

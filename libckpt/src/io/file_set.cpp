@@ -12,7 +12,10 @@ namespace {
 
 void add_all(const Directory& folder, const std::string& prefix, FileSet& set) {
   const Directory::Listing listing = folder.list();
-  for (const std::string& name : listing.files) set.files.emplace(prefix + name, folder.file(name));
+  // Opening an unreadable name says what is wrong with it.
+  for (const auto* names : {&listing.files, &listing.unreadable}) {
+    for (const std::string& name : *names) set.files.emplace(prefix + name, folder.file(name));
+  }
   for (const std::string& name : listing.folders) {
     set.folders.insert(prefix + name);
     add_all(*folder.folder(name), prefix + name + '/', set);
@@ -38,7 +41,8 @@ class SetDirectory final : public Directory {
     };
     return {own_names(std::ranges::subrange(set_->files.lower_bound(prefix), set_->files.end()) |
                       std::views::keys),
-            own_names(std::ranges::subrange(set_->folders.lower_bound(prefix), set_->folders.end()))};
+            own_names(std::ranges::subrange(set_->folders.lower_bound(prefix), set_->folders.end())),
+            own_names(std::ranges::subrange(set_->unreadable.lower_bound(prefix), set_->unreadable.end()))};
   }
 
   SourcePtr file(const std::string& entry) const override {

@@ -16,6 +16,8 @@ struct FileSet {
   /// By their paths inside the folder. The one file of a set that is no folder has an empty path.
   std::map<std::string, SourcePtr> files;
   std::set<std::string> folders;
+  /// The paths of broken links.
+  std::set<std::string> unreadable;
 };
 
 /// Follows symbolic links.

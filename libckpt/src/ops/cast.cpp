@@ -14,10 +14,12 @@
 #include "pytorch/optimizer_state.hpp"
 #include "pytorch/quantization.hpp"
 #include "pytorch/roles.hpp"
+#include "pytorch/subclasses.hpp"
 #include "stream/tiles.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/source.hpp"
 #include "tree/paths.hpp"
+#include "tree/substitute.hpp"
 
 namespace ckpt {
 namespace {
@@ -143,6 +145,17 @@ CastPlan plan_cast(Value root, DType dtype) {
   return found;
 }
 
+/// A wrapper records the dtype of its weight, and so cannot stay around one that is cast.
+void unwrap_training_weights(Checkpoint& checkpoint) {
+  Substitutes weights;
+  walk(checkpoint.root, [&](const Visit& at) {
+    if (const Value weight = without_training_wrapper(at.value); weight.identity() != at.value.identity())
+      weights.emplace(at.value.identity(), weight);
+    return !is_tensor_like(at.value);
+  });
+  if (!weights.empty()) checkpoint.root = substitute(checkpoint.root, weights);
+}
+
 /// A tensor subclass names its device among the arguments that rebuild it.
 void move_subclass_to_cpu(Tree& tree, Value subclass) {
   walk(subclass, [&](const Visit& at) {
@@ -161,6 +174,7 @@ CastReport cast(Checkpoint& checkpoint, DType dtype, const CastOptions& options)
     bad_request("cannot cast to {}; choose float64, float32, float16, bfloat16 or a signed float8",
                 dtype_name(dtype));
   }
+  unwrap_training_weights(checkpoint);
   const CastPlan found = in_file(checkpoint.origin.name, [&] { return plan_cast(checkpoint.root, dtype); });
   const std::vector<std::size_t> firsts = first_of_ties(found.tensors);
 

@@ -1,8 +1,11 @@
 #include "ops/non_finite.hpp"
 
+#include <cmath>
+
 #include "base/bytes.hpp"
 #include "base/vectorised.hpp"
 #include "ops/moments.hpp"
+#include "tensor/numbers.hpp"
 
 namespace ckpt {
 namespace {
@@ -33,6 +36,15 @@ NonFinite count_non_finite(DType dtype, std::span<const std::byte> elements) {
   if (is_plainly_finite(dtype, elements)) return {};
   const Statistics numbers = Moments::of(dtype, elements).statistics();
   return {numbers.nans, numbers.infinities};
+}
+
+bool is_by_design(const NonFinite& found, const NamedTensor& named) {
+  if (found.nans > 0) return false;
+  const std::string_view name = std::string_view(named.name).substr(named.name.find_last_of("./") + 1);
+  const auto starts_at = [&](double value) { return peek(named.tensor, 0, 1) == std::vector{value}; };
+  if (name == "min_val" || name == "min_vals") return starts_at(HUGE_VAL);
+  if (name == "max_val" || name == "max_vals") return starts_at(-HUGE_VAL);
+  return name.ends_with("mask");
 }
 
 }  // namespace ckpt

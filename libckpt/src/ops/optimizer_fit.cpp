@@ -1,6 +1,7 @@
 #include "ops/optimizer_fit.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -14,6 +15,19 @@
 
 namespace ckpt {
 namespace {
+
+/// Only for the optimizers of torch.optim is it certain that state has the shape of its parameter.
+bool has_only_standard_state(Value optimizer) {
+  constexpr auto kOthers =
+      std::to_array<std::string_view>({"step", "sum", "prev", "step_size", "ax", "eta", "mu", "mu_product",
+                                       "variance", "row_var", "col_var", "RMS"});
+  const auto is_standard = [&](const std::string& name) {
+    return is_moment_name(name) || std::ranges::count(kOthers, name) > 0;
+  };
+  return std::ranges::all_of(optimizer.at("state").dict(), [&](const Dict::Entry& entry) {
+    return entry.value.mapping() == nullptr || std::ranges::all_of(keys_of(entry.value), is_standard);
+  });
+}
 
 class FitChecker {
  public:
@@ -42,6 +56,7 @@ class FitChecker {
       return;
     }
     check_moments(optimizer.value);
+    is_standard_ = has_only_standard_state(optimizer.value);
     if (candidates_.empty()) return;
     if (all_named(groups)) {
       check_named(groups, Unwrapping::of(names_in_optimizer(optimizer.value)));
@@ -78,8 +93,9 @@ class FitChecker {
         if (known == shapes_by_name_.end()) {
           unknown_names.push_back(slot.name);
         } else if (slot.shape && !known->second.contains(*slot.shape)) {
-          report(true, fmt::format("the state of \"{}\" has shape {}, but the parameter has shape {}",
-                                   slot.name, shape_text(*slot.shape), shape_text(*known->second.begin())));
+          report(is_standard_,
+                 fmt::format("the state of \"{}\" has shape {}, but the parameter has shape {}", slot.name,
+                             shape_text(*slot.shape), shape_text(*known->second.begin())));
         }
       }
     }
@@ -102,8 +118,9 @@ class FitChecker {
       }
     }
     if (!misfits.empty()) {
-      report(true, fmt::format("no parameter of the model is left to match the shape of optimizer state {}",
-                               list_some(misfits)));
+      report(is_standard_,
+             fmt::format("no parameter of the model is left to match the shape of optimizer state {}",
+                         list_some(misfits)));
     } else if (index > candidates_.size() + loose_.size()) {
       report(false, fmt::format("the optimizer lists {}, but the model has only {}",
                                 counted(index, "parameter"), candidates_.size()));
@@ -119,6 +136,7 @@ class FitChecker {
   std::map<std::string, std::set<Shape>> shapes_by_name_;
   Candidates candidates_;
   std::string path_;
+  bool is_standard_ = true;
 };
 
 }  // namespace

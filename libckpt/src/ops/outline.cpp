@@ -18,6 +18,8 @@ namespace {
 constexpr std::size_t kDeepestRow = 32;
 // Two similar entries are easier to read as two rows, so folding starts at three.
 constexpr std::size_t kFewestFolded = 3;
+constexpr std::size_t kMostPlainRows = 100;
+constexpr std::size_t kRowsOfCutLevel = 10;
 
 /// A label with its whole-number segments taken out: "layers.3.weight" is {"layers.", ".weight"} and {3}.
 struct Pattern {
@@ -126,6 +128,29 @@ std::vector<OutlineRow> folded_rows(const std::vector<Child>& entries, std::size
   return rows;
 }
 
+bool has_tensor(Value value) {
+  bool found = value.is(Kind::tensor);
+  if (!is_leaf(value))
+    walk(value, [&](const Visit& at) {
+      found = found || at.value.is(Kind::tensor);
+      return !found;
+    });
+  return found;
+}
+
+/// A vocabulary or a log would push all that matters off the screen.
+void cut_rows_without_tensors(std::vector<OutlineRow>& level, std::size_t most) {
+  if (level.size() <= most) return;
+  std::vector<OutlineRow> kept;
+  std::size_t plain = 0;
+  for (const OutlineRow& row : level) {
+    if (has_tensor(row.value) || ++plain <= kRowsOfCutLevel) kept.push_back(row);
+  }
+  if (plain <= most) return;
+  kept.push_back({.depth = level.front().depth, .omitted = plain - kRowsOfCutLevel});
+  level = std::move(kept);
+}
+
 class Outliner {
  public:
   explicit Outliner(bool fold) : fold_(fold) {}
@@ -137,10 +162,18 @@ class Outliner {
     std::vector<OutlineRow> level;
     if (fold_) {
       level = folded_rows(entries, depth);
+      cut_rows_without_tensors(level, kMostPlainRows);
     } else {
       for (Child& entry : entries) level.push_back({depth, std::move(entry.label), entry.value});
     }
+    const std::size_t first = rows.size();
     for (OutlineRow& row : level) add_below(rows.emplace_back(std::move(row)).value, depth + 1);
+    // Many short containers add up to a long one.
+    if (const std::size_t added = rows.size() - first;
+        fold_ && added > 3 * kMostPlainRows && !has_tensor(parent)) {
+      rows.resize(first + kRowsOfCutLevel);
+      rows.push_back({.depth = depth, .omitted = added - kRowsOfCutLevel});
+    }
   }
 
   std::vector<OutlineRow> rows;

@@ -100,6 +100,13 @@ RenameLikeReport rename_like(Checkpoint& checkpoint, const Checkpoint& other,
   const Names their_keys = keys_of(theirs);
   const auto partners = fit_names(ours.dict(), theirs.dict(), Fitting::thorough);
   if (std::ranges::none_of(partners, [](const auto& partner) { return partner.has_value(); })) {
+    Names rivals;
+    for (const auto& [from, to] : rival_prefixes(ours.dict(), theirs.dict()))
+      rivals.push_back(fmt::format("\"{}\" to \"{}\"", from, to));
+    if (rivals.size() > 1)
+      ambiguous({{Action::map_keys, "instead, to make one of these changes"}},
+                "several changes of prefix make the keys match the other checkpoint's equally well: {}",
+                list_some(rivals));
     bad_request({{Action::map_keys, "instead, to rename the keys by a pattern"}},
                 "no change of prefix makes keys such as {} match the other checkpoint's keys, such as {}",
                 list_some(our_keys, 2), list_some(their_keys, 2));

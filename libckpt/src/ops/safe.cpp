@@ -13,6 +13,7 @@
 #include "pytorch/modules.hpp"
 #include "pytorch/numpy.hpp"
 #include "pytorch/roles.hpp"
+#include "pytorch/subclasses.hpp"
 #include "tree/paths.hpp"
 
 namespace ckpt {
@@ -38,6 +39,20 @@ bool holds_weights(Value value) {
   return std::ranges::any_of(list_tensors(value), [](const NamedTensor& named) {
     return named.tensor.dtype() != DType::uint8 && named.tensor.numel() > 1;
   });
+}
+
+/// OmegaConf keeps each value of a config in a node, with its type and its parent.
+std::optional<Value> omegaconf_content(Value node) {
+  if (!node.is(Kind::object) || !node.object().callable.global().module.starts_with("omegaconf."))
+    return std::nullopt;
+  const Dict* attributes = node.object().state.value_or(Value()).mapping();
+  for (const char* name : {"_content", "_val"}) {
+    const Value* content = attributes != nullptr ? attributes->find(name) : nullptr;
+    // Nodes hold each other only through containers, so this cannot go on for ever.
+    if (content != nullptr && (!content->is(Kind::object) || !class_of(*content).starts_with("omegaconf.")))
+      return *content;
+  }
+  return std::nullopt;
 }
 
 class Simplifier {
@@ -83,11 +98,12 @@ class Simplifier {
   }
 
   std::optional<Value> simplify(const std::string& path, Value value) {
-    if (value.is_sequence() || value.is(Kind::dict)) return value;
+    if (value.kind() < Kind::tuple || value.is_sequence() || value.is(Kind::dict)) return value;
     if (value.is(Kind::object) && value.object().construction == Object::Construction::persistent_id)
       return std::nullopt;
     // dill stores a class by value, so the callable may be an object and not a global.
     if (value.is(Kind::object) && !value.object().callable.is(Kind::global)) return attributes_of(value);
+    if (const std::optional<Value> content = omegaconf_content(value)) return simplify(path, *content);
     if (refused_globals(value).empty()) return value;
     if (value.is(Kind::tensor)) {
       TensorObject plain = value.tensor_object();
@@ -99,6 +115,7 @@ class Simplifier {
       return refused_globals(set).empty() ? std::optional(set) : std::nullopt;
     }
     if (!value.is(Kind::object)) return std::nullopt;
+    if (const Value weight = without_training_wrapper(value); weight.is(Kind::tensor)) return weight;
     if (is_tensor_like(value)) {
       unsupported(drop_remedies(path), "tensor \"{}\" is a {}, which cannot be turned into a plain tensor",
                   path_text(path), class_of(value));
@@ -109,7 +126,8 @@ class Simplifier {
   std::optional<Value> simplify_object(Value value) {
     const Object& object = value.object();
     const std::string type = class_of(value);
-    if (is_dangerous_global(type)) return std::nullopt;
+    if (is_dangerous_global(type) && !is_module(value)) return std::nullopt;
+    if (is_module(value)) return module_state_dict(tree_, value);
     if (type.starts_with("numpy.")) return from_numpy(tree_, value);
     if (type.starts_with("pathlib.")) return path_string(object.arguments);
     if (const Dict* entries = value.mapping()) return dict_of(*entries);

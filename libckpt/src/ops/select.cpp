@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "ops/hidden_averages.hpp"
 #include "ops/plain_copy.hpp"
 #include "ops/select.hpp"
 #include "pytorch/names.hpp"
@@ -37,6 +38,12 @@ void note_beside_weights(Checkpoint& checkpoint) {
 
 void select_weights(Checkpoint& checkpoint, bool averaged, std::string_view at) {
   in_file(checkpoint.origin.name, [&] {
+    if (averaged && !holds_averaged_part(checkpoint.root, at)) {
+      if (const std::optional<Value> average = with_hidden_average(checkpoint, at)) {
+        checkpoint.root = *average;
+        return;
+      }
+    }
     const Part weights = choose_weights(checkpoint.root, averaged, at);
     const std::vector<Part> parts = find_parts(checkpoint.root);
     if (weights.path != plain_path(at)) checkpoint.note(fmt::format("took the weights at {}", weights.path));

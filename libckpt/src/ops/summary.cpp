@@ -6,8 +6,11 @@
 #include "ckpt/prefix.hpp"
 #include "ckpt/walk.hpp"
 
+#include "base/text.hpp"
 #include "ops/wrappers.hpp"
 #include "pytorch/optimizer_state.hpp"
+#include "pytorch/quantization.hpp"
+#include "pytorch/quantized_weights.hpp"
 #include "pytorch/roles.hpp"
 #include "tensor/source.hpp"
 #include "tree/paths.hpp"
@@ -33,6 +36,33 @@ Totals totals_of(Value value) {
 
 void add_once(Names& names, std::string name) {
   if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+}
+
+std::optional<QuantizationSummary> summarize_quantization(Value state_dict) {
+  const std::vector<QuantizedWeight> weights = find_quantized_weights(state_dict.dict());
+  if (weights.empty()) return std::nullopt;
+  Names schemes;
+  std::uint64_t parameters = 0;
+  std::set<std::string_view> counted_keys;
+  for (const QuantizedWeight& weight : weights) {
+    add_once(schemes, weight.scheme);
+    parameters += weight.parameters.value_or(0) + totals_of(weight.bias).elements;
+    counted_keys.insert(weight.key);
+    counted_keys.insert(weight.companions.begin(), weight.companions.end());
+  }
+  const Quantization quantization(state_dict);
+  Tree scratch;
+  const Value plain = scratch.list();
+  for (const auto& [key, value] : state_dict.dict()) {
+    if (value.is(Kind::tensor) && !quantization.covers(value.tensor()) &&
+        !counted_keys.contains(key.text()) && !is_quantization_setting(key.text(), state_dict.dict()))
+      plain.items().push_back(scratch.tensor(value.tensor()));
+  }
+  QuantizationSummary summary{.scheme = list_some(schemes)};
+  if (std::ranges::all_of(weights,
+                          [](const QuantizedWeight& weight) { return weight.parameters.has_value(); }))
+    summary.parameters = parameters + totals_of(plain).elements;
+  return summary;
 }
 
 OptimizerSummary summarize_flat_optimizer(Value optimizer) {
@@ -95,6 +125,7 @@ Summary summarize(Value root) {
     const Value content = part.is_state_dict() ? state_dict_of(scratch, part) : part.value;
     entry.totals = content.identity() == root.identity() ? summary.totals : totals_of(content);
     if (part.is_state_dict()) entry.wrappers = wrappers_in(content);
+    if (part.is_state_dict()) entry.quantization = summarize_quantization(content);
     if (part.role == Role::optimizer) entry.optimizer = summarize_optimizer(part.value);
   }
   return summary;

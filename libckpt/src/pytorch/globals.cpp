@@ -200,6 +200,19 @@ constexpr auto kDangerous = std::to_array<std::string_view>({
     "telnetlib",
 });
 
+// Enums and records from the modules above, which turn up among a run's saved arguments.
+constexpr auto kInert = std::to_array<std::string_view>(
+    {"signal.Signals", "signal.Handlers", "signal.Sigmasks", "http.HTTPStatus", "http.HTTPMethod",
+     "socket.AddressFamily", "socket.SocketKind", "ssl.TLSVersion", "ssl.VerifyMode", "os.stat_result",
+     "os.terminal_size", "os.times_result", "posix.uname_result", "posix.times_result",
+     "urllib.parse.ParseResult", "urllib.parse.SplitResult"});
+
+// Ordinary classes pickle through these: nested classes and bound methods through getattr, and traced models
+// with their source code.
+constexpr auto kRoutine =
+    std::to_array<std::string_view>({"builtins.getattr", "dill._dill._get_attr", "dill._dill._getattr",
+                                     "torch.fx.graph_module.reduce_graph_module"});
+
 bool is_at_or_below(std::string_view name, std::string_view scope) {
   return name.starts_with(scope) && (name.size() == scope.size() || name[scope.size()] == '.');
 }
@@ -247,7 +260,12 @@ bool is_allowed_global(std::string_view qualified_name) {
          (module == "torch" && (dtype_from_name(name) || is_sub_byte_dtype(name)));
 }
 
+bool is_routine_global(std::string_view qualified_name) {
+  return std::ranges::count(kRoutine, qualified_name) > 0;
+}
+
 bool is_dangerous_global(std::string_view qualified_name) {
+  if (std::ranges::count(kInert, qualified_name) > 0) return false;
   // Protocol 4 follows dots in a name, so "torch.serialization" with "os.system" reaches os.system.
   for (const std::string_view module : {".os.", ".sys.", ".subprocess.", ".builtins.", ".pickle.", ".shutil.",
                                         ".__builtins__", ".__globals__"}) {

@@ -16,6 +16,9 @@ namespace ckpt {
 /// No such list is complete: only is_allowed_global() says that a name is harmless.
 [[nodiscard]] bool is_dangerous_global(std::string_view qualified_name);
 
+/// Whether ordinary models name it too, although it could be misused, so that it is no sign of a bad file.
+[[nodiscard]] bool is_routine_global(std::string_view qualified_name);
+
 /// The globals at or below `root` that `weights_only=True` refuses, sorted.
 [[nodiscard]] Names refused_globals(Value root);
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "pytorch/names.hpp"
 
@@ -65,6 +66,20 @@ class Fitter {
       pair_by(*change);
     }
     return partners_;
+  }
+
+  /// For keys of which none could be paired: the changes that would each pair the most.
+  [[nodiscard]] std::vector<PrefixPair> rivals() {
+    ours_.unwrap();
+    theirs_.unwrap();
+    std::vector<PrefixPair> best;
+    std::size_t most = 0;
+    for (const auto& [change, pairs] : votes()) {
+      if (pairs.size() < most || !is_convincing(change, pairs)) continue;
+      if (std::exchange(most, pairs.size()) < pairs.size()) best.clear();
+      best.emplace_back(change);
+    }
+    return best;
   }
 
  private:
@@ -174,6 +189,10 @@ class Fitter {
 
 std::vector<std::optional<std::size_t>> fit_names(const Dict& ours, const Dict& theirs, Fitting fitting) {
   return Fitter(ours, theirs).run(fitting);
+}
+
+std::vector<PrefixPair> rival_prefixes(const Dict& ours, const Dict& theirs) {
+  return Fitter(ours, theirs).rivals();
 }
 
 std::pair<std::string_view, std::string_view> differing_prefixes(std::string_view one,

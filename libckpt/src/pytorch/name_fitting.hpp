@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -20,6 +21,12 @@ enum class Fitting : std::uint8_t {
 /// For each entry of `ours`, the position of its partner in `theirs`. All keys must be strings.
 [[nodiscard]] std::vector<std::optional<std::size_t>> fit_names(const Dict& ours, const Dict& theirs,
                                                                 Fitting fitting);
+
+/// A prefix of ours, and the one of theirs that takes its place.
+using PrefixPair = std::pair<std::string, std::string>;
+
+/// Where fit_names() pairs nothing: the changes of prefix that fit equally well, if that is the reason.
+[[nodiscard]] std::vector<PrefixPair> rival_prefixes(const Dict& ours, const Dict& theirs);
 
 /// What is left of two names without the segments that both end in: ("a.x.w", "b.c.x.w") gives ("a.",
 /// "b.c.").

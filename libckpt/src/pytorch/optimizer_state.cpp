@@ -5,6 +5,8 @@
 #include <cmath>
 #include <set>
 
+#include "base/bytes.hpp"
+#include "base/crc.hpp"
 #include "base/fail.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/source.hpp"
@@ -16,6 +18,15 @@ namespace {
 // State of torch.optim's own optimizers that always has its parameter's shape.
 constexpr auto kMoments = std::to_array<std::string_view>(
     {"exp_avg", "momentum_buffer", "square_avg", "sum", "exp_avg_sq", "prev", "ax", "variance"});
+
+/// GaLore, APOLLO and their kin keep the moments of a low-rank projection of the gradient.
+bool is_projected(Value state, Value group) {
+  const auto names_projection = [](const Dict::Entry& entry) {
+    return entry.key.is(Kind::string) && entry.key.text().find("proj") != std::string::npos;
+  };
+  return group.get("rank").is(Kind::integer) ||
+         (state.mapping() != nullptr && std::ranges::any_of(state.dict(), names_projection));
+}
 
 std::optional<Shape> parameter_shape(Value state) {
   for (const std::string_view name : kMoments) {
@@ -123,7 +134,7 @@ Groups read_groups(Value optimizer) {
       if (name.is(Kind::string)) slot.name = name.text();
       if (const Value* state = states.find(keys[index])) {
         slot.state = *state;
-        slot.shape = parameter_shape(*state);
+        if (!is_projected(*state, saved)) slot.shape = parameter_shape(*state);
         ++used_states;
       }
     }
@@ -173,7 +184,15 @@ void write_groups(Tree& tree, Value optimizer, const Groups& groups, KeyedBy key
 Value own_copy(Tree& tree, Value scalar) {
   if (!scalar.is(Kind::tensor)) return tree.copy(scalar);
   const Tensor& tensor = scalar.tensor();
-  return tree.tensor(Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.read_all()));
+  const std::string bytes = tensor.read_all();
+  // The copy has a checksum if its original had one, since it has just been verified against that.
+  std::vector<const Storage*> storages;
+  tensor.source().list_storages(storages);
+  const auto crc = std::ranges::all_of(storages, &Storage::has_checksum)
+                       ? std::optional(crc_of(bytes_of(bytes)))
+                       : std::nullopt;
+  return tree.tensor(contiguous_tensor(tensor.dtype(), tensor.shape(),
+                                       std::make_shared<Storage>(memory_source({}, bytes), crc)));
 }
 
 bool shares_step_counts(Value optimizer) {

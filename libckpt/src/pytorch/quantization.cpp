@@ -11,6 +11,7 @@
 #include "pytorch/globals.hpp"
 #include "pytorch/modules.hpp"
 #include "pytorch/roles.hpp"
+#include "pytorch/subclasses.hpp"
 
 namespace ckpt {
 namespace {
@@ -128,17 +129,18 @@ std::set<std::string_view> quantized_layers(const Dict& entries) {
   return layers;
 }
 
+}  // namespace
+
 bool is_quantized_tensor(Value value) {
   if (value.is(Kind::tensor)) {
     const TensorObject& object = value.tensor_object();
     return !object.quantizer.is_none() || !object.attributes.get("quant_state").is_none();
   }
-  return std::ranges::any_of(refused_globals(value), [](const std::string& name) {
-    return starts_with_any(name, kQuantizingPackages);
-  });
+  return !without_training_wrapper(value).is(Kind::tensor) &&
+         std::ranges::any_of(refused_globals(value), [](const std::string& name) {
+           return starts_with_any(name, kQuantizingPackages);
+         });
 }
-
-}  // namespace
 
 Quantization::Quantization(Value root) {
   walk(root, [this](const Visit& at) {

@@ -7,6 +7,9 @@
 
 namespace ckpt {
 
+/// Whether a tensor has a quantizer, or is of a subclass from a package that quantizes.
+[[nodiscard]] bool is_quantized_tensor(Value value);
+
 /// The quantized weights and optimizer state of a tree: scaled FP8, GPTQ, AWQ, bitsandbytes, torchao, quanto,
 /// compressed-tensors, MXFP4 and torch.ao. They are recognised by their dtypes and their neighbours' names.
 class Quantization {

@@ -13,6 +13,7 @@
 #include "pytorch/modules.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/optimizer_state.hpp"
+#include "pytorch/subclasses.hpp"
 #include "tree/paths.hpp"
 #include "tree/prefetch.hpp"
 
@@ -211,6 +212,11 @@ std::vector<Part> require_weights(Value root, std::string_view at) {
   return parts;
 }
 
+bool holds_averaged_part(Value root, std::string_view at) {
+  return std::ranges::any_of(parts_at(root, at), is_average) ||
+         !find_parts(root, Role::unaveraged_weights).empty();
+}
+
 Part choose_weights(Value root, bool averaged, std::string_view at) {
   std::vector<Part> parts = require_weights(root, at);
   const auto keep_if_any = [&parts](const auto& is_wanted) {
@@ -233,9 +239,11 @@ Part choose_weights(Value root, bool averaged, std::string_view at) {
           "state_dict",
           unaveraged.front().path);
   }
+  // One state dict may lie inside another.
+  if (!at.empty()) keep_if_any([&](const Part& part) { return part.path == plain_path(at); });
   if (parts.size() > 1) {
     Names paths;
-    for (const Part& part : parts) paths.push_back(part.path);
+    for (const Part& part : parts) paths.push_back(path_text(part.path));
     ambiguous({{Action::choose_subtree, "to choose one"}}, "the checkpoint holds {} sets of weights ({})",
               parts.size(), list_some(paths, 8));
   }
@@ -245,11 +253,14 @@ Part choose_weights(Value root, bool averaged, std::string_view at) {
 Value state_dict_of(Tree& tree, const Part& part) {
   if (part.role == Role::module) return module_state_dict(tree, part.value);
   const Dict& all = part.value.dict();
-  if (has_only_weights(all)) return part.value;
+  const auto is_wrapped = [](Value value) {
+    return value.is(Kind::object) && without_training_wrapper(value).is(Kind::tensor);
+  };
+  if (has_only_weights(all) && std::ranges::none_of(all, is_wrapped, &Dict::Entry::value)) return part.value;
   const Value weights = all.ordered ? tree.ordered_dict() : tree.dict();
   weights.dict().attributes = all.attributes;
   for (const Dict::Entry& entry : all) {
-    if (is_weight_entry(entry)) weights.dict().set(entry.key, entry.value);
+    if (is_weight_entry(entry)) weights.dict().set(entry.key, without_training_wrapper(entry.value));
   }
   return weights;
 }

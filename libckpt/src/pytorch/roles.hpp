@@ -25,6 +25,9 @@ namespace ckpt {
 [[nodiscard]] bool is_training_state_key(std::string_view key);
 /// Whether there is optimizer state of any form.
 [[nodiscard]] bool holds_optimizer_state(Value root);
+/// Whether EMA weights at or below `at` have a state dict or a module to themselves.
+[[nodiscard]] bool holds_averaged_part(Value root, std::string_view at);
+
 /// Whether a path or a key suggests averaged weights, as "model_ema" does.
 [[nodiscard]] bool is_named_as_average(std::string_view text);
 

@@ -135,12 +135,16 @@ class DiskDirectory final : public Directory {
     std::error_code error;
     for (fs::directory_iterator entry(name(), error), end; !error && entry != end; entry.increment(error)) {
       if (is_work_in_progress(entry->path().filename().native())) continue;
-      std::error_code dangling;  // listed as a file, so that opening it names the problem
-      (entry->is_directory(dangling) ? listing.folders : listing.files).push_back(entry->path().filename());
+      std::error_code dangling;
+      (entry->is_directory(dangling)      ? listing.folders
+       : entry->is_regular_file(dangling) ? listing.files
+                                          : listing.unreadable)
+          .push_back(entry->path().filename());
     }
     if (error) fail_system(name(), "list the folder", error);
     std::ranges::sort(listing.files);
     std::ranges::sort(listing.folders);
+    std::ranges::sort(listing.unreadable);
     return listing;
   }
 

@@ -134,6 +134,35 @@ CKPT_VECTORISED std::uint64_t convert(DType from, std::span<const std::byte> ele
   return too_large;
 }
 
+CKPT_VECTORISED std::uint64_t multiply_out(DType from, std::span<const std::byte> codes,
+                                           const ScaledRuns& runs, DType to, std::span<std::byte> out) {
+  std::array<float, 2048> chunk;  // NOLINT(*-member-init): filled before each use
+  const std::size_t from_width = element_size(from);
+  const std::size_t to_width = element_size(to);
+  const std::size_t count = codes.size() / from_width;
+  std::size_t run = 0;
+  std::size_t left_in_run = runs.length - runs.skipped;
+  std::uint64_t too_large = 0;
+  for (std::size_t done = 0; done < count; done += chunk.size()) {
+    const std::span numbers = std::span(chunk).first(std::min(chunk.size(), count - done));
+    decode_as<float>(from, &codes[done * from_width], numbers);
+    for (std::span<float> rest = numbers; !rest.empty();) {
+      if (left_in_run == 0) {
+        ++run;
+        left_in_run = runs.length;
+      }
+      const std::size_t length = std::min(left_in_run, rest.size());
+      const float scale = runs.scales[run];
+      const float zero_point = runs.zero_points.empty() ? 0 : runs.zero_points[run];
+      for (float& number : rest.first(length)) number = (number - zero_point) * scale;
+      rest = rest.subspan(length);
+      left_in_run -= length;
+    }
+    too_large += encode(numbers, to, &out[done * to_width]);
+  }
+  return too_large;
+}
+
 std::vector<double> peek(const Tensor& tensor, std::int64_t first, std::int64_t count) {
   if (!tensor.has_data() || !is_numeric(tensor.dtype()) || is_complex(tensor.dtype())) return {};
   std::vector<double> numbers(static_cast<std::size_t>(std::min(count, tensor.numel() - first)));

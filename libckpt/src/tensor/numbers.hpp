@@ -53,6 +53,18 @@ void decode_in_chunks(DType dtype, std::span<const std::byte> elements, const Ta
 /// Converts floating-point elements as Tensor.to does, and returns how many finite ones were too large.
 std::uint64_t convert(DType from, std::span<const std::byte> elements, DType to, std::span<std::byte> out);
 
+/// Consecutive runs of codes, each with a scale of its own.
+struct ScaledRuns {
+  std::span<const float> scales;
+  std::span<const float> zero_points;  ///< Empty if they are all zero.
+  std::size_t length = 1;              ///< Of each run.
+  std::size_t skipped = 0;             ///< How much of the first run lies before the first code.
+};
+
+/// Computes (code - zero point) * scale in float32, and rounds it to `to`. Returns what convert() does.
+std::uint64_t multiply_out(DType from, std::span<const std::byte> codes, const ScaledRuns& runs, DType to,
+                           std::span<std::byte> out);
+
 /// A few elements of a real tensor, unverified: enough to see whether two shards belong together.
 [[nodiscard]] std::vector<double> peek(const Tensor& tensor, std::int64_t first, std::int64_t count);
 

@@ -50,6 +50,12 @@ struct Input {
   Role role = Role::checkpoint;
 };
 
+/// What dequantize() leaves for the writer of a Hub folder, whose config must not call the weights quantized.
+struct Dequantization {
+  std::string input_config;    ///< Empty if there was none.
+  std::optional<DType> dtype;  ///< Only if the caller chose it.
+};
+
 /// What readers tell the operations about a checkpoint, besides its tree.
 struct Provenance {
   /// The first one is what was opened. An operation on several checkpoints adds the others.
@@ -67,6 +73,8 @@ struct Provenance {
 
   /// Whether `folder` holds other checkpoints beside this one, as a DeepSpeed folder with several tags does.
   bool is_one_of_several = false;
+  /// Whether the folder that was named is no checkpoint itself, and this one was found inside it.
+  bool is_found_inside = false;
   /// The checkpoint files in `folder` that are not part of the tree, such as an optimizer.pt beside Hub
   /// weights.
   std::vector<std::string> side_files;
@@ -91,10 +99,13 @@ struct Provenance {
   /// For optimizer state keyed by position: each parameter's name, where the shards record it. Renaming
   /// updates these names and the buffers'.
   std::vector<std::string> parameter_names;
+  /// OpenOptions::parameters.
+  std::optional<ParameterGroups> given_parameters;
   /// The model's entries that are not parameters, where the shards say so.
   std::vector<std::string> buffer_names;
   /// False where the shards have lost the order of the model's entries.
   bool keeps_model_order = true;
+  std::optional<Dequantization> dequantized;
 };
 
 void add_doubt(Checkpoint& checkpoint, Doubt::Kind kind, std::string text, Remedies remedies = {});

@@ -11,6 +11,7 @@
 #include "codecs/sha256.hpp"
 #include "codecs/zip_reader.hpp"
 #include "formats/file.hpp"
+#include "formats/folder.hpp"
 #include "formats/ranks/families.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/torch/archive.hpp"
@@ -116,7 +117,7 @@ void check_rest_of_folder(const Checkpoint& checkpoint, const CheckOptions& opti
   }
   const Places checked = places_of(list_tensors(checkpoint.root));
   for (const DirectoryPtr& folder : folders) {
-    for (const std::string& name : folder->list().files) {
+    for (const Folder listed(folder); const std::string& name : listed.listing.files) {
       if (has_checkpoint_extension(name) && !name.starts_with('.'))
         check_rest_of_file(provenance, *folder, name, checked, options, report);
     }
@@ -169,7 +170,9 @@ void check_tensors(const Checkpoint& checkpoint, std::vector<NamedTensor> tensor
     if (numbers.nans + numbers.infinities == 0) continue;
     const bool in_part = std::ranges::any_of(parts, [&path](const Part& part) { return part.holds(path); });
     report.findings.push_back(
-        {Finding::Kind::non_finite, in_part && !options.allow_non_finite, join_path(prefix, path),
+        {Finding::Kind::non_finite,
+         in_part && !options.allow_non_finite && !is_by_design(numbers, tensors[index]),
+         join_path(prefix, path),
          fmt::format("{} NaN and {} infinite among {}", numbers.nans, numbers.infinities,
                      counted(static_cast<std::uint64_t>(tensor.numel()) * numbers_per_element(tensor.dtype()),
                              "value"))});

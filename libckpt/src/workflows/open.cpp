@@ -1,6 +1,7 @@
 #include "workflows/open.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "ckpt/cast.hpp"
 #include "ckpt/walk.hpp"
@@ -12,6 +13,7 @@
 #include "formats/input.hpp"
 #include "formats/packed/input.hpp"
 #include "formats/table.hpp"
+#include "io/locations.hpp"
 #include "tree/doubts.hpp"
 #include "tree/provenance.hpp"
 
@@ -27,8 +29,10 @@ Checkpoint settled(Checkpoint checkpoint, const OpenOptions& options) {
   }
   settle_doubts(checkpoint, options);
   checkpoint.provenance->limits = LimitScope::current();
+  checkpoint.provenance->given_parameters = options.parameters;
   // Each shard was on its own rank's device, which means nothing for the whole.
-  if (!checkpoint.provenance->file) move_to_cpu(checkpoint);
+  if (!checkpoint.provenance->file && !traits_of(origin.format).is_read_by_torch_load)
+    move_to_cpu(checkpoint);
   if (options.drop_metadata) checkpoint.metadata = {{"format", "pt"}};
   return checkpoint;
 }
@@ -51,12 +55,26 @@ bool is_worth_recovering(const Location& location, const OpenOptions& options) {
   }
 }
 
+bool opens_without_optimizer(const Location& location, OpenOptions options) {
+  if (std::exchange(options.skip_optimizer, true) || !is_folder(location)) return false;
+  try {
+    require_no_doubt(read_input(location, options, Reading::strict), options);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 Checkpoint read_with_advice(const Location& location, const OpenOptions& options, Reading reading) {
   try {
     return read_input(location, options, reading);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::corrupt) throw;
+    if (is_external(error)) throw;
     Remedies remedies = error.remedies();
+    if (reading == Reading::strict && !has_remedy(error, Action::weights_only) &&
+        opens_without_optimizer(location, options))
+      remedies.push_back({Action::weights_only, "to get the weights, which are not affected"});
+    if (error.kind() != ErrorKind::corrupt) throw with_remedies(error, std::move(remedies));
     std::erase_if(remedies, [](const Remedy& remedy) { return remedy.action == Action::recover; });
     if (reading == Reading::strict && is_worth_recovering(location, options))
       remedies.push_back({Action::recover, "to rescue the tensors that are intact"});

@@ -12,6 +12,7 @@
 #include "formats/file.hpp"
 #include "formats/writers.hpp"
 #include "ops/sums.hpp"
+#include "pytorch/globals.hpp"
 #include "stream/checksums.hpp"
 #include "tree/doubts.hpp"
 #include "workflows/check.hpp"
@@ -44,7 +45,7 @@ void require_plausible(Checkpoint& checkpoint, std::span<const NamedTensor> tens
   for (const Finding& finding : report.findings) {
     if (finding.kind == Finding::Kind::damage)
       corrupt(finding.remedies, "tensor \"{}\": {}", finding.subject, finding.text);
-    if (finding.kind == Finding::Kind::runs_code)
+    if (finding.kind == Finding::Kind::runs_code && !is_routine_global(finding.subject))
       unsupported({{Action::make_safe, "if you trust the weights"}},
                   "the checkpoint's pickle names {}, which can run code", finding.subject);
     if (finding.kind == Finding::Kind::optimizer && finding.fails)

@@ -13,6 +13,7 @@
 #include "formats/torch/writer.hpp"
 #include "formats/writers.hpp"
 #include "ops/group_order.hpp"
+#include "pytorch/model_config.hpp"
 #include "pytorch/weight_kinds.hpp"
 #include "tree/doubts.hpp"
 #include "tree/provenance.hpp"
@@ -68,13 +69,29 @@ void require_whole_model(const Checkpoint& checkpoint, const Safetensors& conten
   require_frozen_weights(checkpoint, "a Hub folder");
 }
 
+/// The folder's own config, or else the input's, describes the dequantized weights once it has lost its
+/// `quantization_config`.
+void add_plain_config(const Dequantization& done, bool overwrite, FolderTarget& target, FolderPlan& plan) {
+  const Location file = target.location / kConfigFile;
+  const std::string own = text_or_nothing(file);
+  if (own.empty() && done.input_config.empty()) return;
+  ModelConfig config(own.empty() ? done.input_config : own);
+  if (exists(file)) {
+    if (!config.is_quantized()) return;
+    require_file_target(file, overwrite || own == done.input_config);
+    target.superseded.emplace(kConfigFile, version_of(file));
+  }
+  plan.add_text(kConfigFile, config.dequantized(done.dtype));
+  std::ranges::rotate(plan.files,
+                      plan.files.end() - 1);  // the last file is the one that makes the folder open
+}
+
 Saved save_hub_folder(const Checkpoint& checkpoint, const Location& location, const SaveOptions& options) {
   if (options.max_shard_size == 0) bad_request("the shard size must be more than 0");
   const Inputs inputs = checkpoint.provenance->inputs;
-  const FolderTarget target =
-      require_folder_target(inputs, location, options.overwrite, /*has_optimizer=*/false);
+  FolderTarget target = require_folder_target(inputs, location, options.overwrite, /*has_optimizer=*/false);
   Saved saved{.format = OutputFormat::hub};
-  const FolderPlan plan = in_file(checkpoint.origin.name, [&] {
+  FolderPlan plan = in_file(checkpoint.origin.name, [&] {
     Safetensors content = flat_weights(checkpoint, saved.notes);
     content.metadata.insert_or_assign("format", "pt");
     require_whole_model(checkpoint, content);
@@ -83,9 +100,11 @@ Saved save_hub_folder(const Checkpoint& checkpoint, const Location& location, co
     return plan_hub_folder(content, hub_file_stem(folder ? &*folder : nullptr, inputs),
                            options.max_shard_size);
   });
+  if (const auto& done = checkpoint.provenance->dequantized)
+    add_plain_config(*done, options.overwrite, target, plan);
   saved.tensors = plan.sources.size();
   saved.files = plan.entries(location);
-  if (!exists(location / "config.json"))
+  if (!exists(location / kConfigFile) && plan.files.front().name != kConfigFile)
     saved.notes.push_back(
         {Note::Level::info, "from_pretrained also needs the model's config.json in the folder"});
   if (!target.superseded.empty())
@@ -99,7 +118,8 @@ Saved save_hub_folder(const Checkpoint& checkpoint, const Location& location, co
 std::string_view why_not_in_place(const Checkpoint& checkpoint) {
   const FormatTraits& traits = traits_of(checkpoint.origin.format);
   const std::optional<Location>& file = checkpoint.provenance->replaceable_file;
-  if (!checkpoint.origin.compression.empty()) return "replacing it in place would leave it uncompressed";
+  if (!checkpoint.origin.compression.empty())
+    return "replacing it in place would leave it uncompressed, and without anything else that the file holds";
   if (!traits.rewritten_as) return traits.why_not_in_place;
   if (!file) return "it was not opened by its name, so it cannot be replaced in place";
   // What a link points to may be a blob in a cache, which others trust to stay as it is.

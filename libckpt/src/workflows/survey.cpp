@@ -113,7 +113,8 @@ Survey survey(const Checkpoint& weights, const ByteSource* file, const RunOption
           hasher.add(tile, leaves);
           crcs[tile.tensor] = join_crcs(crcs[tile.tensor], crc, bytes.size());
           const bool is_listed = !result.non_finite.empty() && result.non_finite.back() == named.name;
-          if (found.nans + found.infinities > 0 && !is_listed) result.non_finite.push_back(named.name);
+          if (found.nans + found.infinities > 0 && !is_listed && !is_by_design(found, named))
+            result.non_finite.push_back(named.name);
           if (const auto offset = offsets[tile.tensor]; offset && file_hasher)
             file_hasher->add(*offset + (static_cast<std::uint64_t>(tile.first) * element_size(dtype)), bytes);
         });

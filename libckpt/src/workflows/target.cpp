@@ -61,6 +61,11 @@ void require_replaceable(const Location& folder, bool has_optimizer) {
         "({})",
         describe(error, folder.name()));
   }
+  if (old.provenance->is_found_inside)
+    bad_request(
+        "the output folder must be empty, hold a config.json without weights, or be a checkpoint to replace, "
+        "but it holds {}",
+        old.origin.name);
   if (old.provenance->is_one_of_several)
     bad_request(
         "the output folder holds {} and other checkpoints, and a folder is replaced only if it is a single "

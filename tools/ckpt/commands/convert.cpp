@@ -45,6 +45,10 @@ class Convert final : public Command {
     if (!console.wants_report()) return Exit::yes;
     console.print("{}, {}, {}", result.input.text(), counted(result.found.tensors, "tensor"),
                   size_text(result.found.bytes));
+    if (const auto& [tensors, schemes, dtype] = result.dequantized; request_.dequantize)
+      console.line(tensors == 0 ? "nothing to dequantize"
+                                : fmt::format("dequantized {} to {}: {}", counted(tensors, "tensor"),
+                                              dtype_name(dtype), list_some(schemes)));
     print_simplified(result.simplified, console);
     if (request_.strip_prefix && !print_renamed(result.renamed, console)) console.line("nothing to strip");
     if (request_.dtype)
@@ -72,6 +76,9 @@ class Convert final : public Command {
                    "Remove 'module.' and the other wrappers from the keys");
     arguments.answers(Action::strip_prefix);
     declare_inner_modules(arguments, request_.stripping.anywhere, request_.stripping.keep_inner_modules);
+    declare_dequantize(arguments, request_.dequantize, request_.block_size,
+                       "Multiply FP8, MXFP4 and int8 weights by their scales, and write them in --dtype, the "
+                       "config's dtype or bfloat16");
     declare_dtype(arguments, request_.dtype);
     arguments.flag("--allow-non-finite", request_.casting.allow_overflow,
                    "Let values that are too large for --dtype overflow, instead of failing");

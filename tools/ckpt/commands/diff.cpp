@@ -34,6 +34,9 @@ class Diff final : public Command {
                      [&options](const std::string& text) { options.atol = parse_real(text); });
     arguments.flag("--ignore-dtype", options.ignore_dtype,
                    "Compare tensors of different dtypes by their values");
+    declare_dequantize(
+        arguments, request_.dequantize, request_.block_size,
+        "Compare quantized weights by the values that they stand for. It implies --ignore-dtype");
     arguments.flag("--ignore-prefix", options.ignore_prefix,
                    "Pair keys that differ only by a prefix or a wrapper, such as 'module.'");
     arguments.flag("--weights", options.weights_only,

@@ -48,7 +48,11 @@ void print_tree(const commands::Inspection& inspection, bool fold, Console& cons
     const std::string label = std::string(2 * row.depth, ' ') + row.label;
     const Table::Cell repeats(row.repeats > 1 ? fmt::format("x{}", row.repeats) : "", Style::dim);
     const bool has_children = index + 1 < rows.size() && rows[index + 1].depth > row.depth;
-    if (row.value.is(Kind::tensor)) {
+    if (row.omitted > 0) {
+      tree.row({label + "...",
+                {fmt::format("and {} more without tensors (--all shows them)", count_text(row.omitted)),
+                 Style::dim}});
+    } else if (row.value.is(Kind::tensor)) {
       const Tensor& tensor = row.value.tensor();
       tree.row({label, dtype_name(tensor.dtype()), shape_text(tensor.shape()), size_text(tensor.byte_size()),
                 repeats});

@@ -193,6 +193,19 @@ std::vector<std::string> dcp_members(const Folder& folder) {
   return names;
 }
 
+BadShards bad_dcp_shards(const Folder& folder, const RunOptions& run) {
+  Checkpoint unused;
+  if (is_plain_dcp(folder)) return dcp::Items(folder).bad_files(read_entries(folder, {}, unused), run);
+  BadShards bad;
+  for (const std::string_view pattern : {kAccelerateModel, kAccelerateOptimizer}) {
+    for (const auto& [number, inner] : numbered(folder.listing.folders, pattern)) {
+      for (const auto& [name, fault] : bad_dcp_shards(folder.folder(inner), run))
+        bad.emplace(join_path(inner, name), fault);
+    }
+  }
+  return bad;
+}
+
 void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
   if (!is_native_dcp(folder)) {
     read_dcp_hugging_face_folder(folder, options, out);

@@ -9,6 +9,7 @@ namespace ckpt {
 
 /// Also true for Accelerate's and Lightning's arrangements of DCP folders, and for unfinished saves.
 [[nodiscard]] bool is_dcp_folder(const Folder& folder);
+[[nodiscard]] BadShards bad_dcp_shards(const Folder& folder, const RunOptions& run);
 void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 
 [[nodiscard]] std::vector<std::string> dcp_members(const Folder& folder);

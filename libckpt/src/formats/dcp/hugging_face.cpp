@@ -1,11 +1,14 @@
 #include <algorithm>
+#include <set>
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "codecs/json.hpp"
 #include "formats/dcp/dcp.hpp"
 #include "formats/lone_file.hpp"
 #include "formats/torch/rebuild.hpp"
+#include "io/locations.hpp"
 #include "pytorch/names.hpp"
 #include "tensor/pieces.hpp"
 #include "tree/provenance.hpp"
@@ -72,6 +75,58 @@ std::vector<Sharded> collect_pieces(const Folder& folder, const Names& files) {
   return tensors;
 }
 
+/// A rank writes only the parts of which it has a tensor, so a file may be absent from a whole checkpoint.
+/// But no shapes are stored, and a lost file would only make the tensors fewer or smaller.
+void judge_absent_files(const Folder& folder, std::int64_t ranks, std::int64_t parts,
+                        const std::vector<Sharded>& tensors, Checkpoint& out) {
+  constexpr std::int64_t kMostFiles = 10'000'000;
+  if (ranks * parts > kMostFiles)
+    corrupt("the files are named for {} ranks and {} parts, of which most are missing", ranks, parts);
+  // Where tensors are cut into pieces, ranks work on the same layers.
+  std::set<std::int64_t> ranks_with_pieces;
+  std::set<std::int64_t> parts_with_pieces;
+  for (const Sharded& tensor : tensors) {
+    if (tensor.pieces.size() == 1) continue;
+    for (const std::string& file : tensor.files) {
+      const std::vector<std::int64_t> numbers =
+          match_numbers(base_name(file), kShardFile).value_or(std::vector<std::int64_t>(2));
+      ranks_with_pieces.insert(numbers[0]);
+      parts_with_pieces.insert(numbers[1]);
+    }
+  }
+  const auto name_of = [parts](std::int64_t rank, std::int64_t part) {
+    return fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors", rank, part, parts);
+  };
+  Names unwritten;
+  Names suspicious;
+  for (std::int64_t part = 1; part <= parts; ++part) {
+    std::int64_t writers = 0;
+    for (std::int64_t rank = 1; rank <= ranks; ++rank) {
+      const std::string name = name_of(rank, part);
+      if (folder.has_file(name)) {
+        ++writers;
+        continue;
+      }
+      if (std::ranges::binary_search(folder.absent, name)) corrupt("shard {} is missing", name);
+      (ranks_with_pieces.contains(rank) || parts_with_pieces.contains(part) ? suspicious : unwritten)
+          .push_back(name);
+    }
+    if (writers == 0)
+      corrupt("part {} of {} is missing: there is no {}, nor such a file of another rank", part, parts,
+              name_of(1, part));
+  }
+  if (!suspicious.empty())
+    add_doubt(
+        out, Doubt::Kind::partial,
+        fmt::format("shard {} is missing, unless the run had pipeline stages and no rank had to write it",
+                    list_some(suspicious)));
+  if (!unwritten.empty())
+    out.warn(
+        fmt::format("the folder has no {}. A rank writes no file for a part of which it has no tensor, so "
+                    "this is normal, but the other files cannot show that none was lost",
+                    list_some(unwritten)));
+}
+
 }  // namespace
 
 bool is_dcp_hugging_face_folder(const Folder& folder) {
@@ -94,14 +149,10 @@ void read_dcp_hugging_face_folder(const Folder& folder, const OpenOptions& optio
     ranks = std::max(ranks, numbers->front());
     parts = numbers->back();
   }
-  // Without stored shapes a missing file would only make tensors smaller, so every rank must have every part.
-  for (std::int64_t index = 0; index < ranks * parts; ++index) {
-    const std::string name = fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors", (index / parts) + 1,
-                                         (index % parts) + 1, parts);
-    if (!folder.has_file(name)) corrupt("shard {} is missing", name);
-  }
+
   out.root = out.tree.dict();
   const std::vector<Sharded> tensors = collect_pieces(folder, files);
+  judge_absent_files(folder, ranks, parts, tensors, out);
   for (const Sharded& tensor : tensors) {
     out.tree.set(out.root, tensor.name, out.tree.tensor(in_tensor(tensor.name, [&] {
       return assemble(tensor.pieces.front().source.dtype(), reach_of(tensor.pieces), tensor.pieces,

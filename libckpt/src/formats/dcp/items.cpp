@@ -3,17 +3,35 @@
 #include <mutex>
 #include <ranges>
 
+#include "ckpt/walk.hpp"
+
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "codecs/decompress.hpp"
 #include "formats/file.hpp"
 #include "formats/safetensors.hpp"
 #include "io/window.hpp"
+#include "pytorch/roles.hpp"
+#include "pytorch/subclasses.hpp"
+#include "stream/soundness.hpp"
 #include "tensor/lost.hpp"
 #include "tensor/pieces.hpp"
 #include "tensor/source.hpp"
+#include "tree/paths.hpp"
 
 namespace ckpt::dcp {
+
+namespace {
+
+Tensor plain_tensor_in(Value item) {
+  const Value plain = without_training_wrapper(item);
+  if (plain.is(Kind::object) && is_tensor_like(plain))
+    unsupported("the tensor was saved as a {}, whose values only its own Python code can compute",
+                subclass_name(plain));
+  return plain.tensor();
+}
+
+}  // namespace
 
 class Items::File {
  public:
@@ -30,7 +48,8 @@ class Items::File {
   Tensor open_chunk(const std::string& name, const ItemPlace& location) {
     // With a safetensors payload, every tensor's offset is the start of one blob that runs to the file's end.
     const SourcePtr rest = window(source_, location.offset, source_->size() - location.offset);
-    if (location.zstd || !starts_like_safetensors(head_of(*rest))) return open_item(location).root.tensor();
+    if (location.zstd || !starts_like_safetensors(head_of(*rest)))
+      return plain_tensor_in(open_item(location).root);
     const std::scoped_lock lock(mutex_);
     if (payload_.empty()) {
       for (auto& [key, tensor] : read_safetensors(rest).tensors)
@@ -92,6 +111,40 @@ void Items::announce(std::span<const Entry> entries) {
   announce_metadata(items);
   for (const auto& [entry, item] : in_payloads)
     std::ignore = damage_in([&] { file_of(item)->open_chunk(entry->name, item).source().will_read(0, 1); });
+}
+
+BadShards Items::bad_files(std::span<const Entry> entries, const RunOptions& run) {
+  BadShards bad;
+  std::vector<NamedTensor> chunks;  // by the names of their files
+  for (const Entry& entry : entries) {
+    for (const Chunk& chunk : entry.chunks) {
+      const std::string& file = chunk.location.file;
+      if (bad.contains(file)) continue;
+      Tree scratch;
+      const std::string damage = !folder_.has_file(file)
+                                     ? "it is missing"
+                                     : damage_in(
+                                           [&] {
+                                             const Value item =
+                                                 load_sound({.name = entry.name,
+                                                             .dtype = entry.dtype,
+                                                             .shape = chunk.shape,
+                                                             .chunks = {{.origin = Shape(chunk.shape.size()),
+                                                                         .shape = chunk.shape,
+                                                                         .location = chunk.location}}},
+                                                            scratch);
+                                             for (const NamedTensor& named : list_tensors(item))
+                                               chunks.push_back({file, named.tensor});
+                                           },
+                                           join_path(folder_.name(), file));
+      if (!damage.empty()) bad.emplace(file, damage);
+    }
+  }
+  const std::vector<std::string> damage = find_damage(chunks, {}, run);
+  for (std::size_t index = 0; index < chunks.size(); ++index) {
+    if (!damage[index].empty()) bad.emplace(chunks[index].name, "its data is damaged");
+  }
+  return bad;
 }
 
 std::string Items::file_name(const Chunk& chunk) const {

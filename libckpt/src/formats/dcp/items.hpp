@@ -23,6 +23,9 @@ class Items {
   /// A tensor's chunks are opened when first read; here it is only checked that their files are long enough.
   [[nodiscard]] Value load(const Entry& entry, Tree& tree);
 
+  /// Reads every chunk, to find all the files that are missing, short or damaged.
+  [[nodiscard]] BadShards bad_files(std::span<const Entry> entries, const RunOptions& run);
+
   /// The file of a chunk that load() has seen, as errors name it.
   [[nodiscard]] std::string file_name(const Chunk& chunk) const;
 

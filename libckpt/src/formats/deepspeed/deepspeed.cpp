@@ -22,8 +22,13 @@ std::int64_t count_stages(const Stage& first) {
   const std::int64_t stages = std::max(first.files.models.rbegin()->first + 1,
                                        recorded.is(Kind::integer) ? recorded.as_integer() : 1);
   const bool is_pipeline = first.saved("module").is_none();
-  if ((stages > 1 && !is_pipeline) || first.files.has_split_layers ||
-      (degree.is(Kind::integer) && degree.as_integer() > 1)) {
+  const auto is_several = [](Value count) { return count.is(Kind::integer) && count.as_integer() > 1; };
+  // Ulysses sequence parallelism records its size as a tensor-parallel degree, but splits no weight, and
+  // leaves the model-parallel size at 1.
+  const bool is_tensor_parallel =
+      (is_several(degree) && (!recorded.is(Kind::integer) || is_several(recorded))) ||
+      is_several(first.saved("ds_config").get("tensor_parallel").get("autotp_size"));
+  if ((stages > 1 && !is_pipeline) || first.files.has_split_layers || is_tensor_parallel) {
     unsupported(
         "the run used tensor parallelism, and the files do not record along which axis each tensor was "
         "split");
@@ -71,12 +76,26 @@ std::vector<Stage> open_stages(const Folder& tag, const Files& files, const Open
   return stages;
 }
 
+/// DeepSpeed 0.17 saves no `param_shapes` for a mixture of experts. Its model and expert files are whole.
+Trained without_parameter_shapes(const Stage& first) {
+  if (!first.options.skip_optimizer)
+    unsupported({{Action::weights_only, "to get the weights in the precision of training"}},
+                "this version of DeepSpeed saved no param_shapes for a mixture of experts, so the "
+                "optimizer's flat partitions cannot be split into parameters");
+  first.out.warn(
+      "took the weights in training precision, since the files do not say which parameters the master "
+      "weights belong to");
+  return {.layout = "ZeRO"};
+}
+
 Trained read_trained(const std::vector<Stage>& stages) {
   const Stage& first = stages.front();
   const bool is_universal = first.tag.has_folder("zero");
   const bool is_sharded = is_universal || !first.files.optimizers.empty() || first.files.has_model_per_rank ||
                           !first.saved("param_shapes").is_none();
   if (!is_sharded) return read_unsharded(stages);
+  if (!first.files.experts.empty() && first.saved("param_shapes").is_none())
+    return without_parameter_shapes(first);
   Trained trained;
   for (const Stage& stage : stages) {
     if (!is_universal && !stage.files.optimizers.contains(stage.number)) {
@@ -129,11 +148,11 @@ void fall_back_on_model_files(Value weights, const std::string& damage, Checkpoi
 }
 
 /// From stage 2 on, DeepSpeed lists the frozen parameters unless it was told to leave them out.
-void doubt_if_frozen_were_excluded(const Stage& first) {
+void doubt_if_frozen_were_excluded(const Stage& first, const Trained& trained) {
   const Value stage = first.zero_setting("stage");
   const Value* listed = first.model_file.root.dict().find("frozen_param_shapes");
-  const bool lists_them =
-      first.files.has_model_per_rank || (stage.is(Kind::integer) && stage.as_integer() >= 2);
+  const bool lists_them = first.files.has_model_per_rank || trained.zero_stage >= 2 ||
+                          (stage.is(Kind::integer) && stage.as_integer() >= 2);
   bool lacks_some = lists_them && listed != nullptr && listed->is_none();
   if (const Dict* aliases = first.saved("shared_params").mapping();
       aliases != nullptr && !first.saved("module").is_none()) {
@@ -171,7 +190,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
     read();
   }
   if (!damage.empty()) trained.groups.clear();
-  doubt_if_frozen_were_excluded(first);
+  doubt_if_frozen_were_excluded(first, trained);
 
   out.root = out.tree.dict();
   out.tree.set(out.root, "model", first.weights);
@@ -181,7 +200,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   if (!damage.empty()) fall_back_on_model_files(first.weights, damage, out);
   add_other_entries(first, out);
   out.origin.format = Format::deepspeed;
-  out.provenance->group_order = GroupOrder::user;
+  out.provenance->group_order = trained.is_order_known ? GroupOrder::user : GroupOrder::unknown;
   out.origin.layout = fmt::format("DeepSpeed {}{}{}", trained.layout, has_experts ? ", MoE" : "",
                                   is_pipeline ? ", pipeline" : "");
   out.origin.world_size = first.ranks() * std::ssize(stages);
@@ -199,7 +218,8 @@ bool ckpt::is_deepspeed_shard(const Checkpoint& file, const Folder* beside) {
     const Value stage = root.get("ds_config").get("zero_optimization").get("stage");
     return root.get("module").is_none() || !root.get("num_experts").is_none() ||
            (model_ranks.is(Kind::integer) && model_ranks.as_integer() > 1) ||
-           (stage.is(Kind::integer) && stage.as_integer() == 3);
+           (stage.is(Kind::integer) && stage.as_integer() == 3) ||
+           (stage.is_none() && file_name_of(file).starts_with("zero_pp_rank_"));
   }
   // The files of a pipeline's layers and of experts are bare state dicts.
   const std::string name = file_name_of(file);

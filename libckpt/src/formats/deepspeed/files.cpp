@@ -28,11 +28,8 @@ bool is_tag(const Folder& folder) {
 Names tags_in(const Folder& folder) {
   Names tags = folder.listing.folders;
   std::erase_if(tags, [&](const std::string& name) {
-    try {
-      return !is_tag(folder.folder(name));
-    } catch (const Error&) {
-      return true;  // such as lost+found, which only root may list
-    }
+    const std::optional<Folder> inner = folder.try_folder(name);
+    return !inner || !is_tag(*inner);
   });
   return tags;
 }
@@ -54,6 +51,21 @@ void add_rank(RankFiles& files, std::int64_t rank, const std::string& name) {
   if (!is_new)
     corrupt("the files {} and {} are for the same rank, so they are from different runs", known->second,
             name);
+}
+
+/// The first file of each rank, whatever its model-parallel rank.
+RankFiles all_ranks_of(const std::map<std::int64_t, RankFiles>& files) {
+  RankFiles all;
+  for (const RankFiles& some : files | std::views::values) all.insert(some.begin(), some.end());
+  return all;
+}
+
+/// Under Ulysses, older versions name a file for its sequence-parallel rank as if that were a model-parallel
+/// one. The ranks share one partition, though, so no data-parallel rank appears twice.
+bool are_sequence_parallel(const std::map<std::int64_t, RankFiles>& optimizers) {
+  std::size_t files = 0;
+  for (const RankFiles& some : optimizers | std::views::values) files += some.size();
+  return optimizers.size() > 1 && all_ranks_of(optimizers).size() == files;
 }
 
 /// Suggests the tag that is likely the newest. Longer names come later, as global_step1000 after
@@ -122,6 +134,10 @@ Files::Files(const Folder& tag) {
     } else if (is("expp_rank_#_mp_rank_#_optim_states.pt")) {
       has_expert_optimizers = true;
     }
+  }
+  if (are_sequence_parallel(optimizers)) {
+    optimizers = {{0, all_ranks_of(optimizers)}};
+    if (!models.empty()) models = {{0, all_ranks_of(models)}};
   }
 }
 

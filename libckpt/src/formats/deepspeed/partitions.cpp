@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "formats/deepspeed/agreement.hpp"
 #include "formats/deepspeed/experts.hpp"
+#include "formats/deepspeed/round_robin.hpp"
 #include "formats/flat_state.hpp"
 #include "tree/provenance.hpp"
 
@@ -27,18 +28,11 @@ Value flat_state(Value optimizer, std::size_t group, std::size_t position) {
   return state_at(optimizer, group, position);
 }
 
-/// With W ranks, round_robin_gradients reordered the parameters as 0, W, 2W, ..., 1, W + 1, ...
-void undo_round_robin(std::span<Slot> slots, std::size_t ranks) {
-  std::vector<Slot> reordered(slots.begin(), slots.end());
-  auto next = reordered.begin();
-  for (std::size_t rank = 0; rank < ranks; ++rank) {
-    for (std::size_t index = rank; index < slots.size(); index += ranks) slots[index] = std::move(*next++);
-  }
-}
-
 class PartitionReader {
  public:
-  explicit PartitionReader(const Stage& stage) : stage_(stage), ranks_(stage.ranks()), agreement_(stage) {
+  /// `data_first` is the config's `use_data_before_expert_parallelism`.
+  PartitionReader(const Stage& stage, bool data_first)
+      : stage_(stage), data_first_(data_first), ranks_(stage.ranks()), agreement_(stage) {
     const Names names =
         require_all_ranks(stage.files.optimizers.at(stage.number), ranks_,
                           [&](std::int64_t rank) { return rank_file_name(stage.number, rank, "optim"); });
@@ -62,21 +56,18 @@ class PartitionReader {
     const Value zero_stage = saved_.values.front().get("zero_stage");
     const Value number = zero_stage.is(Kind::object) ? zero_stage.object().arguments.at(0) : zero_stage;
     trained_.layout = number.is_none() ? "BF16_Optimizer" : fmt::format("ZeRO stage {}", number.as_integer());
-    if (!number.is_none() && number.as_integer() == 3) {
-      read_stage_3();
-    } else {
-      read_stages_1_and_2(!number.is_none() && is_true(stage_.zero_setting("round_robin_gradients")));
-    }
+    trained_.zero_stage = number.is_none() ? 0 : number.as_integer();
+    trained_.zero_stage == 3 ? read_stage_3() : read_stages_1_and_2();
     trained_.loss_scaler = read_loss_scaler(saved_.values.front(), stage_.out.tree);
     return std::move(trained_);
   }
 
  private:
-  void read_stages_1_and_2(bool round_robin) {
+  void read_stages_1_and_2() {
     const PerRank optimizers = saved_.at("base_optimizer_state");
     const PerRank masters = flat_masters("single_partition_of_fp32_groups");
     const ExpertNames expert_names(stage_.weights);
-    const bool data_first = is_true(stage_.saved("ds_config").get("use_data_before_expert_parallelism"));
+
     for (std::size_t group = 0; group < buffers_.size(); ++group) {
       std::vector<Slot>& slots = add_group(optimizers, group).slots;
       const std::int64_t sharers = partition_count(group);
@@ -87,8 +78,8 @@ class PartitionReader {
         for (Parameter& parameter : buffer.parameters)
           parameter.name = expert_names.global(parameter.name, expert_rank, expert_ranks);
         for (std::int64_t part = 0; part < sharers; ++part) {
-          const auto rank = static_cast<std::size_t>(data_first ? (expert_rank * sharers) + part
-                                                                : (part * expert_ranks) + expert_rank);
+          const auto rank = static_cast<std::size_t>(data_first_ ? (expert_rank * sharers) + part
+                                                                 : (part * expert_ranks) + expert_rank);
           files.push_back(file_names_[rank]);
           buffer.masters.values.push_back(masters.values[rank].at(group));
           buffer.states.values.push_back(
@@ -96,10 +87,26 @@ class PartitionReader {
         }
         buffer.masters.files = buffer.states.files = files;
         read_cut_buffer(buffer);
-        if (round_robin) undo_round_robin(std::span(slots).last(buffer.parameters.size()), files.size());
+        if (trained_.zero_stage > 0)
+          restore_order(std::span(slots).last(buffer.parameters.size()), group, files.size());
       }
     }
     agreement_.require_one_save(step_);
+  }
+
+  void restore_order(std::span<Slot> slots, std::size_t group, std::size_t ranks) {
+    if (stage_.has_config()) {
+      if (is_true(stage_.zero_setting("round_robin_gradients"))) undo_round_robin(slots, ranks);
+      return;
+    }
+    if (stage_.options.skip_optimizer) return;
+    // Each rank lists the parameters that it has a part of, in the training script's order.
+    std::vector<Names> evidence;
+    for (const Value saved : saved_.values) {
+      if (const Value lists = saved.get("param_slice_mappings"); lists.is_sequence())
+        evidence.push_back(keys_of(lists.at(group)));
+    }
+    if (!guess_round_robin(slots, ranks, evidence, keys_of(stage_.weights))) trained_.is_order_known = false;
   }
 
   void read_cut_buffer(const FlatBuffer& buffer) {
@@ -205,7 +212,7 @@ class PartitionReader {
     const PerRank& holders = optimizers.values.front().is_sequence() ? saved_ : optimizers;
     if (holders.values.front().get("param_groups").is_none()) return group;
     const PerRank settings = holders.at("param_groups").at(index);
-    require_same_settings(settings);
+    require_same_settings(settings, /*must_rebuild=*/!stage_.options.skip_optimizer);
     group.settings = stage_.out.tree.copy(settings.values.front());
     return group;
   }
@@ -228,6 +235,7 @@ class PartitionReader {
   }
 
   const Stage& stage_;
+  bool data_first_;
   std::int64_t ranks_;
   Agreement agreement_;
   std::vector<Checkpoint> opened_;
@@ -241,7 +249,18 @@ class PartitionReader {
 }  // namespace
 
 Trained read_partitions(const Stage& stage) {
-  return PartitionReader(stage).read();
+  try {
+    return PartitionReader(stage, is_true(stage.saved("ds_config").get("use_data_before_expert_parallelism")))
+        .read();
+  } catch (const Error& error) {
+    // Without the config, only a comparison with the experts' stored weights shows how the ranks were
+    // grouped.
+    Trained trained;
+    if (error.kind() != ErrorKind::corrupt || stage.has_config() || stage.files.experts.empty() ||
+        !damage_in([&] { trained = PartitionReader(stage, /*data_first=*/true).read(); }).empty())
+      throw;
+    return trained;
+  }
 }
 
 }  // namespace ckpt::deepspeed

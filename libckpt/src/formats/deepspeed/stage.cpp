@@ -10,7 +10,14 @@ namespace ckpt::deepspeed {
 
 std::int64_t Stage::ranks() const {
   // MiCS shards within a smaller group, and only the first such group saves.
-  const Value mics = zero_setting("mics_shard_size");
+  Value mics = zero_setting("mics_shard_size");
+  Checkpoint first_rank;
+  if (const auto own = files.optimizers.find(number);
+      !has_config() && files.has_model_per_rank && own != files.optimizers.end() &&
+      std::ssize(own->second) < model_file.root.at("dp_world_size").as_integer()) {
+    first_rank = tag.read(own->second.begin()->second);
+    mics = first_rank.root.get("optimizer_state_dict").get("partition_count");
+  }
   const std::int64_t count = mics.is(Kind::integer) && mics.as_integer() > 0
                                  ? mics.as_integer()
                                  : model_file.root.at("dp_world_size").as_integer();
@@ -75,6 +82,8 @@ void append(Trained& whole, Trained stage) {
     }
   }
   whole.layout = std::move(stage.layout);
+  whole.zero_stage = std::max(whole.zero_stage, stage.zero_stage);
+  whole.is_order_known = whole.is_order_known && stage.is_order_known;
 }
 
 }  // namespace ckpt::deepspeed

@@ -22,6 +22,8 @@ struct Stage {
   Checkpoint model_file;
 
   [[nodiscard]] Value saved(std::string_view key) const { return model_file.root.get(key); }
+  /// False if DeepSpeed was given a config file and saved only its path. Its options are then unknown.
+  [[nodiscard]] bool has_config() const { return saved("ds_config").mapping() != nullptr; }
   /// An entry of the config's `zero_optimization`, if the user wrote it.
   [[nodiscard]] Value zero_setting(std::string_view key) const {
     return saved("ds_config").get("zero_optimization").get(key);
@@ -36,7 +38,10 @@ struct Trained {
   std::string layout;
   std::vector<NamedTensor> masters;
   Groups groups;
-  Value loss_scaler;  ///< In `out`; None unless fp16 ran with a dynamic scale.
+  Value loss_scaler;            ///< In `out`; None unless fp16 ran with a dynamic scale.
+  std::int64_t zero_stage = 0;  ///< 0 where the files do not say.
+  /// Whether the groups list their parameters as the training script did.
+  bool is_order_known = true;
 };
 
 /// The counters of a dynamic loss scale as a plain dict, from the saved optimizer that has them; or None.

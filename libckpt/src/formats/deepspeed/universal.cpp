@@ -1,9 +1,11 @@
 // What ds_to_universal writes: a folder for each parameter, with a file for its weights and for each state.
 
+#include <algorithm>
 #include <set>
 
 #include "base/fail.hpp"
 #include "formats/deepspeed/stage.hpp"
+#include "formats/deepspeed/weights.hpp"
 #include "formats/flat_state.hpp"
 #include "tensor/pieces.hpp"
 #include "tree/paths.hpp"
@@ -105,13 +107,18 @@ class UniversalReader {
 }  // namespace
 
 Trained read_universal(const Stage& stage) {
-  if (is_true(stage.zero_setting("round_robin_gradients")) && !stage.files.has_model_per_rank &&
-      stage.ranks() > 1) {
+  Trained trained = UniversalReader(stage).read();
+  if (stage.files.has_model_per_rank || stage.ranks() == 1) return trained;
+  const auto is_scrambled = [&](const NamedTensor& master) {
+    const Value stored = stage.weights.get(master.name);
+    return stored.is(Kind::tensor) && !is_copy_of(stored, master.tensor);
+  };
+  if (stage.has_config() ? is_true(stage.zero_setting("round_robin_gradients"))
+                         : std::ranges::any_of(trained.masters, is_scrambled))
     unsupported(
         "this universal checkpoint was made from a run with round_robin_gradients, whose tensors "
         "ds_to_universal scrambles; open the original checkpoint");
-  }
-  return UniversalReader(stage).read();
+  return trained;
 }
 
 }  // namespace ckpt::deepspeed

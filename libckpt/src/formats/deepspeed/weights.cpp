@@ -40,13 +40,6 @@ std::vector<Names> sets_of_twins(Value weights) {
   return sets;
 }
 
-bool is_copy_of(Value stored, const Tensor& master) {
-  if (!stored.is(Kind::tensor) || stored.tensor().shape() != master.shape()) return false;
-  return std::ranges::equal(
-      peek(stored.tensor(), 0, 64), peek(master, 0, 64),
-      [&](double rounded, double exact) { return is_rounding_of(rounded, stored.tensor().dtype(), exact); });
-}
-
 /// A pipeline's state dict has a tied layer once, under `tied_modules`, but its files have it at each use.
 void name_tied_layers(const Stage& stage, const std::vector<NamedTensor>& masters) {
   std::map<std::string, std::string> new_prefixes;
@@ -106,6 +99,13 @@ void drop_placeholders(const Stage& stage, const std::map<std::string, Value>& r
 }
 
 }  // namespace
+
+bool is_copy_of(Value stored, const Tensor& master) {
+  if (!stored.is(Kind::tensor) || stored.tensor().shape() != master.shape()) return false;
+  return std::ranges::equal(
+      peek(stored.tensor(), 0, 64), peek(master, 0, 64),
+      [&](double rounded, double exact) { return is_rounding_of(rounded, stored.tensor().dtype(), exact); });
+}
 
 void add_layers(const Stage& stage) {
   for (const auto& [layer, file] : stage.files.layers) {

@@ -8,6 +8,9 @@
 
 namespace ckpt::deepspeed {
 
+/// Whether a stored weight starts with the rounded values of this master weight.
+[[nodiscard]] bool is_copy_of(Value stored, const Tensor& master);
+
 /// Adds the tensors of a pipeline's layer files to the weights.
 void add_layers(const Stage& stage);
 

@@ -8,6 +8,7 @@
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "formats/torch/rebuild.hpp"
+#include "pytorch/subclasses.hpp"
 #include "tensor/strided.hpp"
 
 namespace ckpt {
@@ -154,7 +155,7 @@ void read_dtensor(Value state, LocalPart& part) {
     apply_placement(placements[axis], mesh[axis], coordinates[axis], held);
   }
 
-  const Value stored = slot("_local_tensor");
+  const Value stored = without_training_wrapper(slot("_local_tensor"));
   if (!stored.is(Kind::tensor) || !stored.tensor().has_data())
     unsupported("the DTensor's local shard is not a plain tensor with data");
   Shape expected;

@@ -15,8 +15,7 @@ namespace ckpt {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
-constexpr auto kExtensions =
-    std::to_array<std::string_view>({".pt", ".pth", ".bin", ".ckpt", ".torch", ".tar", ".safetensors"});
+
 // A number after one of these counts saves, not ranks.
 constexpr auto kTimeWords =
     std::to_array<std::string_view>({"epoch", "ep", "step", "steps", "iter", "iteration", "v"});
@@ -71,15 +70,15 @@ bool is_plausible(const Family& family, const Folder& folder) {
   const bool is_alone = family.files.size() == 1 &&
                         family.after_rank.find_first_of(kDigits) != std::string::npos && !family.named_count;
   if ((lowest > 1 || is_alone) && word != "rank" && word != "shard") return false;
-  return has_checkpoint_extension(name) || starts_like_checkpoint(head_of(*folder.directory->file(name)));
+  // A rank's file that is damaged at its start must not make the whole family pass for something else.
+  const auto is_checkpoint = [&](const std::string& file) {
+    return folder.has_file(file) && looks_like_checkpoint(*folder.directory, file);
+  };
+  return (has_checkpoint_extension(name) && (is_named_for_model(name) || is_named_for_optimizer(name))) ||
+         std::ranges::any_of(family.files | std::views::values | std::views::take(2), is_checkpoint);
 }
 
 }  // namespace
-
-bool has_checkpoint_extension(std::string_view name) {
-  return std::ranges::any_of(kExtensions,
-                             [&](std::string_view extension) { return name.ends_with(extension); });
-}
 
 bool is_named_for_model(std::string_view name) {
   return name.starts_with("model") || name.starts_with("pytorch_model");
@@ -104,7 +103,10 @@ std::vector<std::string> Family::require_all(std::int64_t ranks) const {
 
 std::vector<Family> find_families(const Folder& folder) {
   std::map<std::pair<std::string, std::string>, Family> by_pattern;
-  for (const std::string& name : folder.listing.files) {
+  // An absent file counts, so that a last rank whose download did not finish is missed.
+  std::vector<std::string> names = folder.listing.files;
+  names.insert(names.end(), folder.absent.begin(), folder.absent.end());
+  for (const std::string& name : names) {
     const std::vector<Number> numbers = numbers_in(name);
     const Number* rank = rank_among(numbers);
     if (rank == nullptr || name.starts_with('.')) continue;
@@ -125,7 +127,10 @@ std::vector<Family> find_families(const Folder& folder) {
   }
   std::vector<Family> families;
   for (Family& family : by_pattern | std::views::values) {
-    if (family.named_count != 0 && is_plausible(family, folder)) families.push_back(std::move(family));
+    const bool has_any = std::ranges::any_of(family.files | std::views::values,
+                                             [&](const std::string& name) { return folder.has_file(name); });
+    if (has_any && family.named_count != 0 && is_plausible(family, folder))
+      families.push_back(std::move(family));
   }
   return families;
 }

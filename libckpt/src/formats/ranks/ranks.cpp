@@ -8,10 +8,12 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/hub.hpp"
 #include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
 #include "formats/ranks/merge.hpp"
 #include "formats/ranks/partitioned_optimizer.hpp"
+#include "formats/ranks/spread_optimizer.hpp"
 #include "pytorch/globals.hpp"
 #include "pytorch/optimizer_state.hpp"
 #include "pytorch/roles.hpp"
@@ -164,6 +166,9 @@ void add_unnumbered_files(const Folder& folder, const std::vector<Family>& famil
   const bool needs_optimizer = !result.has_optimizer() && !options.skip_optimizer;
   for (const std::string& name : folder.listing.files) {
     if (numbered.contains(name) || !has_checkpoint_extension(name)) continue;
+    if (!is_named_for_model(name) && !is_named_for_optimizer(name) &&
+        !looks_like_checkpoint(*folder.directory, name))
+      continue;
     const bool wanted = is_named_for_optimizer(name)
                             ? needs_optimizer
                             : needs_model && (is_named_for_model(name) || !is_model_named);
@@ -224,6 +229,8 @@ std::string join_optimizers(const std::vector<Merged>& merged, const std::option
                   "parameters it covers; save the state that get_optimizer_state_dict() returns, which "
                   "records that",
                   family.name);
+      } else if (join_spread_optimizer(by_rank, weights, optimizer.place, out)) {
+        layout = "optimizer state spread over the ranks";
       } else {
         join_partitioned_optimizer(by_rank, weights, optimizer.place, options, out);
         if (!is_count_recorded)
@@ -276,7 +283,41 @@ std::vector<std::string> rank_file_members(const Folder& folder) {
 }
 
 bool has_rank_files(const Folder& folder) {
-  return !find_families(folder).empty();
+  const std::vector<Family> families = find_families(folder);
+  // The training scripts of diffusers keep the models in folders of their own, beside each rank's RNG state.
+  const auto is_rng_state = [](const Family& family) {
+    return family.before_rank.starts_with("random_states") || family.before_rank.starts_with("rng_state");
+  };
+  const auto holds_model = [&](const std::string& name) {
+    const std::optional<Folder> inner = folder.try_folder(name);
+    return inner && is_hub_folder(*inner);
+  };
+  return !families.empty() && (!std::ranges::all_of(families, is_rng_state) ||
+                               std::ranges::none_of(folder.listing.folders, holds_model));
+}
+
+bool has_epochs_for_ranks(const Folder& folder) {
+  constexpr auto kLatest =
+      std::to_array<std::string_view>({"last.", "latest.", "checkpoint.", "model_best."});
+  const bool has_latest = std::ranges::any_of(folder.listing.files, [&](const std::string& name) {
+    return std::ranges::any_of(kLatest, [&](std::string_view start) { return name.starts_with(start); });
+  });
+  const auto is_named_for_its_epoch = [&](const RankFiles::value_type& file) {
+    Checkpoint saved;
+    if (!damage_in([&] { saved = folder.read(file.second); }).empty()) return false;
+    const Value epoch = saved.root.get("epoch");
+    return epoch.is(Kind::integer) &&
+           (epoch.as_integer() == file.first || epoch.as_integer() == file.first + 1);
+  };
+  const std::vector<Family> families = find_families(folder);
+  return !families.empty() && std::ranges::all_of(families, [&](const Family& family) {
+    constexpr auto kRankWords = std::to_array<std::string_view>({"rank", "shard"});
+    if (family.named_count || mentions(family.before_rank, kRankWords) ||
+        is_named_for_optimizer(family.before_rank))
+      return false;
+    return has_latest || (family.files.size() > 1 && is_named_for_its_epoch(*family.files.begin()) &&
+                          is_named_for_its_epoch(*family.files.rbegin()));
+  });
 }
 
 bool has_optimizer_rank_files(const Folder& folder) {

@@ -11,9 +11,9 @@
 
 namespace ckpt {
 
-[[nodiscard]] bool has_checkpoint_extension(std::string_view name);
-
 [[nodiscard]] bool has_rank_files(const Folder& folder);
+/// For numbered files that do not fit together as ranks: whether they are a run's epochs instead.
+[[nodiscard]] bool has_epochs_for_ranks(const Folder& folder);
 /// Whether some rank files are named for the optimizer. A Hub model in the same folder must not hide those.
 [[nodiscard]] bool has_optimizer_rank_files(const Folder& folder);
 

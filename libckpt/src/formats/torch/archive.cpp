@@ -24,9 +24,14 @@ TorchArchive::TorchArchive(const SourcePtr& file) : name_(file->name()), zip_(fi
         "the file is a TorchScript archive from PyTorch 1.2 or older, which is not supported; load it in "
         "PyTorch and save its state_dict()");
   if (!has("data.pkl"))
-    corrupt(
-        "the file is a zip archive without a data.pkl, so it is not a checkpoint; if it contains one, unzip "
-        "it first");
+    corrupt("the file is a zip archive without a data.pkl, so torch.save did not write it");
+  for (const ZipReader::Entry& record : zip_.entries()) {
+    if (!record.name.starts_with(top_folder_) && record.name.ends_with("/data.pkl"))
+      ambiguous(
+          "the zip archive holds several unzipped checkpoints, such as {} and {}; unzip it and open one of "
+          "the folders",
+          top_folder_ + "data.pkl", record.name);
+  }
 }
 
 bool TorchArchive::has(std::string_view record) const {
@@ -62,10 +67,7 @@ void TorchArchive::verify_other_records() const {
 }
 
 bool TorchArchive::is_big_endian() const {
-  const std::string order = has("byteorder") ? read("byteorder") : "little";
-  if (order != "little" && order != "big")
-    corrupt("the file's byte order is \"{:.20}\", but it must be little or big", order);
-  return order == "big";
+  return has("byteorder") && means_big_endian(read("byteorder"));
 }
 
 Value TorchArchive::load(Checkpoint& out) const {
@@ -81,6 +83,12 @@ Value TorchArchive::load(Checkpoint& out) const {
                                 expected = static_cast<std::size_t>(&found - entries.data()) + 1;
                                 return zip_.open(found);
                               });
+}
+
+bool means_big_endian(std::string_view byte_order) {
+  if (byte_order != "little" && byte_order != "big")
+    corrupt("the file's byte order is \"{:.20}\", but it must be little or big", byte_order);
+  return byte_order == "big";
 }
 
 Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint& out,

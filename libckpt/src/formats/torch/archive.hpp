@@ -33,6 +33,9 @@ class TorchArchive {
   std::string top_folder_;
 };
 
+/// Gets the content of the record `byteorder`.
+[[nodiscard]] bool means_big_endian(std::string_view byte_order);
+
 /// Gets a storage's key, and its size in bytes according to the pickle.
 using OpenStorage = std::function<std::shared_ptr<const Storage>(const std::string& key, std::uint64_t size)>;
 

@@ -32,7 +32,7 @@ class TarLoader {
  private:
   const SourcePtr& member(const std::string& name) const {
     const auto found = members_.find(name);
-    if (found == members_.end())
+    if (found == members_.end() || !found->second)
       corrupt("the file is a tar archive, but not a complete checkpoint: it has no member \"{}\"", name);
     return found->second;
   }
