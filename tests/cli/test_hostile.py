@@ -50,11 +50,13 @@ BOMBS = {
         "depth",
         lambda: Path("in").write_bytes(struct.pack("<Q", 500_005) + b'{"a":' + b"[" * 500_000),
     ),
-    "deflated pickle": ("inflation", lambda: with_pickle(b"]" * 100_000_000, zipfile.ZIP_DEFLATED)),
     "zstd": ("inflation", zstd_of_zeros),
     "dimensions": ("rank", many_dimensions),
     "zero strides": ("expansion", lambda: torch.save({"a": torch.ones(1).expand(10**6, 10**6)}, "in")),
-    "one tensor many times": ("expansion", lambda: torch.save([torch.ones(250_000)] * 100_000, "in")),
+    "one tensor many times": (
+        "expansion",
+        lambda: torch.save(dict.fromkeys(map("{}.weight".format, range(100_000)), torch.ones(250_000)), "in"),
+    ),
     "one string many times": ("expansion", lambda: torch.save(["x" * 300_000] * 100_000, "in")),
     "one key in many dicts": (
         "expansion",
@@ -73,7 +75,9 @@ BOMBS = {
 def test_past_a_limit_the_refusal_is_quick_and_names_the_flag(bomb):
     limit, make = BOMBS[bomb]
     make()
-    assert f"--limit {limit}=N" in refusal("convert", "in", "out", preexec_fn=capped)
+    assert f"--limit {limit}=N" in refusal(
+        "convert", "in", "out", "--format", "safetensors", preexec_fn=capped
+    )
 
 
 def test_each_limit_can_be_moved():

@@ -12,6 +12,7 @@ from random_values import random_bits
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
 COMMANDS = [
     *(f"convert ../a.pt {dtype}.pt --dtype {dtype} --allow-non-finite" for dtype in FLOATS),
+    "convert ../fp8.pt plain.pt --dequantize --allow-non-finite",
     "diff ../a.pt ../b.pt",
     "inspect ../a.pt --stats",
     "check ../a.pt",
@@ -37,6 +38,8 @@ def test_each_width_equals_the_scalar_code(variant):
     if "avx" in variant and variant[1:] not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip("this processor lacks those instructions")
     any_bits = {f"bits {dtype}": random_bits((5003,), dtype) for dtype in FLOATS}
+    codes = random_bits((70, 4099), torch.float8_e4m3fn)
+    torch.save({"fc.weight": codes, "fc.weight_scale": torch.rand(70, 1)}, "fp8.pt")
     near = torch.randn(70_001)
     for path, values in {"a.pt": near, "b.pt": near * 1.001}.items():
         torch.save(any_bits | {f"normal {dtype}": values.to(dtype) for dtype in FLOATS}, path)

@@ -77,7 +77,13 @@ def drop_from_cache(folder: Path) -> None:
 
 
 def with_baseline(job: Job) -> str | None:
-    return job.ours.replace("ckpt", "baseline", 1) if "baseline" in PROGRAMS else None
+    """None also for a job with an option that the baseline does not have yet."""
+    if "baseline" not in PROGRAMS:
+        return None
+    _, command, *words = job.ours.split()
+    known = subprocess.check_output([*PROGRAMS["baseline"], command, "--help"], text=True)
+    is_known = all(word in known for word in words if word.startswith("--"))
+    return job.ours.replace("ckpt", "baseline", 1) if is_known else None
 
 
 def measure(job: Job, folder: Path, runs: int) -> dict[str, Cost]:
@@ -102,7 +108,7 @@ def measure(job: Job, folder: Path, runs: int) -> dict[str, Cost]:
 
 
 def limit_name(command: str) -> str:
-    return "cp; sync" if "sync" in command else command.split(" in")[0]
+    return "cp; sync" if "sync" in command else re.split(" in| result", command)[0]
 
 
 def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
@@ -130,12 +136,14 @@ def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
 
 def make_input(kind: str, size: int, folder: Path) -> int:
     """Returns the size that it came to."""
-    script = "synthetic.py" if kind.startswith(("large", "ranks-", "tensors-")) else "make_input.py"
+    script = "synthetic.py" if kind.startswith(("large", "fp8", "ranks-", "tensors-")) else "make_input.py"
     run(shlex.join(["python", str(HERE / script), kind, str(size), "in"]), folder)
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     if kind == "ddp":
         shutil.copy(folder / "in", folder / "copy")
         run("snippet scale in other", folder)
+    if kind == "fp8":
+        run("ckpt convert in result --dequantize --format safetensors", folder)
     return size
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class Job:
     """Commands run in a folder where the input is `in`, and may write `out`.
 
-    Beside a `ddp` input lie an equal `copy` and an `other` in which every tensor differs.
+    Beside a `ddp` input lie an equal `copy` and an `other` in which every tensor differs. Beside an
+    `fp8` input lies its dequantized `result`.
     """
 
     name: str
@@ -53,6 +54,15 @@ JOBS = [
     Job("hash", "ddp", "ckpt hash in", SHA256, "snippet sha256 in", 1.05),
     Job("hash --weights", "ddp", "ckpt hash --weights in", SHA256, "snippet digest in", 0.6),
     Job("strip-prefix, cold", "ddp", STRIP, CP, None, cold=True),
+    Job(
+        "convert --dequantize",
+        "fp8",
+        "ckpt convert in out --dequantize --format safetensors",
+        "cp result out",
+        None,
+        1.0,
+        size=1e9,
+    ),
     Job("consolidate DCP", "dcp", CONSOLIDATE, CP_R, DCP_TO_TORCH_SAVE, 1.2),
     Job("reshard DCP to DeepSpeed", "dcp", TO_DEEPSPEED, CP_R, None, 1.2),
     Job("consolidate DCP, cold", "dcp", CONSOLIDATE, CP_R, None, cold=True),

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 
 PARAMETERS = 1000
 TENSOR_ELEMENTS = 1 << 22
@@ -17,6 +18,16 @@ def large_file(size: int, path: Path) -> None:
     torch.save(
         {f"module.{index}.weight": torch.from_numpy(values) for index in range(size // values.nbytes)}, path
     )
+
+
+def block_fp8(size: int, path: Path) -> None:
+    """Matrices with a scale for each block of 128 by 128, as in DeepSeek-V3."""
+    codes = (torch.randn(2048, 7168) * 100).clamp(-448, 448).to(torch.float8_e4m3fn)
+    tensors = {}
+    for index in range(size // codes.numel()):
+        tensors[f"{index}.weight"] = codes.clone()
+        tensors[f"{index}.weight_scale_inv"] = torch.rand(2048 // 128, 7168 // 128) / 1000
+    save_file(tensors, path)
 
 
 def many_tensors(count: int, path: Path) -> None:
@@ -58,10 +69,12 @@ def zero_3(ranks: int, size: int, path: Path) -> None:
 
 
 def main(kind: str, size: int, path: Path) -> None:
-    """KIND is `large`, `tensors-COUNT` or `ranks-COUNT`."""
+    """KIND is `large`, `fp8`, `tensors-COUNT` or `ranks-COUNT`."""
     name, _, count = kind.partition("-")
     if name == "tensors":
         many_tensors(int(count), path)
+    elif name == "fp8":
+        block_fp8(size, path)
     elif name == "ranks":
         zero_3(int(count), size, path)
     else:

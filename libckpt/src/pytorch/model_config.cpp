@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "codecs/json.hpp"
@@ -18,13 +19,27 @@ constexpr auto kScalingMethods =
     std::to_array<std::string_view>({"fp8", "fbgemm_fp8", "mxfp4", "mxfp8", "compressed-tensors", "modelopt",
                                      "quark", "w8a8_fp8", "w8a8_int8", "blockwise_int8"});
 
+// Python writes Infinity and NaN, which are not JSON. These numbers stand in for them, and are as valid in a
+// string.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kStandIns = {
+    {{"Infinity", "1.5e+308"}, {"NaN", "1.25e+308"}}};
+
+std::string replace_all(std::string_view text, std::string_view old, std::string_view replacement) {
+  std::string result;
+  for (std::size_t at = 0; (at = text.find(old)) != std::string_view::npos;
+       text.remove_prefix(at + old.size()))
+    result.append(text.substr(0, at)).append(replacement);
+  return result.append(text);
+}
+
 bool is_set(Value setting) {
   return !setting.is_none() && (setting.mapping() == nullptr || !setting.dict().empty());
 }
 
 }  // namespace
 
-ModelConfig::ModelConfig(const std::string& text) {
+ModelConfig::ModelConfig(std::string text) {
+  for (const auto& [word, number] : kStandIns) text = replace_all(text, word, number);
   try {
     if (!text.empty()) root_ = parse_json(text, tree_);
   } catch (const Error& error) {
@@ -94,7 +109,9 @@ std::string ModelConfig::dequantized(std::optional<DType> dtype) {
     }
     section.dict().assign(kept);
   }
-  return to_json(root_, /*indent=*/true);
+  std::string text = to_json(root_, /*indent=*/true);
+  for (const auto& [word, number] : kStandIns) text = replace_all(text, number, word);
+  return text;
 }
 
 }  // namespace ckpt

@@ -15,7 +15,7 @@ constexpr const char* kConfigFile = "config.json";
 class ModelConfig {
  public:
   /// Empty text stands for a model without a config.
-  explicit ModelConfig(const std::string& text);
+  explicit ModelConfig(std::string text);
 
   [[nodiscard]] bool is_quantized() const { return !quantization().is_none(); }
   /// The dtype that the model computes in.

@@ -1,0 +1,18 @@
+"""Objects that pickle like those of packages which the tests do not install."""
+
+import sys
+import types
+
+
+def foreign_class(monkeypatch, qualified_name, *bases):
+    module_name, _, name = qualified_name.rpartition(".")
+    parts = module_name.split(".")
+    for package in (".".join(parts[: count + 1]) for count in range(len(parts))):
+        monkeypatch.setitem(sys.modules, package, sys.modules.get(package) or types.ModuleType(package))
+    return vars(sys.modules[module_name]).setdefault(name, type(name, bases, {"__module__": module_name}))
+
+
+def foreign_object(monkeypatch, qualified_name, **attributes):
+    instance = foreign_class(monkeypatch, qualified_name)()
+    vars(instance).update(attributes)
+    return instance
