@@ -60,8 +60,10 @@ def test_no_flipped_bit_in_a_zip_changes_the_result():
 
 
 def test_a_folder_of_several_checkpoints_lists_them():
-    os.rename("in.pt", "epoch_1.pt")
-    assert "name one inside it: epoch_1.pt" in refusal("inspect", ".")
+    os.link("in.pt", "other.pt")
+    assert "It holds in.pt, other.pt" in refusal("inspect", ".")
+    os.remove("in.pt")
+    assert "opened other.pt" in ckpt("inspect", ".").stderr
 
 
 @pytest.mark.parametrize(

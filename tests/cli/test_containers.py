@@ -117,7 +117,7 @@ def test_an_archive_is_verified_and_never_replaced_in_place():
     with zipfile.ZipFile("bundle.zip", "w") as archive:
         archive.write("model.safetensors")
         archive.writestr("README.md", "A model.")
-    assert ckpt_json("inspect", "bundle.zip")["input"]["compression"] == "zip"
+    assert ckpt_json("inspect", "bundle.zip")["compression"] == "zip"
     assert "in place" in refusal("add-prefix", "bundle.zip", "--in-place")
     ckpt("pack", "bundle.zip", "bundle.ckz")
     ckpt("diff", "bundle.ckz", "model.safetensors")

@@ -50,6 +50,7 @@ BOMBS = {
         "depth",
         lambda: Path("in").write_bytes(struct.pack("<Q", 500_005) + b'{"a":' + b"[" * 500_000),
     ),
+    "deflated pickle": ("inflation", lambda: with_pickle(b"]" * 100_000_000, zipfile.ZIP_DEFLATED)),
     "zstd": ("inflation", zstd_of_zeros),
     "dimensions": ("rank", many_dimensions),
     "zero strides": ("expansion", lambda: torch.save({"a": torch.ones(1).expand(10**6, 10**6)}, "in")),

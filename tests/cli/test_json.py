@@ -1,6 +1,7 @@
 """Holds every command's --json result, and the manifest, to the tables of docs/json.md."""
 
 import argparse
+import gzip
 import json
 import math
 import os
@@ -29,6 +30,11 @@ SUCCEEDING = """
     inspect tar.pt
     inspect script.pt
     inspect ddp.pt.zst
+    inspect ddp.pt.gz
+    inspect bundle.tar
+    inspect bundle.zip
+    inspect fp8.pt
+    inspect packed-integers.pt
     strip-prefix ddp.pt plain.pt
     add-prefix fsdp-step-3 wrapped.pt
     rename plain.pt mapped.pt --map ^0=first
@@ -110,6 +116,13 @@ def save_inputs():
     shutil.copy(ROOT / "samples/ddp.pt", "ddp.pt")
     shutil.copytree(ROOT / "samples/fsdp-step-3", "fsdp-step-3")
     subprocess.run([Path(sys.base_prefix, "bin/zstd"), "-q", "ddp.pt"], check=True)
+    Path("ddp.pt.gz").write_bytes(gzip.compress(Path("ddp.pt").read_bytes()))
+    for kind in "tar", "zip":
+        shutil.make_archive("bundle", kind, "fsdp-step-3")
+    torch.save(
+        {"fc.weight": torch.ones(2, 2).to(torch.float8_e5m2), "fc.weight_scale": torch.ones(1)}, "fp8.pt"
+    )
+    torch.save({"fc.qweight": torch.ones(2, 2).int()}, "packed-integers.pt")
     model = torch.nn.Linear(2, 2)
     torch.save(model.state_dict(), "legacy.pt", _use_new_zipfile_serialization=False)
     save_as_tar(dict(model.state_dict()), "tar.pt")
@@ -178,7 +191,7 @@ def test_the_example_is_what_the_program_prints():
         ("| `recipe` | string", "| `recipe` | list of string", "not list of string"),
         ("| `dtypes` | map of integer", "| `dtypes` | map of string", "manifest: .dtypes['float32'] is 467"),
         ("`packed_bytes` | integer or null", "`packed_bytes` | integer", ".packed_bytes is None"),
-        ("`ckz`, `zstd` or null", "`ckz` or null", ".compression is 'zstd'"),
+        ("`ckz`, `zstd`,", "`ckz`,", ".compression is 'zstd'"),
         ("With `--tensors`:", "With `--weights`:", ".tensors is there without its condition"),
         ("For `prefix`:", "For `prefix`, `shape`:", ".keys is missing"),
         ("`like`?", "`like`?, `unlike`?", "`rename`: unlike"),

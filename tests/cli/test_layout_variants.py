@@ -8,7 +8,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file
 
-from foreign import foreign_class
+from foreign import foreign_class, load_with_stand_ins
 from judge import assert_same_values, load
 from program import ROOT, ckpt, refusal
 
@@ -19,7 +19,9 @@ RECORDED = ROOT / "tests/recorded"
 def edited_run(stage, pattern, edit):
     shutil.copytree(RECORDED / stage, "run")
     for rank, file in enumerate(sorted(Path("run").glob(f"*/{pattern}"))):
-        saved = load(file, weights_only=False)
+        saved = load_with_stand_ins(file)
+        if "optimizer_state_dict" in saved:
+            saved["optimizer_state_dict"]["zero_stage"] = 2
         edit(saved, rank)
         torch.save(saved, file)
 
@@ -76,6 +78,7 @@ def test_a_torchao_training_wrapper_gives_its_weight(monkeypatch):
     name = "torchao.float8.fsdp_utils.WeightWithDynamicFloat8CastTensor"
     wrapper = torch.zeros(4, 4).as_subclass(foreign_class(monkeypatch, name, torch.Tensor))
     wrapper._tensor = torch.randn(4, 4)
+    type(wrapper).detach = type(wrapper).cpu = lambda self: self
     torch.save({"fc.weight": wrapper}, "file.pt")
     dcp.save({"fc.weight": wrapper}, checkpoint_id="folder")
     for path in "file.pt", "folder":

@@ -24,7 +24,7 @@ def test_packed_files_never_form_a_circle(length):
     save_steps(length)
     for index in range(1, length):
         ckpt("pack", f"{index}.pt", f"{index}.ckz", "--base", f"{index - 1}.pt")
-    assert "neither could be restored" in refusal("pack", "0.pt", "0.ckz", "--base", f"{length - 1}.pt")
+    assert "would need the other" in refusal("pack", "0.pt", "0.ckz", "--base", f"{length - 1}.pt")
     ckpt("pack", "0.pt", "0.ckz")
     want = Path(f"{length - 1}.pt").read_bytes()
     for index in range(length):
@@ -104,7 +104,9 @@ def test_a_circle_is_seen_across_step_folders_and_under_any_name():
         os.renames(f"{index}.pt", f"step{index}/model.pt")
     ckpt("pack", "step0/model.pt", "step0/model.packed", "--base", "step1/model.pt")
     ckpt("pack", "step1/model.pt", "step1/model.ckz", "--base", "step2/model.pt")
-    assert "neither" in refusal("pack", "step2/model.pt", "step2/model.ckz", "--base", "step0/model.pt")
+    assert "would need the other" in refusal(
+        "pack", "step2/model.pt", "step2/model.ckz", "--base", "step0/model.pt"
+    )
 
 
 def test_no_command_replaces_a_plain_base_until_it_is_packed():

@@ -187,7 +187,7 @@ def test_one_rank_s_file_is_whole_only_under_plain_ddp(runs):
 
 
 def test_a_ranks_own_optimizer_in_dcp_is_refused(runs):
-    assert "one rank's own slices" in refusal("consolidate", runs / "fsdp1-raw-dcp", "full.pt")
+    assert "does not have the shapes" in refusal("consolidate", runs / "fsdp1-raw-dcp", "full.pt")
     ckpt("consolidate", runs / "fsdp1-raw-dcp", "weights.pt", "--weights-only")
 
 

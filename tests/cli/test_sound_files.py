@@ -31,14 +31,14 @@ def test_a_huge_view_is_refused_only_where_it_would_be_written_out(view):
 
 
 def test_zeros_that_were_zipped_again_open():
-    torch.save({"buffer": torch.zeros(1 << 23), "text": bytes(20 << 20)}, "plain.pt")
+    torch.save({"buffer": torch.zeros(1 << 23)}, "plain.pt")
     with (
         zipfile.ZipFile("plain.pt") as plain,
         zipfile.ZipFile("in.pt", "w", zipfile.ZIP_DEFLATED) as deflated,
     ):
         for name in plain.namelist():
             deflated.writestr(name, plain.read(name))
-    ckpt("diff", "in.pt", "plain.pt")
+    ckpt("diff", "in.pt", "plain.pt", "--limit", "inflation=1")
 
 
 def test_check_passes_idle_observers_but_not_their_nans():

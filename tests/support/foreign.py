@@ -1,7 +1,25 @@
 """Objects that pickle like those of packages which the tests do not install."""
 
+import pickle
 import sys
 import types
+
+import torch
+
+
+class StandIn:
+    def __init__(self, *arguments):
+        self.arguments = arguments
+
+
+class Unpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        return StandIn if module.startswith("deepspeed") else super().find_class(module, name)
+
+
+def load_with_stand_ins(path):
+    """Loads a file of DeepSpeed without DeepSpeed."""
+    return torch.load(path, weights_only=False, pickle_module=sys.modules[__name__])
 
 
 def foreign_class(monkeypatch, qualified_name, *bases):
