@@ -76,9 +76,11 @@ def test_state_that_is_spread_over_the_ranks_is_joined():
 
 def test_a_torchao_training_wrapper_gives_its_weight(monkeypatch):
     name = "torchao.float8.fsdp_utils.WeightWithDynamicFloat8CastTensor"
-    wrapper = torch.zeros(4, 4).as_subclass(foreign_class(monkeypatch, name, torch.Tensor))
+    kind = foreign_class(monkeypatch, name, torch.Tensor)
+    kind.__torch_dispatch__ = classmethod(lambda *_, **__: NotImplemented)
+    kind.detach = kind.cpu = lambda self: self
+    wrapper = torch.Tensor._make_wrapper_subclass(kind, (4, 4))
     wrapper._tensor = torch.randn(4, 4)
-    type(wrapper).detach = type(wrapper).cpu = lambda self: self
     torch.save({"fc.weight": wrapper}, "file.pt")
     dcp.save({"fc.weight": wrapper}, checkpoint_id="folder")
     for path in "file.pt", "folder":

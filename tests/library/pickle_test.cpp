@@ -9,9 +9,14 @@ namespace {
 
 using namespace std::string_literals;
 
-Value unpickle(const SourcePtr& pickle, Tree& tree) { ByteReader in(pickle); return read_pickle(in, tree); }
+Value unpickle(const SourcePtr& pickle, Tree& tree) {
+  ByteReader in(pickle);
+  return read_pickle(in, tree);
+}
 
-Value unpickle(const std::string& bytes, Tree& tree) { return unpickle(memory_source("test.pkl", bytes), tree); }
+Value unpickle(const std::string& bytes, Tree& tree) {
+  return unpickle(memory_source("test.pkl", bytes), tree);
+}
 
 // The pickles are CPython 3.12's, of {'a': [1, -300, 2.5, None, True], 'é': (b'\xff', 'x\n')}.
 TEST_CASE("every protocol gives the same value") {
