@@ -21,7 +21,7 @@ std::vector<CommandPtr> all_commands() {
 
 /// What a user would type where the advice leaves the value open.
 std::string typed(const std::string& word) {
-  if (word == "N" || word == "SIZE") return "2";
+  if (word.starts_with("N|") || word == "N" || word == "SIZE") return "2";
   if (word == "NAME=N") return "depth=9";
   if (word == "REGEX=REPLACEMENT") return "a=b";
   return word.substr(0, word.find('|'));

@@ -79,6 +79,7 @@ def test_a_torchao_training_wrapper_gives_its_weight(monkeypatch):
     kind = foreign_class(monkeypatch, name, torch.Tensor)
     kind.__torch_dispatch__ = classmethod(lambda *_, **__: NotImplemented)
     kind.detach = kind.cpu = lambda self: self
+    kind.is_pinned = lambda _: False
     wrapper = torch.Tensor._make_wrapper_subclass(kind, (4, 4))
     wrapper._tensor = torch.randn(4, 4)
     torch.save({"fc.weight": wrapper}, "file.pt")

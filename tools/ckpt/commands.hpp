@@ -19,6 +19,7 @@ CommandPtr publish_command();
 CommandPtr recover_command();
 CommandPtr rename_command();
 CommandPtr strip_prefix_command();
+CommandPtr transfer_command();
 CommandPtr unpack_command();
 
 /// All that need no LibTorch, in the order of the help.

@@ -18,11 +18,35 @@ void declare_parameter_order(Arguments& arguments, ParameterOrder& order) {
   arguments.answers(Action::order_parameters);
 }
 
-void declare_exclude(Arguments& arguments, Filter& filter, const std::string& help) {
-  arguments.repeated({"--exclude", "GLOB", help}, filter.exclude);
+void declare_choice_of_model(Arguments& arguments, Selection& selection) {
+  arguments.option({"--at", "PATH", "Take only what is at this path, such as 'state/model'"}, selection.at);
+  arguments.answers(Action::choose_subtree);
+  arguments.flag("--ema", selection.averaged,
+                 "Take only the EMA (averaged) weights, under the model's own names");
+  arguments.option(
+      {"--submodule", "NAME", "Take only this module's weights, under its own names, such as 'encoder_q'"},
+      selection.submodule);
+  arguments.answers(Action::choose_submodule);
+}
+
+void declare_like(Arguments& arguments, std::optional<Location>& model) {
+  arguments.option(
+      {"--like", "MODEL",
+       "Fail unless the weights have exactly the names and shapes of the model in this checkpoint"},
+      model);
+}
+
+void declare_selection(Arguments& arguments, Selection& selection) {
+  declare_choice_of_model(arguments, selection);
+  Filter& filter = selection.filter;
+  arguments.repeated(
+      {"--include", "GLOB", "Take only the entries whose paths match, with or without wrappers"},
+      filter.include);
+  arguments.repeated({"--exclude", "GLOB", "Leave out the entries whose paths match"}, filter.exclude);
   arguments.answers(Action::exclude);
   arguments.flag("--allow-unmatched", filter.allow_unmatched, "Go on even if a glob matches no entry");
   arguments.answers(Action::allow_unmatched);
+  declare_anywhere(arguments, selection.anywhere);
 }
 
 void declare_dequantize(Arguments& arguments, bool& dequantize, std::optional<BlockSize>& block_size,
@@ -45,10 +69,14 @@ void declare_accept_zeros(Arguments& arguments, bool& accept) {
   arguments.answers(Action::accept_zeros);
 }
 
-void declare_inner_modules(Arguments& arguments, bool& anywhere, bool& keep) {
-  arguments.flag("--anywhere", anywhere,
-                 "Also remove 'module' from the middle of a key, as in features.module.0.weight");
+void declare_anywhere(Arguments& arguments, bool& anywhere) {
+  arguments.flag(
+      "--anywhere", anywhere,
+      "Remove the wrappers, and also 'module' in the middle of a key, as in features.module.0.weight");
   arguments.answers(Action::strip_anywhere);
+}
+
+void declare_keep_inner_modules(Arguments& arguments, bool& keep) {
   arguments.flag(
       "--keep-inner-modules", keep,
       "Keep 'module' in the middle of a key, because it is the name of one of the model's own layers");

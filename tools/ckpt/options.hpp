@@ -14,13 +14,16 @@ namespace ckpt::cli {
 
 void declare_dtype(Arguments& arguments, std::optional<DType>& dtype);
 void declare_parameter_order(Arguments& arguments, ParameterOrder& order);
-/// --exclude and --allow-unmatched.
-void declare_exclude(Arguments& arguments, Filter& filter, const std::string& help);
+/// --at, --ema and --submodule.
+void declare_choice_of_model(Arguments& arguments, Selection& selection);
+/// The same, with the globs and --anywhere.
+void declare_selection(Arguments& arguments, Selection& selection);
+void declare_like(Arguments& arguments, std::optional<Location>& model);
 /// --dequantize and --block-size.
 void declare_dequantize(Arguments& arguments, bool& dequantize, std::optional<BlockSize>& block_size,
                         const std::string& help);
 void declare_accept_zeros(Arguments& arguments, bool& accept);
-/// --anywhere and --keep-inner-modules.
-void declare_inner_modules(Arguments& arguments, bool& anywhere, bool& keep);
+void declare_anywhere(Arguments& arguments, bool& anywhere);
+void declare_keep_inner_modules(Arguments& arguments, bool& keep);
 
 }  // namespace ckpt::cli

@@ -25,6 +25,11 @@ constexpr auto kOtherCommands = std::to_array<OtherCommand>({
     {.action = Action::weights_only, .words = "convert --weights-only"},
     {.action = Action::make_safe, .words = "convert --safe"},
     {.action = Action::choose_subtree, .words = "convert --at", .value_name = "PATH"},
+    {.action = Action::choose_submodule, .words = "convert --submodule", .value_name = "NAME"},
+    {.action = Action::strip_prefix, .words = "strip-prefix"},
+    {.action = Action::strip_anywhere, .words = "strip-prefix --anywhere"},
+    {.action = Action::rename_like, .words = "rename --like", .value_name = "OTHER"},
+    {.action = Action::transfer, .words = "transfer --to", .value_name = "NEW"},
     {.action = Action::exclude, .words = "convert --exclude", .value_name = "GLOB"},
 });
 

@@ -1,5 +1,7 @@
 #include "input.hpp"
 
+#include "units.hpp"
+
 namespace ckpt::cli {
 
 void declare_opening(Arguments& arguments, commands::Opening& opening, const std::string& world_size_flag) {
@@ -10,6 +12,11 @@ void declare_opening(Arguments& arguments, commands::Opening& opening, const std
                       "Open this tag of a DeepSpeed folder, instead of the one that its 'latest' file names"},
                      options.tag);
     arguments.answers(Action::choose_tag);
+    arguments.option(
+        {"--step", "N|last|best",
+         "Open this checkpoint of a run's folder, by its step or epoch. The default is the last whole one"},
+        [&options](const std::string& text) { options.step = parse_step(text); });
+    arguments.answers(Action::choose_step);
     arguments.option({"--params", "FILE",
                       "Read the parameter list from this JSON file: for each optimizer group, the names of "
                       "its parameters in order"},

@@ -7,6 +7,8 @@
 #include <cmath>
 
 #include "arguments.hpp"
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt::cli {
 namespace {
@@ -41,6 +43,14 @@ std::int64_t parse_count(std::string_view text, std::int64_t most) {
   if (!count || !text.empty() || *count < 1 || *count > most)
     usage_error("expected a whole number from 1 to {}", most);
   return *count;
+}
+
+RunStep parse_step(std::string_view text) {
+  if (text == "last") return {RunStep::Kind::last};
+  if (text == "best") return {RunStep::Kind::best};
+  const std::optional<std::int64_t> number = parse_number<std::int64_t>(text);
+  if (!number || *number < 0) bad_request("expected last, best, or the number of a step or an epoch");
+  return {RunStep::Kind::numbered, *number};
 }
 
 double parse_real(std::string_view text) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "ckpt/dtype.hpp"
+#include "ckpt/open_options.hpp"
 
 namespace ckpt::cli {
 
@@ -15,6 +16,8 @@ namespace ckpt::cli {
 // Each of these throws Error with what it expected.
 
 [[nodiscard]] std::int64_t parse_count(std::string_view text, std::int64_t most);
+/// "last", "best" or a number from 0 on.
+[[nodiscard]] RunStep parse_step(std::string_view text);
 /// A finite number.
 [[nodiscard]] double parse_real(std::string_view text);
 

@@ -21,13 +21,15 @@ struct CheckOptions {
   /// Accepts a file without checksums that is all zeros from the middle of a tensor onward. By default that
   /// counts as damage, because an interrupted copy leaves such a file.
   bool accept_zeros = false;
+  /// If set, the check fails unless the weights have exactly the keys and shapes of this checkpoint's model.
+  const Checkpoint* like = nullptr;
 
   RunOptions run;
 };
 
 /// One problem that check() found.
 struct Finding {
-  enum class Kind : std::uint8_t { damage, non_finite, optimizer, runs_code, unknown_class };
+  enum class Kind : std::uint8_t { damage, non_finite, optimizer, runs_code, unknown_class, unlike_model };
 
   Kind kind = Kind::damage;
   bool fails = true;    ///< False if the finding is only a warning.

@@ -41,6 +41,7 @@
 #include "ckpt/team.hpp"
 #include "ckpt/tensor.hpp"
 #include "ckpt/text.hpp"
+#include "ckpt/transfer.hpp"
 #include "ckpt/value.hpp"
 #include "ckpt/version.hpp"
 #include "ckpt/walk.hpp"

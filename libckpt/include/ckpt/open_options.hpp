@@ -20,9 +20,23 @@ enum class ShardedBy : std::uint8_t {
   oss_unfrozen,  ///< FairScale's OSS, where the parameters without state were trainable but unused.
 };
 
+/// One checkpoint of a run's output folder.
+struct RunStep {
+  enum class Kind : std::uint8_t {
+    last,      ///< The last one that is whole.
+    best,      ///< The one that the trainer recorded as its best.
+    numbered,  ///< The one with this step or epoch.
+  };
+
+  Kind kind = Kind::last;
+  std::int64_t number = 0;
+};
+
 struct OpenOptions {
   /// The tag to open in a DeepSpeed folder. By default it is the one that the file `latest` names.
   std::optional<std::string> tag;
+  /// The checkpoint to open in a run's output folder. By default it is the last whole one.
+  std::optional<RunStep> step;
   /// The optimizer's parameter groups. They are needed if the files do not say which optimizer state belongs
   /// to which parameter.
   std::optional<ParameterGroups> parameters;

@@ -10,6 +10,7 @@
 #include "ckpt/checkpoint.hpp"
 #include "ckpt/location.hpp"
 #include "ckpt/save.hpp"
+#include "ckpt/select.hpp"
 #include "ckpt/summary.hpp"
 
 namespace ckpt {
@@ -24,6 +25,12 @@ struct PublishOptions {
   std::string at;
   /// Publishes the EMA (averaged) weights instead of the model's.
   bool averaged = false;
+  /// `submodule` and `filter` narrow the weights down. See Selection.
+  std::string submodule;
+  Filter filter;
+  /// If set, nothing is published unless the weights have exactly the keys and shapes of this checkpoint's
+  /// model.
+  const Checkpoint* like = nullptr;
   /// If set, the weights are cast to this dtype, as cast() does.
   std::optional<DType> dtype;
   /// Allows NaN and infinity in the weights, including those from a cast that overflows.
@@ -58,6 +65,8 @@ struct Published {
   std::string manifest;  ///< The manifest's name inside the folder.
   std::string weights_digest;
   Totals totals;
+  /// See PartSummary::batch_norm_statistics.
+  std::uint64_t batch_norm_statistics = 0;
   std::vector<Note> notes;
 };
 
@@ -70,10 +79,10 @@ struct Published {
 /// A release contains only the tensors, the module versions in `_metadata`, and the metadata of a safetensors
 /// input. The files' permissions come from the umask, even if the input is private.
 ///
-/// Throws as select_weights() does, ErrorKind::corrupt if the input is damaged, and ErrorKind::unsupported if
+/// Throws as select() does, ErrorKind::corrupt if the input is damaged, and ErrorKind::unsupported if
 /// its pickle names something that can run code. Throws ErrorKind::bad_request if the weights contain NaN or
-/// infinity, or if the run was saved without its frozen weights. Throws ErrorKind::exists if a different
-/// manifest has this name and `overwrite` is not set.
+/// infinity, if they are unlike the model, or if the run was saved without its frozen weights. Throws
+/// ErrorKind::exists if a different manifest has this name and `overwrite` is not set.
 Published publish(Checkpoint checkpoint, const Location& folder, const PublishOptions& options);
 
 }  // namespace ckpt

@@ -11,6 +11,7 @@ namespace ckpt {
 enum class Action : std::uint8_t {
   // Open the input differently.
   choose_tag,       ///< OpenOptions::tag. The value is a tag.
+  choose_step,      ///< OpenOptions::step. The value is a number.
   list_parameters,  ///< OpenOptions::parameters.
   give_world_size,  ///< OpenOptions::world_size.
   give_sharded_by,  ///< OpenOptions::sharded_by.
@@ -21,10 +22,11 @@ enum class Action : std::uint8_t {
   raise_limit,      ///< OpenOptions::limits. The value names the limit, as in "depth=N".
 
   // Use only a part of the checkpoint.
-  choose_subtree,   ///< select_subtree(), or the `at` of select_weights(). The value is a path.
-  weights_only,     ///< OpenOptions::skip_optimizer and select_weights().
-  exclude,          ///< Filter::exclude. The value is a glob.
-  allow_unmatched,  ///< Filter::allow_unmatched.
+  choose_subtree,    ///< select_subtree(), or the `at` of select_weights(). The value is a path.
+  weights_only,      ///< OpenOptions::skip_optimizer and select_weights().
+  choose_submodule,  ///< Selection::submodule. The value is its name.
+  exclude,           ///< Filter::exclude. The value is a glob.
+  allow_unmatched,   ///< Filter::allow_unmatched.
 
   // Change the checkpoint.
   make_safe,           ///< make_safe().
@@ -33,6 +35,8 @@ enum class Action : std::uint8_t {
   keep_inner_modules,  ///< StripOptions::keep_inner_modules.
   rename_subtree,      ///< The `at` of the functions that rename keys. The value is a path.
   map_keys,            ///< RenameOptions::maps.
+  rename_like,         ///< rename_like(). The value is the other checkpoint's name.
+  transfer,            ///< transfer(). The value is the new model's name.
   order_parameters,    ///< ArrangeOptions::order. The value is "saved" or "model".
   give_block_size,     ///< DequantizeOptions::block_size.
 
@@ -40,6 +44,7 @@ enum class Action : std::uint8_t {
   allow_non_finite,  ///< CastOptions::allow_overflow, or `allow_non_finite` for check() and publish().
   accept_zeros,      ///< `accept_zeros` for check(), publish() and recover().
   keep_extra_state,  ///< PublishOptions::keep_extra_state.
+  allow_mostly_new,  ///< TransferOptions::allow_mostly_new.
 
   // Write the output differently.
   overwrite,        ///< SaveOptions::overwrite.

@@ -2,6 +2,7 @@
 // may share a const Filter.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,8 @@ namespace ckpt {
 ///
 /// A glob matches a path if it matches one or more consecutive, complete levels of it. For example, `fc.*`
 /// matches `model/fc.weight`, and `optimizer` matches `optimizer/state/0/step`. A `*` also matches `/`. A
-/// glob that starts with `/` must match from the root.
+/// glob that starts with `/` must match from the root. A key also matches by its name without wrappers, so
+/// `fc.*` matches `module.fc.weight`.
 struct Filter {
   /// If this list is not empty, only the paths that match one of its globs are kept.
   std::vector<std::string> include;
@@ -22,6 +24,11 @@ struct Filter {
   std::vector<std::string> exclude;
   /// Allows a glob that matches nothing. By default that is an error.
   bool allow_unmatched = false;
+
+  /// Where in a key `module` counts as a wrapper. The library lowers `leading` to `nowhere` for a model that
+  /// has a submodule of that name.
+  enum class Wrapped : std::uint8_t { nowhere, leading, anywhere };
+  Wrapped wrapped = Wrapped::leading;
 
   [[nodiscard]] bool empty() const { return include.empty() && exclude.empty(); }
   /// Returns true if `include` is empty or one of its globs matches the path.
@@ -50,5 +57,27 @@ void select_weights(Checkpoint& checkpoint, bool averaged = false, std::string_v
 /// Throws ErrorKind::bad_request if a glob matches nothing or nothing would be left, and ErrorKind::ambiguous
 /// if it is unclear which optimizer state or EMA belongs to a removed weight.
 void select_entries(Checkpoint& checkpoint, const Filter& filter);
+
+/// All the ways to choose weights, in the order in which they apply.
+struct Selection {
+  /// The path of the subtree to look in.
+  std::string at;
+  /// Takes only the model's weights. `averaged` and `submodule` imply that.
+  bool weights_only = false;
+  /// Takes the EMA weights instead of the model's own.
+  bool averaged = false;
+  /// Takes only this module's weights, under its own names: "encoder" turns `module.encoder.fc.bias` into
+  /// `fc.bias`.
+  std::string submodule;
+  Filter filter;
+  /// Treats `module` in the middle of a key as a wrapper too, and removes all wrappers from the weights.
+  bool anywhere = false;
+
+  [[nodiscard]] bool takes_weights() const { return weights_only || averaged || !submodule.empty(); }
+};
+
+/// Reduces the checkpoint to what the selection chooses. Throws as the functions above do, and
+/// ErrorKind::bad_request if the model has no such submodule.
+void select(Checkpoint& checkpoint, const Selection& selection);
 
 }  // namespace ckpt

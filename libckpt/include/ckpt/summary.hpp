@@ -51,6 +51,8 @@ struct QuantizationSummary {
 struct PartSummary {
   Part part;
   Totals totals;
+  /// How many of the elements in `totals` are running statistics and their counters, and so are not learned.
+  std::uint64_t batch_norm_statistics = 0;
   std::vector<std::string> wrappers;  ///< The wrappers in a state dict's keys, such as "module".
   std::optional<OptimizerSummary> optimizer;
   std::optional<QuantizationSummary> quantization;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,10 @@ namespace ckpt::commands {
 struct AverageRequest {
   std::vector<Location> inputs;
   Opening opening;
-  std::string at;
+  /// For one input that is a run: the number of its last checkpoints to average, or of its best ones.
+  std::optional<std::int64_t> last;
+  std::optional<std::int64_t> best;
+  Selection selection;
   AverageOptions options;
   Output output;
 };

@@ -63,6 +63,7 @@ CheckResult run(const CheckRequest& request, const Context& context) {
   }
   CheckOptions options = request.options;
   options.run = context.run;
+  if (request.like) options.like = &result.keep(opener.open_other(*request.like, Need::weights));
   result.input = InputSummary(checkpoint);
   result.report = check(checkpoint, options);
   result.is_yes = result.report.passed();

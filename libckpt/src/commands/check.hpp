@@ -9,6 +9,8 @@ namespace ckpt::commands {
 struct CheckRequest {
   Location input;
   Opening opening;
+  /// It takes the place of `options.like`.
+  std::optional<Location> like;
   CheckOptions options;
 };
 

@@ -7,26 +7,23 @@
 #include "base/fail.hpp"
 #include "commands/json.hpp"
 #include "commands/rename.hpp"
+#include "ops/selector.hpp"
 #include "pytorch/roles.hpp"
 #include "tree/provenance.hpp"
 
 namespace ckpt::commands {
 namespace {
 
-bool selects_weights(const ConvertRequest& request) {
-  return request.weights_only || request.averaged;
-}
-
 bool writes_only_weights(const ConvertRequest& request) {
-  return selects_weights(request) || request.output.need() == Need::weights;
+  return request.selection.takes_weights() || request.output.need() == Need::weights;
 }
 
 void validate(const ConvertRequest& request) {
   request.output.validate();
-  if (!request.strip_prefix && (request.stripping.anywhere || request.stripping.keep_inner_modules))
-    bad_request({{Action::strip_prefix, "to remove them"}},
-                "the options for `module` in the middle of a key have no effect unless the wrapper prefixes "
-                "are removed");
+  if (request.keep_inner_modules && (!request.strip_prefix || request.selection.anywhere))
+    bad_request(
+        "`module` in the middle of a key can be kept only when the other wrappers are removed, and it is not "
+        "removed with them");
   if (request.block_size && !request.dequantize)
     bad_request("a block size has no effect unless the weights are dequantized");
   const ArrangeOptions& arrangement = request.arrangement;
@@ -40,16 +37,17 @@ void validate(const ConvertRequest& request) {
 }
 
 Checkpoint open_what_is_needed(const ConvertRequest& request, const Opener& opener) {
-  if (selects_weights(request)) return opener.open(request.input, Need::weights);
+  const Selection& selection = request.selection;
+  if (selection.takes_weights()) return opener.open(request.input, Need::weights);
   // A glob may name the optimizer even where the output has no place for it.
   if (writes_only_weights(request))
-    return opener.open(request.input, request.at.empty() && request.filter.empty()
+    return opener.open(request.input, selection.at.empty() && selection.filter.empty()
                                           ? Need::weights
                                           : Need::what_is_unambiguous);
-  if (request.at.empty()) return opener.open(request.input, Need::everything);
+  if (request.selection.at.empty()) return opener.open(request.input, Need::everything);
   // Ambiguous optimizer state is no obstacle if the path leads to weights.
   Checkpoint checkpoint = opener.open(request.input, Need::what_is_unambiguous);
-  const auto is_the_subtree = [&](const Part& part) { return part.path == plain_path(request.at); };
+  const auto is_the_subtree = [&](const Part& part) { return part.path == plain_path(request.selection.at); };
   if (!checkpoint.provenance->is_optimizer_left_out ||
       std::ranges::any_of(find_parts(checkpoint.root), is_the_subtree))
     return checkpoint;
@@ -61,8 +59,8 @@ void arrange(Checkpoint& checkpoint, const ConvertRequest& request, const Opener
   if (writes_only_weights(request)) return;
   ArrangeOptions arrangement = request.arrangement;
   arrangement.parameters = opener.options().parameters;
-  if (std::ranges::any_of(find_parts(value_at(checkpoint.root, request.at), Role::optimizer),
-                          [&](const Part& part) { return !request.filter.excludes(part.path); })) {
+  if (std::ranges::any_of(find_parts(value_at(checkpoint.root, request.selection.at), Role::optimizer),
+                          [&](const Part& part) { return !request.selection.filter.excludes(part.path); })) {
     arrange_optimizers(checkpoint, arrangement);
     return;
   }
@@ -82,13 +80,17 @@ bool must_extract_weights(const Checkpoint& checkpoint, const std::string& at) {
   return is_nested || std::ranges::count(parts, Role::module, &Part::role) == 1;
 }
 
-void select(Checkpoint& checkpoint, const ConvertRequest& request) {
-  if (selects_weights(request) ||
-      (writes_only_weights(request) && must_extract_weights(checkpoint, request.at))) {
-    select_weights(checkpoint, request.averaged, request.at);
-  } else {
-    select_subtree(checkpoint, request.at);
-  }
+void select_and_dequantize(Checkpoint& checkpoint, const ConvertRequest& request, ConvertResult& result) {
+  Selection selection = request.selection;
+  selection.weights_only = selection.takes_weights() ||
+                           (writes_only_weights(request) && must_extract_weights(checkpoint, selection.at));
+  // Scales leave with their weights, so the globs apply afterwards and do not have to name them.
+  const Filter postponed = request.dequantize ? std::exchange(selection.filter, {}) : Filter();
+  result.renamed = Selector(selection).apply(checkpoint).renamed;
+  if (!request.dequantize) return;
+  result.dequantized =
+      dequantize(checkpoint, {request.dtype, request.block_size, request.casting.allow_overflow});
+  select_entries(checkpoint, postponed);
 }
 
 }  // namespace
@@ -105,7 +107,7 @@ Json ConvertResult::json() const {
 
 ConvertResult run(const ConvertRequest& request, const Context& context) {
   validate(request);
-  const Opener opener(request.opening.aimed_at(request.at, request.averaged), context);
+  const Opener opener(request.opening.aimed_at(request.selection), context);
   Output output = request.output;
   output.options.team = team_for(request.join, opener);
   ConvertResult result;
@@ -114,14 +116,11 @@ ConvertResult run(const ConvertRequest& request, const Context& context) {
   result.found = summarize(checkpoint.root).totals;
 
   arrange(checkpoint, request, opener);
-  select(checkpoint, request);
-  // Scales leave with their weights, so a filter does not have to name them.
-  if (request.dequantize)
-    result.dequantized =
-        dequantize(checkpoint, {request.dtype, request.block_size, request.casting.allow_overflow});
-  if (!request.filter.empty()) select_entries(checkpoint, request.filter);
+  select_and_dequantize(checkpoint, request, result);
   if (request.safe) result.simplified = make_safe(checkpoint);
-  if (request.strip_prefix) result.renamed = strip_prefix(checkpoint, request.stripping);
+  if ((request.strip_prefix || request.selection.anywhere) && result.renamed.empty())
+    result.renamed = strip_prefix(checkpoint, {.anywhere = request.selection.anywhere,
+                                               .keep_inner_modules = request.keep_inner_modules});
   if (request.to_cpu) move_to_cpu(checkpoint);
   if (request.dtype) result.cast = cast(checkpoint, *request.dtype, request.casting);
   result.output = output.write(checkpoint, context, result);

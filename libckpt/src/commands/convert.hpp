@@ -20,13 +20,10 @@ namespace ckpt::commands {
 struct ConvertRequest {
   Location input;
   Opening opening;
-  std::string at;
-  bool weights_only = false;
-  /// Takes the averaged copy of the weights, and nothing else.
-  bool averaged = false;
-  Filter filter;
+  /// Its `anywhere` implies `strip_prefix`.
+  Selection selection;
   bool strip_prefix = false;
-  StripOptions stripping;
+  bool keep_inner_modules = false;
   bool dequantize = false;
   std::optional<BlockSize> block_size;
   std::optional<DType> dtype;

@@ -10,6 +10,7 @@
 #include "commands/json.hpp"
 #include "commands/page/pages.hpp"
 #include "ops/select.hpp"
+#include "ops/selector.hpp"
 #include "tree/provenance.hpp"
 #include "workflows/side_files.hpp"
 
@@ -109,7 +110,12 @@ DiffResult run(const DiffRequest& request, const Context& context) {
   options.ignore_dtype = options.ignore_dtype || request.dequantize;
   if (request.block_size && !request.dequantize)
     bad_request("a block size has no effect unless the weights are dequantized");
-  const Opener opener(request.opening.aimed_at(request.at), context);
+  Selection selection = request.selection;
+  options.weights_only = selection.takes_weights() || selection.anywhere;
+  // The comparison applies the globs itself, and pairs several sets of weights by their paths.
+  options.filter = std::exchange(selection.filter, {});
+  selection.weights_only = selection.anywhere;
+  const Opener opener(request.opening.aimed_at(selection), context);
   const Need need = options.weights_only ? Need::weights : Need::everything;
   std::array sides = {opener.open_one_of_several(request.first, need),
                       opener.open_one_of_several(request.second, need)};
@@ -118,9 +124,10 @@ DiffResult run(const DiffRequest& request, const Context& context) {
   Checkpoint& first = result.keep(std::move(sides.front()));
   Checkpoint& second = result.keep(std::move(sides.back()));
   if (const LimitScope scope(context.limits); !options.weights_only) add_side_files(first, second);
+  Selector selector(selection, 2);
   for (Checkpoint& side : result.checkpoints) {
-    select_subtree(side, request.at);
-    if (options.weights_only) note_beside_weights(side);
+    selector.apply(side);
+    if (options.weights_only && !selection.takes_weights()) note_beside_weights(side);
   }
 
   if (request.dequantize) dequantize_both(first, second, request.block_size);

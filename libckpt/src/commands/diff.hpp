@@ -15,7 +15,8 @@ struct DiffRequest {
   Location first;
   Location second;
   Opening opening;
-  std::string at;
+  /// It takes the place of the `filter` and the `weights_only` of `options`.
+  Selection selection;
   DiffOptions options;
   /// Compares quantized weights by the values that they stand for.
   bool dequantize = false;

@@ -38,6 +38,9 @@ void add_part(const PartSummary& summary, std::vector<Fact>& facts) {
                    totals_text(totals, summary.optimizer || (quantization && !quantization->parameters)
                                            ? "element"
                                            : "parameter"))});
+  if (const std::uint64_t statistics = summary.batch_norm_statistics; statistics > 0)
+    more(fmt::format("{} without the {} batch-norm statistics", count_text(totals.elements - statistics),
+                     count_text(statistics)));
   if (quantization) more("quantized as " + quantization->scheme);
   if (!summary.wrappers.empty()) more("wrapped in " + list_some(summary.wrappers));
   if (!summary.optimizer) return;

@@ -8,6 +8,7 @@
 #include "commands/json.hpp"
 #include "io/locations.hpp"
 #include "ops/select.hpp"
+#include "ops/selector.hpp"
 #include "ops/sums.hpp"
 #include "stores/local_store.hpp"
 #include "tree/paths.hpp"
@@ -51,10 +52,18 @@ std::string text_of(const Location& location) {
   return text;
 }
 
+Selection selection_for_digests(Selection selection) {
+  selection.weights_only = selection.anywhere || !selection.filter.empty();
+  return selection;
+}
+
 class Hasher {
  public:
   Hasher(const HashRequest& request, const Context& context)
-      : request_(request), context_(context), opener_(request.opening, context) {
+      : request_(request),
+        context_(context),
+        opener_(request.opening.aimed_at(request.selection), context),
+        selector_(selection_for_digests(request.selection), request.inputs.size()) {
     result_.is_of_weights = request.weights || request.tensors;
     result_.lists_tensors = request.tensors;
   }
@@ -106,10 +115,11 @@ class Hasher {
   void hash_weights(const Location& input) {
     Checkpoint& checkpoint = opened_.emplace_back(opener_.open_one_of_several(input, Need::weights));
     if (opened_.size() == request_.inputs.size()) opener_.require_options_used(opened_);
-    select_subtree(checkpoint, request_.at);
-    note_beside_weights(checkpoint);
+    const Selected selected = selector_.apply(checkpoint);
+    if (!selection_for_digests(request_.selection).takes_weights()) note_beside_weights(checkpoint);
     for (WeightsDigest& weights : digest_weights(checkpoint, context_.run)) {
-      weights.path = weights.path.empty() ? request_.at : join_path(request_.at, weights.path);
+      weights.path = weights.path.empty() ? selected.path : join_path(selected.path, weights.path);
+      if (selected.is_averaged) weights.role = Role::averaged_weights;
       report(HashedWeights{input.name(), std::move(weights)});
     }
     result_.add_notes(checkpoint.notes);
@@ -164,6 +174,7 @@ class Hasher {
   const HashRequest& request_;
   const Context& context_;
   Opener opener_;
+  Selector selector_;
   std::vector<Checkpoint> opened_;
   HashResult result_;
 };
@@ -202,9 +213,11 @@ HashResult run(const HashRequest& request, const Context& context) {
   const bool is_of_weights = request.weights || request.tensors;
   if (request.check && is_of_weights)
     bad_request("only the sums of whole files can be checked, and not weights digests");
-  if (!is_of_weights && (!request.at.empty() || !request.opening.is_default()))
+  if (!is_of_weights &&
+      (!request.selection.at.empty() || selection_for_digests(request.selection).takes_weights() ||
+       !request.opening.is_default()))
     bad_request({{Action::weights_only, "to digest the weights"}},
-                "the SHA-256 of a file covers all of its bytes, so the options that select a path or open "
+                "the SHA-256 of a file covers all of its bytes, so the options that select weights or open "
                 "shards do not apply");
   return Hasher(request, context).run();
 }

@@ -40,7 +40,8 @@ struct HashRequest {
   bool weights = false;
   /// Like `weights`, and the JSON lists each tensor's digest.
   bool tensors = false;
-  std::string at;
+  /// With anything but a path, it gives one set of weights for each input.
+  Selection selection;
   Opening opening;
   /// Gets each result as soon as it is known, since hashing many files takes long.
   std::function<void(const HashEvent&)> observer;

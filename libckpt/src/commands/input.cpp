@@ -41,15 +41,15 @@ bool is_for_main_input(const Remedy& remedy) {
 }  // namespace
 
 bool Opening::is_default() const {
-  return !parameters_file && !options.parameters && !options.tag && !options.sharded_by &&
+  return !parameters_file && !options.parameters && !options.tag && !options.step && !options.sharded_by &&
          !options.world_size && options.bases.empty() && !options.allow_partial && !options.allow_mixed &&
          !options.drop_metadata;
 }
 
-Opening Opening::aimed_at(const std::string& at, bool averaged) const {
+Opening Opening::aimed_at(const Selection& selection) const {
   Opening aimed = *this;
-  aimed.options.at = at;
-  aimed.options.averaged = averaged;
+  aimed.options.at = selection.at;
+  aimed.options.averaged = selection.averaged;
   return aimed;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "ckpt/open_options.hpp"
+#include "ckpt/select.hpp"
 
 #include "commands/command.hpp"
 
@@ -30,8 +31,8 @@ struct Opening {
   std::optional<Location> parameters_file;
 
   [[nodiscard]] bool is_default() const;
-  /// The same options, for a command that goes on with this path or with the EMA weights.
-  [[nodiscard]] Opening aimed_at(const std::string& at, bool averaged = false) const;
+  /// The same options, for a command that goes on with this selection.
+  [[nodiscard]] Opening aimed_at(const Selection& selection) const;
 };
 
 class Opener {

@@ -14,6 +14,22 @@ Json quantization_json(const QuantizationSummary& quantization) {
           {"parameters", quantization.parameters ? Json(*quantization.parameters) : Json()}};
 }
 
+Json run_json(const Run& run) {
+  Json checkpoints = Json::array();
+  for (const RunEntry& entry : run.entries) {
+    const auto& [epoch, step, metric] = entry.milestone;
+    checkpoints.push_back(
+        {{"name", entry.name},
+         {"other_names", entry.other_names},
+         {"epoch", or_null(epoch)},
+         {"step", or_null(step)},
+         {"metric", metric ? Json{{"name", metric->name}, {"value", number_json(metric->value)}} : Json()},
+         {"bytes", entry.size},
+         {"damage", entry.damage.empty() ? Json() : Json(entry.damage)}});
+  }
+  return {{"trainer", run.trainer}, {"checkpoints", checkpoints}, {"best", run.best_names}};
+}
+
 Json optimizer_json(const OptimizerSummary& optimizer) {
   Json groups = Json::array();
   for (const GroupSummary& group : optimizer.groups) {
@@ -63,10 +79,13 @@ Json InspectResult::json() const {
         {{"path", part.part.path},
          {"role", role_name(part.part.role)},
          {"totals", totals_json(part.totals)},
+         {"batch_norm_statistics", part.batch_norm_statistics},
          {"wrappers", part.wrappers},
          {"quantization", part.quantization ? quantization_json(*part.quantization) : Json()},
          {"optimizer", part.optimizer ? optimizer_json(*part.optimizer) : Json()}});
   }
+  const std::optional<Run>& run = checkpoint.provenance->run;
+  whole["run"] = run ? run_json(*run) : Json();
   whole["classes"] = checkpoint.tree.global_names();
   whole["metadata"] = checkpoint.metadata;
   Json& tensors = whole["tensors"] = Json::array();
@@ -88,7 +107,8 @@ InspectResult run(const InspectRequest& request, const Context& context) {
   if (request.page) request.page->validate();
   InspectResult result;
   auto& [checkpoint, summary, statistics] = result.inspection;
-  checkpoint = Opener(request.opening.aimed_at(request.at), context).open(request.input, Need::anything);
+  checkpoint =
+      Opener(request.opening.aimed_at({.at = request.at}), context).open(request.input, Need::anything);
   if (!request.at.empty()) select_subtree(checkpoint, request.at);
   summary = summarize(checkpoint.root);
   if (request.statistics || request.page)

@@ -17,17 +17,24 @@ Json PublishResult::json() const {
           {"manifest", published.manifest},
           {"weights_digest", published.weights_digest},
           {"totals", totals_json(published.totals)},
+          {"batch_norm_statistics", published.batch_norm_statistics},
           {"dry_run", dry_run}};
 }
 
 PublishResult run(const PublishRequest& request, const Context& context) {
-  Checkpoint checkpoint =
-      Opener(request.opening.aimed_at(request.options.at, request.options.averaged), context)
-          .open(request.input, Need::weights);
+  const Selection& selection = request.selection;
+  const Opener opener(request.opening.aimed_at(selection), context);
+  Checkpoint checkpoint = opener.open(request.input, Need::weights);
   PublishResult result;
   result.input = InputSummary(checkpoint);
   PublishOptions options = request.options;
   options.run = context.run;
+  options.at = selection.at;
+  options.averaged = selection.averaged;
+  options.submodule = selection.submodule;
+  options.filter = selection.filter;
+  options.anywhere = selection.anywhere;
+  if (request.like) options.like = &result.keep(opener.open_other(*request.like, Need::weights));
   context.before_writing();
   result.published = publish(std::move(checkpoint), request.folder, options);
   for (PublishedFile& file : result.published.files) file.name = (request.folder / file.name).name();

@@ -10,6 +10,9 @@ struct PublishRequest {
   Location input;
   Opening opening;
   Location folder;
+  /// These two take the place of the same fields in `options`.
+  Selection selection;
+  std::optional<Location> like;
   PublishOptions options;
 };
 

@@ -10,6 +10,7 @@
 #include "formats/hub.hpp"
 #include "formats/lone_file.hpp"
 #include "formats/packed/input.hpp"
+#include "formats/runs/run_folder.hpp"
 #include "formats/salvage.hpp"
 #include "formats/search.hpp"
 #include "formats/table.hpp"
@@ -100,7 +101,11 @@ class InputReader {
   [[nodiscard]] Checkpoint any_folder(const DirectoryPtr& directory, const std::string& member) const {
     const Folder listed = in_file(directory->name(), [&] { return Folder(directory); });
     if (!member.empty()) return member_of(listed, member);
-    if (const FolderReader* reader = in_file(listed.name(), [&] { return reader_for(listed); })) {
+    const FolderReader* reader = in_file(listed.name(), [&] { return reader_for(listed); });
+    if (reader == nullptr || reader->is_mistaken != nullptr) {
+      if (std::optional<Checkpoint> chosen = from_run(listed)) return std::move(*chosen);
+    }
+    if (reader != nullptr) {
       try {
         return plain_folder(directory);
       } catch (const Error& error) {
@@ -111,9 +116,22 @@ class InputReader {
     return found_in(listed);
   }
 
+  /// Whoever rescues a file, or starts a path with a file's name, means that very file.
+  [[nodiscard]] std::optional<Checkpoint> from_run(const Folder& folder) const {
+    const std::string at = plain_path(options_.at);
+    if (reading_ != Reading::strict || folder.has_file(at.substr(0, at.find('/')))) return std::nullopt;
+    return read_run(folder, options_, [&](const std::string& name) {
+      return folder.has_file(name) ? any_file(folder.directory->file(name), {}, {})
+                                   : plain_folder(folder.directory->folder(name));
+    });
+  }
+
   [[nodiscard]] Checkpoint found_in(const Folder& folder) const {
     const Search found = find_checkpoints(folder);
     const std::string named = chosen_by_name(found, options_);
+    if (const std::optional<Folder> inner = named.empty() ? folder_of_all(folder, found) : std::nullopt) {
+      if (std::optional<Checkpoint> chosen = from_run(*inner)) return std::move(*chosen);
+    }
     if (named.empty() && (found.paths.size() != 1 || !found.is_complete)) fail_to_choose(folder, found);
     const std::string& path = named.empty() ? found.paths.front() : named;
     Checkpoint out = member_of(folder, path);

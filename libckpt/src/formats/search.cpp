@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -67,6 +68,15 @@ std::string chosen_by_name(const Search& found, const OpenOptions& options) {
   std::vector<std::string> averages;
   std::ranges::copy_if(found.paths, std::back_inserter(averages), is_named_as_average);
   return averages.size() == 1 ? averages.front() : "";
+}
+
+std::optional<Folder> folder_of_all(Folder folder, const Search& found) {
+  std::set<std::string> parents;
+  for (const std::string& path : found.paths) parents.insert(path.substr(0, path.rfind('/') + 1));
+  if (!found.is_complete || parents.size() != 1 || parents.contains("")) return std::nullopt;
+  for (std::string rest = *parents.begin(); !rest.empty(); rest.erase(0, rest.find('/') + 1))
+    folder = folder.folder(rest.substr(0, rest.find('/')));
+  return folder;
 }
 
 void fail_to_choose(const Folder& folder, const Search& found) {

@@ -111,12 +111,15 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
   Tree scratch;
   const auto [first_root, second_root] =
       options.weights_only ? weights_of(first, second, scratch) : std::pair(first.root, second.root);
-  TreeComparison trees = compare_trees(first_root, second_root, options);
+  const std::array roots = {first_root, second_root};
+  DiffOptions fitted = options;
+  fitted.filter = fitted_to(roots, options.filter);
+  TreeComparison trees = compare_trees(first_root, second_root, fitted);
   if (!options.filter.empty() && trees.values_compared == 0 && trees.differences.empty()) {
     bad_request({{Action::inspect, "to see the paths"}},
                 "the include and exclude globs leave nothing to compare");
   }
-  require_globs_match(options.filter, std::array{first_root, second_root}, /*enters_objects=*/true);
+  require_all_matched(unmatched_globs(fitted.filter, roots, /*enters_objects=*/true));
   if (options.rtol > 0 || options.atol > 0) {
     const Quantization quantization(first_root);
     for (TensorPair& pair : trees.tensors) pair.is_packed = quantization.is_packed(pair.first.tensor);

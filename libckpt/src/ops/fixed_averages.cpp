@@ -88,7 +88,12 @@ void require_averages_in_step(Value root, const Part& model,
 
   const Unwrapping bare_before = Unwrapping::of(keys);
   const Unwrapping bare_after = Unwrapping::of(after);
-  if (std::ranges::equal(keys, after, {}, bare_before, bare_after)) return;
+  if (!std::ranges::equal(keys, after, {}, bare_before, bare_after))
+    require_no_fixed_average(root, model, keeps, is_renaming);
+}
+
+void require_no_fixed_average(Value root, const Part& model,
+                              const std::function<bool(std::string_view)>& keeps, bool is_renaming) {
   walk(root, [&](const Visit& at) {
     if (at.internal || is_tensor_like(at.value)) return false;
     if (at.label == "shadow_params" && !is_renaming && keeps(at.path))

@@ -13,4 +13,9 @@ namespace ckpt {
 void require_averages_in_step(Value root, const Part& model,
                               const std::function<bool(std::string_view)>& keeps, const Rule& rule);
 
+/// Throws if `keeps` accepts the path of a pickled EMA module or, unless keys are only renamed, of a list of
+/// `shadow_params`.
+void require_no_fixed_average(Value root, const Part& model,
+                              const std::function<bool(std::string_view)>& keeps, bool is_renaming);
+
 }  // namespace ckpt

@@ -112,6 +112,12 @@ Value with_shadow_parameters(Checkpoint& checkpoint, Value weights, const std::s
 
 }  // namespace
 
+bool has_hidden_average(Value root, std::string_view at) {
+  Tree scratch;
+  return !shadow_lists(root).empty() ||
+         !find_inner_averages(state_dict_of(scratch, choose_weights(root, /*averaged=*/false, at))).empty();
+}
+
 std::optional<Value> with_hidden_average(Checkpoint& checkpoint, std::string_view at) {
   const Value weights =
       state_dict_of(checkpoint.tree, choose_weights(checkpoint.root, /*averaged=*/false, at));

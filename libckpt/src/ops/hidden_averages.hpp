@@ -14,4 +14,6 @@ namespace ckpt {
 /// there are none.
 [[nodiscard]] std::optional<Value> with_hidden_average(Checkpoint& checkpoint, std::string_view at);
 
+[[nodiscard]] bool has_hidden_average(Value root, std::string_view at);
+
 }  // namespace ckpt

@@ -158,13 +158,15 @@ class Pruner {
 void select_entries(Checkpoint& checkpoint, const Filter& filter) {
   if (filter.empty()) return;
   in_file(checkpoint.origin.name, [&] {
-    const DependentEntries dependents = find_dependents(checkpoint, filter);
-    const std::optional<Value> kept = Pruner(checkpoint.tree, filter, dependents).prune(checkpoint.root, "");
+    const Filter fitted = fitted_to(std::span(&checkpoint.root, 1), filter);
+    const DependentEntries dependents = find_dependents(checkpoint, fitted);
+    const std::optional<Value> kept = Pruner(checkpoint.tree, fitted, dependents).prune(checkpoint.root, "");
     if (!kept || children(*kept).empty() || (kept->mapping() != nullptr && kept->mapping()->empty())) {
       bad_request({{Action::inspect, "to see the paths"}},
                   "the include and exclude globs leave nothing of the checkpoint");
     }
-    require_globs_match(filter, std::span(&checkpoint.root, 1), /*enters_objects=*/false, dependents.aliases);
+    require_all_matched(unmatched_globs(fitted, std::span(&checkpoint.root, 1), /*enters_objects=*/false,
+                                        dependents.aliases));
     checkpoint.root = *kept;
     if (kept->mapping() != nullptr)
       checkpoint.metadata = metadata_for_remaining(checkpoint.metadata, keys_of(*kept));

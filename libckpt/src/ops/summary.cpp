@@ -65,6 +65,16 @@ std::optional<QuantizationSummary> summarize_quantization(Value state_dict) {
   return summary;
 }
 
+std::uint64_t count_batch_norm_statistics(Value state_dict) {
+  Tree scratch;
+  const Value statistics = scratch.list();
+  for (const auto& [key, value] : state_dict.dict()) {
+    if (is_batch_norm_statistic(key.text()) && value.is(Kind::tensor))
+      statistics.items().push_back(scratch.tensor(value.tensor()));
+  }
+  return totals_of(statistics).elements;
+}
+
 OptimizerSummary summarize_flat_optimizer(Value optimizer) {
   OptimizerSummary summary{.keyed_by_name = true};
   std::set<std::string_view> parameters;
@@ -124,6 +134,7 @@ Summary summarize(Value root) {
     Tree scratch;
     const Value content = part.is_state_dict() ? state_dict_of(scratch, part) : part.value;
     entry.totals = content.identity() == root.identity() ? summary.totals : totals_of(content);
+    if (part.is_state_dict()) entry.batch_norm_statistics = count_batch_norm_statistics(content);
     if (part.is_state_dict()) entry.wrappers = wrappers_in(content);
     if (part.is_state_dict()) entry.quantization = summarize_quantization(content);
     if (part.role == Role::optimizer) entry.optimizer = summarize_optimizer(part.value);

@@ -56,6 +56,11 @@ std::string leading_wrappers(const Names& names) {
   return common;
 }
 
+bool is_batch_norm_statistic(std::string_view key) {
+  key.remove_prefix(key.rfind('.') + 1);
+  return key == "running_mean" || key == "running_var" || key == "num_batches_tracked";
+}
+
 bool is_wrapper_segment(std::string_view segment) {
   return segment == "_orig_mod" || segment == "_fsdp_wrapped_module" ||
          segment == "_checkpoint_wrapped_module" || segment == "_forward_module";

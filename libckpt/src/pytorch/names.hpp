@@ -30,6 +30,9 @@ constexpr std::string_view kModulePrefix = "module.";
 /// The wrappers that all of the names start with, such as "module._orig_mod.".
 [[nodiscard]] std::string leading_wrappers(const Names& names);
 
+/// Whether a key is that of a running mean, a running variance or their counter.
+[[nodiscard]] bool is_batch_norm_statistic(std::string_view key);
+
 /// Whether a segment can only have come from a wrapper. `module` may also be a real name.
 [[nodiscard]] bool is_wrapper_segment(std::string_view segment);
 

@@ -16,11 +16,6 @@ namespace {
 
 constexpr std::size_t kNobody = std::numeric_limits<std::size_t>::max();
 
-bool is_buffer_by_custom(std::string_view name) {
-  const std::string_view last = name.substr(name.rfind('.') + 1);
-  return last == "running_mean" || last == "running_var";
-}
-
 bool suits(const Wanted& wanted, const Candidate& candidate) {
   return wanted.numel.value_or(candidate.numel) == candidate.numel &&
          (!wanted.shape || *wanted.shape == candidate.shape);
@@ -78,7 +73,8 @@ Candidates parameter_candidates(Value weights, std::span<const std::string> buff
   const std::set<std::string_view> buffers(buffer_names.begin(), buffer_names.end());
   std::vector<NamedTensor> tensors;
   for (const auto& [key, value] : weights.dict()) {
-    if (!value.is(Kind::tensor) || buffers.contains(key.text()) || is_buffer_by_custom(key.text())) continue;
+    if (!value.is(Kind::tensor) || buffers.contains(key.text()) || is_batch_norm_statistic(key.text()))
+      continue;
     const DType dtype = value.tensor().dtype();
     if (is_floating_point(dtype) || is_complex(dtype)) tensors.push_back({key.text(), value.tensor()});
   }

@@ -9,6 +9,7 @@
 #include "ckpt/location.hpp"
 
 #include "io/limits.hpp"
+#include "tree/run.hpp"
 
 namespace ckpt {
 
@@ -106,6 +107,8 @@ struct Provenance {
   /// False where the shards have lost the order of the model's entries.
   bool keeps_model_order = true;
   std::optional<Dequantization> dequantized;
+  /// The run out of whose folder the checkpoint was chosen.
+  std::optional<Run> run;
 };
 
 void add_doubt(Checkpoint& checkpoint, Doubt::Kind kind, std::string text, Remedies remedies = {});

@@ -7,13 +7,25 @@
 
 #include "base/fail.hpp"
 #include "formats/table.hpp"
+#include "ops/likeness.hpp"
 #include "ops/optimizer_fit.hpp"
 #include "pytorch/globals.hpp"
+#include "pytorch/roles.hpp"
 #include "tree/provenance.hpp"
 #include "workflows/check_bytes.hpp"
 
 namespace ckpt {
 namespace {
+
+void check_likeness(const Checkpoint& checkpoint, const Checkpoint& model, CheckReport& report) {
+  Tree scratch;
+  const Part weights = choose_weights(checkpoint.root);
+  // load_state_dict() refuses an `epoch` among the weights too.
+  if (const std::optional<Unlikeness> found = compare_with_model(
+          weights.is_state_dict() ? weights.value : state_dict_of(scratch, weights), model))
+    report.findings.push_back(
+        {Finding::Kind::unlike_model, true, weights.path, found->text, found->remedies});
+}
 
 void check_classes(const Checkpoint& checkpoint, const CheckOptions& options, CheckReport& report) {
   const Provenance& provenance = *checkpoint.provenance;
@@ -55,6 +67,7 @@ std::string_view finding_name(Finding::Kind kind) {
     case Finding::Kind::optimizer: return "optimizer";
     case Finding::Kind::runs_code: return "runs-code";
     case Finding::Kind::unknown_class: return "unknown-class";
+    case Finding::Kind::unlike_model: return "unlike-model";
   }
   return "unknown";
 }
@@ -75,6 +88,7 @@ CheckReport check(const Checkpoint& checkpoint, const CheckOptions& options) {
     CheckReport report;
     check_tensors(checkpoint, list_tensors(checkpoint.root), {}, options, report);
     check_metadata(checkpoint, options, report);
+    if (options.like != nullptr) check_likeness(checkpoint, *options.like, report);
     check_all_else(checkpoint, options, report);
     return report;
   });

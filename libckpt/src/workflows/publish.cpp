@@ -95,20 +95,25 @@ std::string sums_text(const Location& list, const std::vector<PublishedFile>& fi
 
 class Publisher {
  public:
-  Publisher(Checkpoint& weights, Location folder, std::string stem, const PublishOptions& options)
+  Publisher(Checkpoint& weights, ReleaseSource source, Location folder, std::string stem,
+            const PublishOptions& options)
       : weights_(weights),
+        source_(std::move(source)),
         folder_(std::move(folder)),
         stem_(std::move(stem)),
         options_(options),
         summary_(summarize(weights.root)),
-        published_({.manifest = stem_ + ".json", .totals = summary_.totals}) {}
+        published_({.manifest = stem_ + ".json",
+                    .totals = summary_.totals,
+                    .batch_norm_statistics =
+                        summary_.parts.empty() ? 0 : summary_.parts.front().batch_norm_statistics}) {}
 
   /// Checks what write() would, as far as that is possible without the files' names.
   void rehearse() {
     take(survey(weights_, nullptr, options_.run));
     const Location manifest = folder_ / published_.manifest;
     if (exists(manifest) &&
-        !could_be_manifest(text_or_nothing(manifest), stem_, published_, summary_, options_.formats))
+        !could_be_manifest(text_or_nothing(manifest), stem_, published_, summary_, source_, options_.formats))
       require_file_target(manifest, options_.overwrite);
   }
 
@@ -121,7 +126,7 @@ class Publisher {
   void commit() {
     transaction_->lock();  // others may be adding to the list too
     add_text(kSumsName, sums_text(folder_ / kSumsName, published_.files), /*overwrite=*/true);
-    add_text(published_.manifest, manifest_text(stem_, published_, summary_), options_.overwrite);
+    add_text(published_.manifest, manifest_text(stem_, published_, summary_, source_), options_.overwrite);
     transaction_->commit(published_.manifest);
   }
 
@@ -180,6 +185,7 @@ class Publisher {
   }
 
   Checkpoint& weights_;
+  ReleaseSource source_;
   Location folder_;
   std::string stem_;
   const PublishOptions& options_;
@@ -200,12 +206,12 @@ Published publish(Checkpoint checkpoint, const Location& folder, const PublishOp
     require_frozen_weights(checkpoint, "a release");
     const std::vector<NamedTensor> whole_input = list_tensors(checkpoint.root);
     require_plausible(checkpoint, whole_input, options);
-    reduce_to_release(checkpoint, options);
+    const ReleaseSource source = reduce_to_release(checkpoint, options);
     if (stem != options.name)
       checkpoint.note(fmt::format(
           "named the release {}, since torch.hub may take what stands before a dot for the hash", stem));
 
-    Publisher publisher(checkpoint, folder, stem, options);
+    Publisher publisher(checkpoint, source, folder, stem, options);
     options.dry_run ? publisher.rehearse() : publisher.write();
     // Damage anywhere casts doubt on the weights too. This reads only what has not been read yet.
     Executor executor(options.run);

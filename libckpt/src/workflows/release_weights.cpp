@@ -3,10 +3,14 @@
 #include <algorithm>
 
 #include "ckpt/ckpt.hpp"
+#include "ckpt/digest.hpp"
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/writers.hpp"
+#include "ops/likeness.hpp"
+#include "ops/selector.hpp"
+#include "pytorch/milestones.hpp"
 #include "pytorch/numpy.hpp"
 #include "pytorch/roles.hpp"
 #include "pytorch/weight_kinds.hpp"
@@ -78,6 +82,16 @@ Value versions_in(Tree& tree, Value metadata, int levels) {
   return kept;
 }
 
+/// Empty for weights that have no digest until some of them are dropped.
+std::string digest_if_any(const Checkpoint& weights, const RunOptions& run) {
+  try {
+    return digest_weights(weights, run).front().digest;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    return {};
+  }
+}
+
 bool fills_its_storage(const Tensor& tensor) {
   const View* view = view_of(tensor);
   return view == nullptr ||
@@ -112,8 +126,19 @@ void detach_all(Checkpoint& checkpoint) {
 
 }  // namespace
 
-void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
-  select_weights(checkpoint, options.averaged, options.at);
+ReleaseSource reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
+  ReleaseSource source{.milestone = milestone_of(checkpoint)};
+  const bool changes_digest =
+      options.dtype || !options.submodule.empty() || !options.filter.empty() || options.anywhere;
+  source.is_averaged = Selector({.at = options.at, .weights_only = true, .averaged = options.averaged})
+                           .apply(checkpoint)
+                           .is_averaged;
+  if (changes_digest) source.weights_digest = digest_if_any(checkpoint, options.run);
+  if (changes_digest)
+    select(checkpoint, {.weights_only = true,
+                        .submodule = options.submodule,
+                        .filter = options.filter,
+                        .anywhere = options.anywhere});
   drop_entries_without_weights(checkpoint, options);
   for (const Simplified& value : make_safe(checkpoint)) {
     if (value.became.empty() && value.path.find("<attributes>") == std::string::npos)
@@ -123,6 +148,10 @@ void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
   }
   require_readable_weights(checkpoint.root, "it cannot be published");
   strip_prefix(checkpoint, {.anywhere = options.anywhere, .keep_inner_modules = options.keep_inner_modules});
+  if (options.like != nullptr) {
+    if (const std::optional<Unlikeness> found = compare_with_model(checkpoint.root, *options.like))
+      bad_request(found->remedies, "{}", found->text);
+  }
   checkpoint.metadata.insert_or_assign("format", "pt");
   if (std::ranges::any_of(options.formats,
                           [](OutputFormat format) { return !traits_of(format).holds_only_weights; }))
@@ -130,6 +159,7 @@ void reduce_to_release(Checkpoint& checkpoint, const PublishOptions& options) {
   if (options.dtype) cast(checkpoint, *options.dtype, {.allow_overflow = options.allow_non_finite});
 
   detach_all(checkpoint);
+  return source;
 }
 
 }  // namespace ckpt

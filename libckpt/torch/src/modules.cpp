@@ -79,6 +79,8 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
       const at::Tensor& own = weights[*index].tensor;
       in_tensor(key, [&] {
         const Tensor& tensor = plain_tensor(saved.at(key));
+        if (!options.strict && !options.read_shard && tensor.shape() != own.sizes().vec())
+          return report.resized.push_back(key);
         copies.push_back({own, {key, tensor}});
         if (options.read_shard) return;
         require_shape(tensor.shape(), own);

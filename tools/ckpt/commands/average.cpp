@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "input.hpp"
+#include "options.hpp"
 #include "output.hpp"
 
 namespace ckpt::cli {
@@ -15,18 +16,23 @@ class Average final : public Command {
     return {"average",
             "Average the weights of several checkpoints, and write them as one state dict",
             {"ckpt average epoch-8.pt epoch-9.pt epoch-10.pt -o mean.pt",
+             "ckpt average run --last 5 --ema -o mean.pt",
              "ckpt average base.pt tuned.pt -o mix.safetensors --coefficients 0.3 0.7"}};
   }
 
   void declare(Arguments& arguments) override {
-    arguments.required(
-        "IN", request_.inputs,
-        "Two or more checkpoints. Tensors that are not floating-point are copied from the last one");
+    arguments.required("IN", request_.inputs,
+                       "Two or more checkpoints, or one run's folder. Tensors that are not floating-point "
+                       "are copied from the last one");
     arguments.numbers({"--coefficients", "C",
                        "Weight the inputs by these numbers, one for each. They are divided by their sum"},
                       request_.options.coefficients);
-    arguments.option({"--at", "PATH", "Take the weights at this path in each input"}, request_.at);
-    arguments.answers(Action::choose_subtree);
+    constexpr std::int64_t kMostInputs = 1'000'000;
+    arguments.count({"--last", "K", "Average the last K checkpoints of the run in the folder IN"},
+                    request_.last, kMostInputs);
+    arguments.count({"--best", "K", "Average its best K checkpoints, by the trainer's own record"},
+                    request_.best, kMostInputs);
+    declare_selection(arguments, request_.selection);
     output_.declare_as_option(arguments);
     declare_opening(arguments, request_.opening);
   }

@@ -46,6 +46,7 @@ class Check final : public Command {
     arguments.flag("--allow-non-finite", request_.options.allow_non_finite,
                    "Warn of NaN and infinity, instead of failing");
     arguments.answers(Action::allow_non_finite);
+    declare_like(arguments, request_.like);
     declare_accept_zeros(arguments, request_.options.accept_zeros);
     declare_opening(arguments, request_.opening);
   }

@@ -31,7 +31,10 @@ class Convert final : public Command {
 
   void declare(Arguments& arguments) override {
     arguments.required("IN", request_.input, kInputHelp);
-    declare_selection(arguments);
+    arguments.flag("--weights-only", request_.selection.weights_only,
+                   "Write only the model's weights, as a plain state dict");
+    arguments.answers(Action::weights_only);
+    declare_selection(arguments, request_.selection);
     declare_changes(arguments);
     output_.declare(arguments);
     if (join_) declare_distributed(arguments, is_distributed_);
@@ -50,7 +53,8 @@ class Convert final : public Command {
                                 : fmt::format("dequantized {} to {}: {}", counted(tensors, "tensor"),
                                               dtype_name(dtype), list_some(schemes)));
     print_simplified(result.simplified, console);
-    if (request_.strip_prefix && !print_renamed(result.renamed, console)) console.line("nothing to strip");
+    if ((request_.strip_prefix || request_.selection.anywhere) && !print_renamed(result.renamed, console))
+      console.line("nothing to strip");
     if (request_.dtype)
       console.print("cast {} to {}", counted(result.cast.tensors, "tensor"), dtype_name(*request_.dtype));
     console.line(written_text(result.output));
@@ -58,24 +62,11 @@ class Convert final : public Command {
   }
 
  private:
-  void declare_selection(Arguments& arguments) {
-    arguments.option({"--at", "PATH", "Write only what is at this path, such as 'state/model'"}, request_.at);
-    arguments.answers(Action::choose_subtree);
-    arguments.flag("--weights-only", request_.weights_only,
-                   "Write only the model's weights, as a plain state dict");
-    arguments.answers(Action::weights_only);
-    arguments.flag("--ema", request_.averaged,
-                   "Write only the EMA (averaged) weights, as a plain state dict");
-    arguments.repeated({"--include", "GLOB", "Keep only the entries whose paths match"},
-                       request_.filter.include);
-    declare_exclude(arguments, request_.filter, "Drop the entries whose paths match");
-  }
-
   void declare_changes(Arguments& arguments) {
     arguments.flag("--strip-prefix", request_.strip_prefix,
                    "Remove 'module.' and the other wrappers from the keys");
     arguments.answers(Action::strip_prefix);
-    declare_inner_modules(arguments, request_.stripping.anywhere, request_.stripping.keep_inner_modules);
+    declare_keep_inner_modules(arguments, request_.keep_inner_modules);
     declare_dequantize(arguments, request_.dequantize, request_.block_size,
                        "Multiply FP8, MXFP4 and int8 weights by their scales, and write them in --dtype, the "
                        "config's dtype or bfloat16");

@@ -39,14 +39,10 @@ class Diff final : public Command {
         "Compare quantized weights by the values that they stand for. It implies --ignore-dtype");
     arguments.flag("--ignore-prefix", options.ignore_prefix,
                    "Pair keys that differ only by a prefix or a wrapper, such as 'module.'");
-    arguments.flag("--weights", options.weights_only,
+    arguments.flag("--weights", request_.selection.weights_only,
                    "Compare only the models' weights, wherever each checkpoint keeps them");
     arguments.answers(Action::weights_only);
-    arguments.repeated({"--include", "GLOB", "Compare only the entries whose paths match"},
-                       options.filter.include);
-    declare_exclude(arguments, options.filter, "Skip the entries whose paths match");
-    arguments.option({"--at", "PATH", "Compare only what is at this path in each checkpoint"}, request_.at);
-    arguments.answers(Action::choose_subtree);
+    declare_selection(arguments, request_.selection);
     arguments.flag("--all", all_, "List every difference, however many there are");
     page_.declare(arguments);
     declare_opening(arguments, request_.opening);

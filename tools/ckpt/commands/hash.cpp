@@ -3,6 +3,7 @@
 #include "commands.hpp"
 #include "input.hpp"
 #include "ops/sums.hpp"
+#include "options.hpp"
 
 namespace ckpt::cli {
 namespace {
@@ -55,8 +56,7 @@ class Hash final : public Command {
     arguments.answers(Action::weights_only);
     arguments.flag("--tensors", request_.tensors,
                    "Print the weights digest as --weights does, and also each tensor's digest");
-    arguments.option({"--at", "PATH", "With --weights, digest only the weights at this path"}, request_.at);
-    arguments.answers(Action::choose_subtree);
+    declare_selection(arguments, request_.selection);
     declare_opening(arguments, request_.opening);
   }
 

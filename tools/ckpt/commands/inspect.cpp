@@ -4,6 +4,8 @@
 #include "input.hpp"
 #include "page.hpp"
 #include "reports/inspection.hpp"
+#include "reports/run_listing.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::cli {
 namespace {
@@ -35,6 +37,12 @@ class Inspect final : public Command {
     page_.report(result.page, console);
     if (console.json() || request_.page) return Exit::yes;
     const commands::Inspection& inspection = result.inspection;
+    const bool wants_details =
+        request_.opening.options.step || !request_.at.empty() || request_.statistics || request_.all;
+    if (const std::optional<Run>& run = inspection.checkpoint.provenance->run; run && !wants_details) {
+      print_run(*run, console);
+      return Exit::yes;
+    }
     console.line(commands::InputSummary(inspection.checkpoint).text(), Style::bold);
     print_facts(inspection, request_.all, console);
     console.line();

@@ -30,17 +30,14 @@ class Publish final : public Command {
                                                  {"safetensors", {OutputFormat::safetensors}},
                                                  {"both", {OutputFormat::torch, OutputFormat::safetensors}}},
                                                 "Write the weights in this format. The default is torch");
-    arguments.option({"--at", "PATH", "Take the weights at this path, if the checkpoint has several models"},
-                     options.at);
-    arguments.answers(Action::choose_subtree);
-    arguments.flag("--ema", options.averaged,
-                   "Publish the EMA (averaged) weights, instead of the model's own");
+    declare_selection(arguments, request_.selection);
+    declare_like(arguments, request_.like);
     declare_dtype(arguments, options.dtype);
     arguments.flag("--allow-non-finite", options.allow_non_finite,
                    "Publish the weights even if they hold NaN or infinity");
     arguments.answers(Action::allow_non_finite);
     declare_accept_zeros(arguments, options.accept_zeros);
-    declare_inner_modules(arguments, options.anywhere, options.keep_inner_modules);
+    declare_keep_inner_modules(arguments, options.keep_inner_modules);
     arguments.flag("--keep-extra-state", options.keep_extra_state,
                    "Publish a module's extra state even if it holds text or numbers that may be private");
     arguments.answers(Action::keep_extra_state);
@@ -58,8 +55,12 @@ class Publish final : public Command {
     const commands::PublishResult& result = console.call(request_);
     if (!console.wants_report()) return Exit::yes;
     const Published& published = result.published;
-    console.print("{}, {} parameters", counted(published.totals.tensors, "tensor"),
-                  count_text(published.totals.elements));
+    const std::uint64_t statistics = published.batch_norm_statistics;
+    console.print(
+        "{}, {} parameters{}", counted(published.totals.tensors, "tensor"),
+        count_text(published.totals.elements - statistics),
+        statistics == 0 ? "" : fmt::format(" and {} batch-norm statistics", count_text(statistics)));
+    if (request_.like) console.print("the names and shapes are those of {}", request_.like->name());
     console.print("weights digest {}", published.weights_digest);
     for (const PublishedFile& file : published.files)
       console.print("published {} ({}, read back and compared)", file.name, size_text(file.size));

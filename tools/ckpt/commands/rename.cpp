@@ -66,7 +66,8 @@ class StripPrefix final : public RenamingCommand {
     arguments.option(
         {"--prefix", "P", "Remove P once from each key that starts with it, instead of the wrappers"},
         options_.prefix);
-    declare_inner_modules(arguments, options_.anywhere, options_.keep_inner_modules);
+    declare_anywhere(arguments, options_.anywhere);
+    declare_keep_inner_modules(arguments, options_.keep_inner_modules);
   }
 
   Rule rule(const std::string& at) override {

@@ -45,7 +45,7 @@ struct NamedTorchTensor {
 using ReadShard = std::function<at::Tensor(const Tensor& saved, const at::Tensor& own)>;
 
 struct LoadOptions {
-  /// Makes a missing or an unexpected key an error.
+  /// Makes a missing, unexpected or resized key an error.
   bool strict = true;
   /// Loads the EMA (averaged) weights instead of the model's.
   bool averaged = false;
@@ -56,14 +56,15 @@ struct LoadOptions {
 struct LoadReport {
   std::vector<std::string> missing;     ///< The module's names that the checkpoint lacks.
   std::vector<std::string> unexpected;  ///< The checkpoint's keys that the module lacks.
+  std::vector<std::string> resized;     ///< The keys that were skipped, because the module has another shape.
 };
 
 /// Copies the checkpoint's model weights into a module. Wrappers such as `module.` are ignored when keys
 /// are matched.
 ///
-/// Throws as choose_weights() and to_torch() do, and ErrorKind::bad_request if a shape differs or, with
-/// `strict`, if a key is missing or unexpected. Keys, shapes and CRCs are checked before the module is
-/// changed, unless `read_shard` is set.
+/// Throws as choose_weights() and to_torch() do, and with `strict`, ErrorKind::bad_request if a key is
+/// missing, unexpected or resized. Keys, shapes and CRCs are checked before the module is changed, unless
+/// `read_shard` is set.
 LoadReport load_weights(::torch::nn::Module& module, const Checkpoint& checkpoint,
                         const LoadOptions& options = {});
 

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ckpt/optimizer.hpp"
+#include "ckpt/transfer.hpp"
+
+#include "commands/output.hpp"
+
+namespace ckpt::commands {
+
+struct TransferRequest {
+  Location input;
+  /// Its parameter list is that of the new model.
+  Opening opening;
+  Selection selection;
+  Location fresh;
+  bool allow_mostly_new = false;
+  ParameterOrder order = ParameterOrder::automatic;
+  Output output;
+};
+
+struct TransferResult : Result {
+  InputSummary input;
+  TransferReport report;
+  Written output;
+
+  [[nodiscard]] Json json() const override;
+};
+
+[[nodiscard]] TransferResult run(const TransferRequest& request, const Context& context = {});
+
+}  // namespace ckpt::commands
