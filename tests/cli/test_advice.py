@@ -33,6 +33,9 @@ COMMANDS = [
     "recover IN out.pt",
     "recover plain.pt out.pt --fill-from IN",
     "publish IN out --name net",
+    "publish IN out --name net --like plain.pt",
+    "check IN --like plain.pt",
+    "transfer IN out.pt --to plain.pt",
     "pack IN out.ckz",
     "unpack IN out.pt",
 ]

@@ -49,7 +49,10 @@ SUCCEEDING = """
     reshard fsdp-step-3 deepspeed --to deepspeed
     reshard fsdp-step-3 zero --to zero --world-size 2
     average deepspeed zero -o mean.pt
-    diff a.pt a.pt
+        transfer a.pt moved.pt --to b.pt
+    inspect run
+    publish run traced --name net
+diff a.pt a.pt
     hash ddp.pt fsdp-step-3
     hash --weights parts.pt
     hash --tensors ddp.pt
@@ -75,7 +78,8 @@ ANSWERING_NO = """
     diff a.pt b.pt
     diff ddp.pt plain.pt
     hash --check sums
-    check odd.pt
+        check a.pt --like other.pt
+check odd.pt
     check damaged.pt
     recover damaged.pt rescued.pt
     recover damaged.pt filled.pt --fill-from a.pt

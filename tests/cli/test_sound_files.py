@@ -87,8 +87,10 @@ def test_a_folder_of_epochs_is_not_mixed_shards():
     for epoch in range(3):
         torch.save({"model": nn.Linear(2, 2).state_dict(), "epoch": epoch}, f"run/model_{epoch}.pth")
     shutil.copy("run/model_2.pth", "run/checkpoint.pth")
+    for file in Path("run").iterdir():
+        file.rename(file.with_suffix(".pt"))  # which no known trainer would write
     said = refusal("convert", "run", "out.pt")
-    assert "model_1.pth" in said
+    assert "model_1.pt" in said
     assert "mixed" not in said
 
 

@@ -19,6 +19,7 @@
 #include "commands/recover.hpp"
 #include "commands/rename.hpp"
 #include "commands/reshard.hpp"
+#include "commands/transfer.hpp"
 #include "fixtures.hpp"
 #include "io/file_set.hpp"
 #include "memory_store.hpp"
@@ -129,6 +130,11 @@ std::vector<Writing> writing_commands() {
       {"reshard to dcp", [](M m) { return resharded(m, ShardLayout::dcp); }},
       {"reshard to deepspeed", [](M m) { return resharded(m, ShardLayout::deepspeed); }},
       {"reshard to zero", [](M m) { return resharded(m, ShardLayout::zero); }},
+      {"transfer",
+       [](M m) {
+         return written(
+             TransferRequest{.input = m.at("in.pt"), .fresh = m.at("in.pt"), .output = {m.at("out")}}, "out");
+       }},
       {"average",
        [](M m) {
          return written(AverageRequest{.inputs = {m.at("in.pt"), m.at("shards")}, .output = {m.at("out")}},

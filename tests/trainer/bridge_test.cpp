@@ -45,12 +45,19 @@ TEST_CASE("weights load through wrappers, and strict loading names what does not
   CHECK(target->parameters().front().equal(source->parameters().front()));
 }
 
-TEST_CASE("another shape is an error even when not strict, and changes nothing") {
+TEST_CASE("another shape is an error that changes nothing, or is skipped when not strict") {
   const nn::Sequential target = two_layers(3);
   const at::Tensor before = target->parameters().front().clone();
-  CHECK_THROWS_WITH(ckpt::torch::load_weights(*target.ptr(), saved(*two_layers()), {.strict = false}),
+  const ckpt::Checkpoint checkpoint = saved(*two_layers());
+  CHECK_THROWS_WITH(ckpt::torch::load_weights(*target.ptr(), checkpoint),
                     ContainsSubstring("\"1.weight\": the shape is [2, 2]"));
   CHECK(target->parameters().front().equal(before));
+
+  const ckpt::torch::LoadReport report =
+      ckpt::torch::load_weights(*target.ptr(), checkpoint, {.strict = false});
+  CHECK(report.resized == Keys{"1.weight", "1.bias"});
+  CHECK(report.missing.empty());
+  CHECK_FALSE(target->parameters().front().equal(before));
 }
 
 TEST_CASE("optimizer state with names finds its parameters in any order") {

@@ -38,15 +38,18 @@ void declare_like(Arguments& arguments, std::optional<Location>& model) {
 
 void declare_selection(Arguments& arguments, Selection& selection) {
   declare_choice_of_model(arguments, selection);
-  Filter& filter = selection.filter;
   arguments.repeated(
       {"--include", "GLOB", "Take only the entries whose paths match, with or without wrappers"},
-      filter.include);
-  arguments.repeated({"--exclude", "GLOB", "Leave out the entries whose paths match"}, filter.exclude);
+      selection.filter.include);
+  declare_exclude(arguments, selection.filter, "Leave out the entries whose paths match");
+  declare_anywhere(arguments, selection.anywhere);
+}
+
+void declare_exclude(Arguments& arguments, Filter& filter, const std::string& help) {
+  arguments.repeated({"--exclude", "GLOB", help}, filter.exclude);
   arguments.answers(Action::exclude);
   arguments.flag("--allow-unmatched", filter.allow_unmatched, "Go on even if a glob matches no entry");
   arguments.answers(Action::allow_unmatched);
-  declare_anywhere(arguments, selection.anywhere);
 }
 
 void declare_dequantize(Arguments& arguments, bool& dequantize, std::optional<BlockSize>& block_size,

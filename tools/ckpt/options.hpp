@@ -18,6 +18,8 @@ void declare_parameter_order(Arguments& arguments, ParameterOrder& order);
 void declare_choice_of_model(Arguments& arguments, Selection& selection);
 /// The same, with the globs and --anywhere.
 void declare_selection(Arguments& arguments, Selection& selection);
+/// --exclude and --allow-unmatched.
+void declare_exclude(Arguments& arguments, Filter& filter, const std::string& help);
 void declare_like(Arguments& arguments, std::optional<Location>& model);
 /// --dequantize and --block-size.
 void declare_dequantize(Arguments& arguments, bool& dequantize, std::optional<BlockSize>& block_size,

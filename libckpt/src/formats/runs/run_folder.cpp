@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ckpt/roles.hpp"
+#include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
