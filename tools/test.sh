@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sets up, builds and runs the tests. Other arguments go to pytest.
-#   --peers  also tests against DeepSpeed, FairScale and transformers, and downloads GPT-2
+#   --peers  also tests against DeepSpeed, transformers, timm and the other peers, and downloads GPT-2 and ResNet-18
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

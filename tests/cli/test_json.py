@@ -49,10 +49,12 @@ SUCCEEDING = """
     reshard fsdp-step-3 deepspeed --to deepspeed
     reshard fsdp-step-3 zero --to zero --world-size 2
     average deepspeed zero -o mean.pt
-        transfer a.pt moved.pt --to b.pt
+    transfer a.pt moved.pt --to new.pt --allow-mostly-new
     inspect run
     publish run traced --name net
-diff a.pt a.pt
+    publish sparse.pt dense --name net --exclude edges.*
+    inspect by-step
+    diff a.pt a.pt
     hash ddp.pt fsdp-step-3
     hash --weights parts.pt
     hash --tensors ddp.pt
@@ -78,8 +80,8 @@ ANSWERING_NO = """
     diff a.pt b.pt
     diff ddp.pt plain.pt
     hash --check sums
-        check a.pt --like other.pt
-check odd.pt
+    check a.pt --like other.pt
+    check odd.pt
     check damaged.pt
     recover damaged.pt rescued.pt
     recover damaged.pt filled.pt --fill-from a.pt
@@ -99,6 +101,10 @@ def save_pairs():
     torch.save({"model": weights | changed, "epoch": 2, "name": [], "new": 0}, "b.pt")
     other = {"fc.weight": torch.ones(4, 4), "fc.bias": torch.ones(4), "head.weight": torch.ones(3, 4)}
     torch.save(other | {"norm.mean": torch.ones(5)}, "other.pt")
+    torch.save(
+        {"net.fc.weight": torch.ones(4, 4), "net.fc.bias": torch.ones(9), "net.out.bias": torch.ones(1)},
+        "new.pt",
+    )
     sevens = weights["net.fc.weight"].numpy().tobytes()
     Path("damaged.pt").write_bytes(Path("a.pt").read_bytes().replace(sevens, bytes(len(sevens))))
 
@@ -116,7 +122,19 @@ def save_oddities():
     torch.save(odd, "odd.pt")
 
 
+def save_runs():
+    weights = {"fc.weight": torch.ones(2, 2)}
+    os.mkdir("run")
+    os.mkdir("by-step")
+    for name in "checkpoint-1", "last", "model_best":
+        torch.save({"epoch": 1, "state_dict": weights, "metric": 0.5}, f"run/{name}.pth.tar")
+    Path("run/checkpoint-2.pth.tar").touch()
+    torch.save({"meta": {"iter": 5}, "state_dict": weights}, "by-step/iter_5.pth")
+    torch.save(weights | {"edges.weight": torch.eye(2).to_sparse()}, "sparse.pt")
+
+
 def save_inputs():
+    save_runs()
     shutil.copy(ROOT / "samples/ddp.pt", "ddp.pt")
     shutil.copytree(ROOT / "samples/fsdp-step-3", "fsdp-step-3")
     subprocess.run([Path(sys.base_prefix, "bin/zstd"), "-q", "ddp.pt"], check=True)
@@ -144,7 +162,7 @@ def strict_json(text):
 
 @pytest.fixture(scope="module")
 def outputs(tmp_path_factory):
-    """Each command line with its result, and the manifest."""
+    """Each command line with its result, and the manifests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("json"))
         torch.manual_seed(0)
@@ -154,15 +172,16 @@ def outputs(tmp_path_factory):
             for code, lines in enumerate([SUCCEEDING, ANSWERING_NO, IN_TROUBLE])
             for arguments in map(str.split, lines.strip().splitlines())
         ]
-        return results, strict_json(Path("release/net.json").read_text())
+        return results, [strict_json(path.read_text()) for path in Path().glob("*/net.json")]
 
 
 def checked(page, outputs):
-    results, manifest = outputs
+    results, manifests = outputs
     contract = Contract(page)
     for arguments, result in results:
         contract.check_result(arguments, result)
-    contract.check_manifest(manifest)
+    for manifest in manifests:
+        contract.check_manifest(manifest)
     return contract
 
 

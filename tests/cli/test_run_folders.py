@@ -134,7 +134,7 @@ def test_what_an_earlier_run_left_in_the_folder_is_not_taken_for_the_last(epoch)
 
 def test_the_files_of_ranks_are_no_run():
     for rank in range(2):
-        torch.save({"model": weights(rank), "epoch": 1}, f"run/model_{rank}.pth")
+        torch.save({"model": weights(rank), "epoch": 5}, f"run/model_{rank}.pth")
     assert "differ" in refusal("convert", "run", "out.pt")
     assert "no input is one" in refusal("inspect", "run/model_0.pth", "--step", 1)
 

@@ -5,7 +5,7 @@ import copy
 import os
 
 import lightning
-import mmengine
+import mmengine.runner
 import timm.utils
 import torch
 import torchvision

@@ -81,7 +81,7 @@ def with_baseline(job: Job) -> str | None:
     if "baseline" not in PROGRAMS:
         return None
     _, command, *words = job.ours.split()
-    known = subprocess.check_output([*PROGRAMS["baseline"], command, "--help"], text=True)
+    known = subprocess.run([*PROGRAMS["baseline"], command, "--help"], capture_output=True, text=True).stdout
     is_known = all(word in known for word in words if word.startswith("--"))
     return job.ours.replace("ckpt", "baseline", 1) if is_known else None
 
@@ -108,7 +108,7 @@ def measure(job: Job, folder: Path, runs: int) -> dict[str, Cost]:
 
 
 def limit_name(command: str) -> str:
-    return "cp; sync" if "sync" in command else re.split(" in| result", command)[0]
+    return "cp; sync" if "sync" in command else re.split(" in| result", command.removeprefix("sh -c '"))[0]
 
 
 def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
@@ -138,10 +138,13 @@ def make_input(kind: str, size: int, folder: Path) -> int:
     """Returns the size that it came to."""
     script = "synthetic.py" if kind.startswith(("large", "fp8", "ranks-", "tensors-")) else "make_input.py"
     run(shlex.join(["python", str(HERE / script), kind, str(size), "in"]), folder)
-    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    size = sum(
+        {path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}.values()
+    )
     if kind == "ddp":
         shutil.copy(folder / "in", folder / "copy")
         run("snippet scale in other", folder)
+        run("snippet new_head in new", folder)
     if kind == "fp8":
         run("ckpt convert in result --dequantize --format safetensors", folder)
     return size

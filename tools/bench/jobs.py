@@ -7,8 +7,8 @@ from dataclasses import dataclass
 class Job:
     """Commands run in a folder where the input is `in`, and may write `out`.
 
-    Beside a `ddp` input lie an equal `copy` and an `other` in which every tensor differs. Beside an
-    `fp8` input lies its dequantized `result`.
+    Beside a `ddp` input lie an equal `copy`, an `other` in which every tensor differs, and a `new` one with
+    another head. Beside an `fp8` input lies its dequantized `result`.
     """
 
     name: str
@@ -53,6 +53,7 @@ JOBS = [
     Job("inspect --stats", "ddp", "ckpt inspect in --stats", "cat in", "snippet statistics in", 2.0),
     Job("hash", "ddp", "ckpt hash in", SHA256, "snippet sha256 in", 1.05),
     Job("hash --weights", "ddp", "ckpt hash --weights in", SHA256, "snippet digest in", 0.6),
+    Job("transfer", "ddp", "ckpt transfer in out --to new", CP, "snippet transfer in new out", 0.8),
     Job("strip-prefix, cold", "ddp", STRIP, CP, None, cold=True),
     Job(
         "convert --dequantize",
@@ -62,6 +63,13 @@ JOBS = [
         None,
         1.0,
         size=1e9,
+    ),
+    Job(
+        "average --last 5",
+        "run",
+        "ckpt average in --last 5 -o out",
+        "sh -c 'cat in/checkpoint-*'",
+        "snippet average in out",
     ),
     Job("consolidate DCP", "dcp", CONSOLIDATE, CP_R, DCP_TO_TORCH_SAVE, 1.2),
     Job("reshard DCP to DeepSpeed", "dcp", TO_DEEPSPEED, CP_R, None, 1.2),

@@ -16,6 +16,7 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.multiprocessing.spawn import spawn
 
 RANKS = 4
+EPOCHS = 5
 WIDTH = 1024
 BYTES_WITH_ADAM = 12  # a float32 weight and its two moments
 
@@ -30,6 +31,15 @@ def make_model(parameters: int) -> nn.Sequential:
             for _ in range(blocks)
         )
     )
+
+
+def save_run(model: nn.Module, path: str) -> None:
+    from timm.utils import CheckpointSaver
+
+    os.mkdir(path)
+    saver = CheckpointSaver(model, torch.optim.SGD(model.parameters()), checkpoint_dir=path)
+    for epoch in range(EPOCHS):
+        saver.save_checkpoint(epoch, metric=epoch)
 
 
 def save_dcp(model: nn.Sequential, path: str) -> None:
@@ -93,6 +103,8 @@ def run_rank(rank: int, store: str, kind: str, size: int, path: str) -> None:
 def main(kind: str, size: int, path: str) -> None:
     if kind == "ddp":
         torch.save(nn.DataParallel(make_model(size // 4)).state_dict(), path)
+    elif kind == "run":
+        save_run(make_model(size // 4 // EPOCHS), path)
     elif kind == "one-tensor":
         torch.save({"module.weight": torch.arange(size // 8)}, path)
     else:

@@ -33,6 +33,38 @@ def scale(source: str, target: str) -> None:
     )
 
 
+def new_head(source: str, target: str) -> None:
+    """Not timed: makes the state dict of a model whose last layer has 10 outputs."""
+    weights = {
+        key.removeprefix("module."): tensor for key, tensor in torch.load(source, weights_only=True).items()
+    }
+    torch.save(weights | {key: weights[key][:10].clone() for key in list(weights)[-2:]}, target)
+
+
+def transfer(source: str, new: str, target: str) -> None:
+    fresh = torch.load(new, weights_only=True)
+    for key, tensor in torch.load(source, weights_only=True).items():
+        if fresh[name := key.removeprefix("module.")].shape == tensor.shape:
+            fresh[name] = tensor
+    torch.save(fresh, target)
+
+
+def average(source: str, target: str) -> None:
+    """The method of timm's avg_checkpoints.py, which is not in its package: timm's loader, and float64 sums."""
+    from timm.models import load_state_dict
+
+    start = time.perf_counter()
+    paths = sorted(Path(source).glob("checkpoint-*"))
+    sums: dict[str, torch.Tensor] = {}
+    for path in paths:
+        for key, tensor in load_state_dict(str(path)).items():
+            sums[key] = sums[key].add_(tensor.double()) if key in sums else tensor.double()
+    torch.save({key: (total / len(paths)).float() for key, total in sums.items()}, target)
+    print(
+        f"took {time.perf_counter() - start} s", file=sys.stderr
+    )  # the first such line counts, so the import does not
+
+
 def cast(source: str, target: str) -> None:
     torch.save(
         {key: tensor.bfloat16() for key, tensor in torch.load(source, weights_only=True).items()}, target
@@ -107,6 +139,9 @@ JOBS: dict[str, Callable[..., None]] = {
         safetensors,
         cast,
         scale,
+        new_head,
+        transfer,
+        average,
         consolidate,
         universal,
         inspect,
