@@ -1,5 +1,6 @@
 #include "workflows/manifest.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ckpt/digest.hpp"
@@ -62,22 +63,24 @@ std::string manifest_text(const std::string& stem, const Published& published, c
       /*indent=*/true);
 }
 
-bool could_be_manifest(std::string_view text, const std::string& stem, Published published,
-                       const Summary& summary, const ReleaseSource& source,
+bool describes_release(std::string_view text, const Published& published,
                        std::span<const OutputFormat> formats) {
   try {
     Tree tree;
-    const Value files = parse_json(text, tree).at("files");
-    for (const OutputFormat format : formats) {
-      const Value file = files.at(published.files.size());
-      published.files.push_back({file.at("name").text(), format,
-                                 static_cast<std::uint64_t>(file.at("bytes").as_integer()),
-                                 file.at("sha256").text()});
-    }
+    const Value manifest = parse_json(text, tree);
+    const std::vector<Value>& files = manifest.at("files").items();
+    const auto has_format = [](Value file, OutputFormat format) {
+      return file.get("format").is_string(output_format_name(format));
+    };
+    const auto is_same = [](Value file, const PublishedFile& own) {
+      return file.get("name").is_string(own.name) && file.get("sha256").is_string(own.sha256);
+    };
+    return manifest.get("weights_digest").is_string(published.weights_digest) &&
+           std::ranges::equal(files, formats, has_format) &&
+           (published.files.empty() || std::ranges::equal(files, published.files, is_same));
   } catch (const Error&) {
-    return false;  // no manifest, or one of fewer files
+    return false;
   }
-  return manifest_text(stem, published, summary, source) == text;
 }
 
 }  // namespace ckpt

@@ -26,9 +26,9 @@ struct ReleaseSource {
 [[nodiscard]] std::string manifest_text(const std::string& stem, const Published& published,
                                         const Summary& summary, const ReleaseSource& source);
 
-/// Whether manifest_text() could give `text`, once files of these formats are written and so have digests.
-[[nodiscard]] bool could_be_manifest(std::string_view text, const std::string& stem, Published published,
-                                     const Summary& summary, const ReleaseSource& source,
+/// Whether `text` is a manifest of these weights in these formats, wherever it says that they came from.
+/// Files that `published` does not list yet may have any digest.
+[[nodiscard]] bool describes_release(std::string_view text, const Published& published,
                                      std::span<const OutputFormat> formats);
 
 }  // namespace ckpt

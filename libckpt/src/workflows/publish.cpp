@@ -112,9 +112,7 @@ class Publisher {
   void rehearse() {
     take(survey(weights_, nullptr, options_.run));
     const Location manifest = folder_ / published_.manifest;
-    if (exists(manifest) &&
-        !could_be_manifest(text_or_nothing(manifest), stem_, published_, summary_, source_, options_.formats))
-      require_file_target(manifest, options_.overwrite);
+    if (exists(manifest) && !is_published_already()) require_file_target(manifest, options_.overwrite);
   }
 
   void write() {
@@ -126,13 +124,18 @@ class Publisher {
   void commit() {
     transaction_->lock();  // others may be adding to the list too
     add_text(kSumsName, sums_text(folder_ / kSumsName, published_.files), /*overwrite=*/true);
-    add_text(published_.manifest, manifest_text(stem_, published_, summary_, source_), options_.overwrite);
+    if (options_.overwrite || !is_published_already())
+      add_text(published_.manifest, manifest_text(stem_, published_, summary_, source_), options_.overwrite);
     transaction_->commit(published_.manifest);
   }
 
   [[nodiscard]] const Published& published() const { return published_; }
 
  private:
+  [[nodiscard]] bool is_published_already() const {
+    return describes_release(text_or_nothing(folder_ / published_.manifest), published_, options_.formats);
+  }
+
   void take(const Survey& found) {
     if (!published_.weights_digest.empty()) return;
     require_finite(weights_, found, options_);
