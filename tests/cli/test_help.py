@@ -22,7 +22,7 @@ def flags_of(command):
 
 
 def test_the_program_lists_its_commands_and_its_version():
-    assert len(COMMANDS) == 17
+    assert len(COMMANDS) == 18
     assert re.fullmatch(r"ckpt \d+\.\d+\.\d+\n", ckpt("--version").stdout)
     assert ckpt("help", "diff").stdout == ckpt("diff", "--rtol", "x", "-h").stdout
 
@@ -38,8 +38,8 @@ def test_help_opens_with_the_purpose_and_ends_with_examples_that_parse(command):
     for example in examples:
         words = shlex.split(example)
         # The last option is taken only when all before it has parsed, and keeps the command from running.
-        assert refusal(*words[words.index("ckpt") + 1 :], "--last").startswith(
-            f"ckpt: '{command}' has no option --last"
+        assert refusal(*words[words.index("ckpt") + 1 :], "--unknown").startswith(
+            f"ckpt: '{command}' has no option --unknown"
         )
 
 

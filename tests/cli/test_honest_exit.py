@@ -34,7 +34,7 @@ def test_a_glob_that_matches_nothing_is_an_error(command):
         "convert in.pt out.pt --world-size 2",
         "convert in.pt out.pt --base in.pt",
         "convert in.pt out.pt --sharded-by oss",
-        "convert in.pt out.pt --anywhere",
+        "convert in.pt out.pt --keep-inner-modules",
         "diff in.pt in.pt --world-size 2",
         "hash --weights in.pt in.pt --tag latest",
         "recover in.pt out.pt --tag latest",

@@ -6,6 +6,7 @@ import os
 
 import lightning
 import mmengine.runner
+import timm.optim
 import timm.utils
 import torch
 import torchvision
@@ -66,7 +67,7 @@ class MMEngineModel(mmengine.model.BaseModel):
         self.backbone = plain_model()
 
     def forward(self, images, mode):
-        return {"loss": self.backbone(images).square().mean()} if mode == "loss" else []
+        return {"loss": self.backbone(images).square().mean()} if mode == "loss" else [{} for _ in images]
 
 
 class ScriptedAccuracy(mmengine.evaluator.BaseMetric):
