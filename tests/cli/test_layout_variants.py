@@ -12,7 +12,6 @@ from foreign import foreign_class, load_with_stand_ins
 from judge import assert_same_values, load
 from program import ROOT, ckpt, refusal
 
-
 RECORDED = ROOT / "tests/recorded"
 
 

@@ -1,4 +1,4 @@
-"""Runs of real trainers. Each writes into `run`, and returns its EMA's last weights and the options that find them."""
+"""Runs of real trainers. Each writes into `run`, and returns its EMA and the options that find it."""
 
 import argparse
 import copy

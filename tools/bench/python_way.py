@@ -50,7 +50,7 @@ def transfer(source: str, new: str, target: str) -> None:
 
 
 def average(source: str, target: str) -> None:
-    """The method of timm's avg_checkpoints.py, which is not in its package: timm's loader, and float64 sums."""
+    """As timm's avg_checkpoints.py does, which is not in its package: its loader, and float64 sums."""
     from timm.models import load_state_dict
 
     start = time.perf_counter()

@@ -10,7 +10,7 @@
 #include "base/fail.hpp"
 #include "io/locations.hpp"
 #include "ops/block_sizes.hpp"
-#include "pytorch/model_config.hpp"
+#include "ops/model_config.hpp"
 #include "pytorch/quantization.hpp"
 #include "pytorch/roles.hpp"
 #include "pytorch/weight_kinds.hpp"

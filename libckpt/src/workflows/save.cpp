@@ -13,7 +13,7 @@
 #include "formats/torch/writer.hpp"
 #include "formats/writers.hpp"
 #include "ops/group_order.hpp"
-#include "pytorch/model_config.hpp"
+#include "ops/model_config.hpp"
 #include "pytorch/weight_kinds.hpp"
 #include "tree/doubts.hpp"
 #include "tree/provenance.hpp"

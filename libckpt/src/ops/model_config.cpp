@@ -1,4 +1,4 @@
-#include "pytorch/model_config.hpp"
+#include "ops/model_config.hpp"
 
 #include <algorithm>
 #include <array>
