@@ -158,3 +158,53 @@ def test_an_average_that_cannot_follow_is_refused():
     torch.save({"model": model.state_dict(), "ema": {"shadow_params": list(model.parameters())}}, "in.pt")
     torch.save(CHANGES["resized"]().state_dict(), "new.pt")
     assert "shadow_params" in refusal("transfer", "in.pt", "out.pt", "--to", "new.pt")
+
+
+def test_other_frozen_layers_need_both_lists():
+    trained = save_trained(lambda model: model.stem.parameters())
+    torch.save(network().state_dict(), "new.pt")
+    Path("old.json").write_text(json.dumps([["stem.weight", "stem.bias"]]))
+    Path("new.json").write_text(json.dumps([["neck.weight", "neck.bias"]]))
+    command = ["transfer", "in.pt", "out.pt", "--to", "new.pt", "--params", "new.json"]
+    assert "--old-params" in refusal(*command)
+    ckpt(*command, "--old-params", "old.json")
+    assert trained[2].state
+    assert load("out.pt")["optimizer"]["state"] == {}
+
+
+@pytest.mark.parametrize("change", ["loss", "frozen norm"])
+def test_what_may_be_a_buffer_is_asked_about(change):
+    save_trained(one_group)
+    weights = network(crit=nn.CrossEntropyLoss(torch.ones(5)) if change == "loss" else None).state_dict()
+    if change == "frozen norm":
+        del weights["norm.num_batches_tracked"]
+    torch.save(weights, "new.pt")
+    assert "--params" in refusal("transfer", "in.pt", "out.pt", "--to", "new.pt")
+
+
+def test_weights_may_be_untied_but_different_ones_cannot_be_tied():
+    tied, untied = network(), network()
+    tied.neck.weight = tied.stem.weight
+    for name, model in {"tied": tied, "untied": untied}.items():
+        torch.save(
+            {"model": model.state_dict(), "optimizer": torch.optim.Adam(model.parameters()).state_dict()},
+            name,
+        )
+    ckpt("transfer", "tied", "out.pt", "--to", "untied")
+    torch.optim.Adam(untied.parameters()).load_state_dict(load("out.pt")["optimizer"])
+    assert "ties" in refusal("transfer", "untied", "other.pt", "--to", "tied")
+
+
+def test_one_of_several_models_changes_and_the_rest_stays():
+    trained = save_trained(one_group)
+    torch.save(load("in.pt") | {"teacher": (teacher := network().state_dict())}, "in.pt")
+    torch.save((fresh := CHANGES["resized"]()).state_dict(), "new.pt")
+    ckpt("transfer", "in.pt", "out.pt", "--to", "new.pt", "--at", "model")
+    assert_as_by_hand(trained, fresh, one_group)
+    assert_same_values(teacher, load("out.pt")["teacher"])
+
+
+def test_a_new_head_needs_values():
+    save_trained(one_group)
+    torch.save(CHANGES["resized"]().to("meta").state_dict(), "new.pt")
+    assert "meta device" in refusal("transfer", "in.pt", "out.pt", "--to", "new.pt")

@@ -4,7 +4,8 @@
 
 namespace ckpt::cli {
 
-void declare_opening(Arguments& arguments, commands::Opening& opening, const std::string& world_size_flag) {
+void declare_opening(Arguments& arguments, commands::Opening& opening, const std::string& world_size_flag,
+                     const std::string& parameters_flag) {
   constexpr std::int64_t kMostRanks = 1'000'000;
   OpenOptions& options = opening.options;
   arguments.in_section(Argument::Section::opening, [&] {
@@ -17,9 +18,9 @@ void declare_opening(Arguments& arguments, commands::Opening& opening, const std
          "Open this checkpoint of a run's folder, by its step or epoch. The default is the last whole one"},
         [&options](const std::string& text) { options.step = parse_step(text); });
     arguments.answers(Action::choose_step);
-    arguments.option({"--params", "FILE",
-                      "Read the parameter list from this JSON file: for each optimizer group, the names of "
-                      "its parameters in order"},
+    arguments.option({parameters_flag, "FILE",
+                      "Read the saved optimizer's parameter list from this JSON file: for each group, the "
+                      "names of its parameters in order"},
                      opening.parameters_file);
     arguments.answers(Action::list_parameters);
     arguments.count({world_size_flag, "N",

@@ -29,16 +29,17 @@ enum class Action : std::uint8_t {
   allow_unmatched,   ///< Filter::allow_unmatched.
 
   // Change the checkpoint.
-  make_safe,           ///< make_safe().
-  strip_prefix,        ///< strip_prefix().
-  strip_anywhere,      ///< StripOptions::anywhere.
-  keep_inner_modules,  ///< StripOptions::keep_inner_modules.
-  rename_subtree,      ///< The `at` of the functions that rename keys. The value is a path.
-  map_keys,            ///< RenameOptions::maps.
-  rename_like,         ///< rename_like(). The value is the other checkpoint's name.
-  transfer,            ///< transfer(). The value is the new model's name.
-  order_parameters,    ///< ArrangeOptions::order. The value is "saved" or "model".
-  give_block_size,     ///< DequantizeOptions::block_size.
+  make_safe,            ///< make_safe().
+  strip_prefix,         ///< strip_prefix().
+  strip_anywhere,       ///< StripOptions::anywhere.
+  keep_inner_modules,   ///< StripOptions::keep_inner_modules.
+  rename_subtree,       ///< The `at` of the functions that rename keys. The value is a path.
+  map_keys,             ///< RenameOptions::maps.
+  rename_like,          ///< rename_like(). The value is the other checkpoint's name.
+  transfer,             ///< transfer(). The value is the new model's name.
+  order_parameters,     ///< ArrangeOptions::order. The value is "saved" or "model".
+  list_new_parameters,  ///< TransferOptions::parameters.
+  give_block_size,      ///< DequantizeOptions::block_size.
 
   // Accept what is refused by default.
   allow_non_finite,  ///< CastOptions::allow_overflow, or `allow_non_finite` for check() and publish().

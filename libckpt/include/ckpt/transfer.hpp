@@ -12,6 +12,8 @@
 namespace ckpt {
 
 struct TransferOptions {
+  /// The path of the model, if the checkpoint has several. The others do not change.
+  std::string at;
   /// Goes on even if less than half of the new model's elements come from the checkpoint.
   bool allow_mostly_new = false;
   /// The parameter groups of the new model's optimizer. They are needed if the old groups do not show where a

@@ -23,15 +23,13 @@ Checkpoint open_or_name_bad_shards(const Opener& opener, const Location& input) 
     const LimitScope scope(opener.options().limits);
     BadShards bad;
     std::ignore = damage_in([&] { bad = find_bad_shards(folder_at(input), opener.options().run); });
-    std::erase_if(bad,
-                  [&](const auto& shard) { return join_path(input.name(), shard.first) == error.where(); });
-    if (bad.empty()) throw;
-    std::string message = error.message();
-    for (const auto& [name, fault] : bad) {
-      if (error.message().find(name) == std::string::npos)
-        message += fmt::format(". Shard {} is bad too: {}", name, fault);
-    }
-    throw Error(error.kind(), error.where(), message, error.remedies());
+    if (bad.size() < 2) throw;
+    std::vector<std::string> faults;
+    for (const auto& [name, fault] : bad) faults.push_back(fmt::format("{} ({})", name, fault));
+    throw Error(error.kind(), error.where(),
+                fmt::format("{}. The bad shards are {}", describe(error, error.where()),
+                            list_some(faults, faults.size())),
+                error.remedies());
   }
 }
 

@@ -1,26 +1,14 @@
 #include "commands/transfer.hpp"
 
-#include "base/fail.hpp"
+#include <algorithm>
+
+#include "ckpt/open.hpp"
+
 #include "commands/json.hpp"
+#include "pytorch/roles.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt::commands {
-namespace {
-
-/// The list of the new model's parameters describes the old one's shards only if no parameter came or went.
-Checkpoint open_for_transfer(const TransferRequest& request, const Opener& opener, const Context& context) {
-  const Need need = request.selection.takes_weights() ? Need::weights : request.output.need();
-  Opening without_list = request.opening.aimed_at(request.selection);
-  without_list.parameters_file.reset();
-  without_list.options.parameters.reset();
-  try {
-    return Opener(without_list, context).open(request.input, need);
-  } catch (const Error& error) {
-    if (!opener.options().parameters || !has_remedy(error, Action::list_parameters)) throw;
-    return opener.open(request.input, need);
-  }
-}
-
-}  // namespace
 
 Json TransferResult::json() const {
   return {{"input", input_json(input)},  {"kept", report.kept},       {"replaced", report.replaced},
@@ -31,17 +19,27 @@ Json TransferResult::json() const {
 TransferResult run(const TransferRequest& request, const Context& context) {
   request.output.validate();
   const Opener opener(request.opening.aimed_at(request.selection), context);
+  Selection selection = request.selection;
+  selection.weights_only = selection.takes_weights() || request.output.need() == Need::weights;
   TransferResult result;
-  Checkpoint& checkpoint = result.keep(open_for_transfer(request, opener, context));
-  opener.protect_parameters_file(checkpoint);
+  Checkpoint& checkpoint =
+      result.keep(opener.open(request.input, selection.weights_only ? Need::weights : Need::everything));
   result.input = InputSummary(checkpoint);
 
-  Selection selection = request.selection;
-  selection.weights_only = selection.weights_only || request.output.need() == Need::weights;
-  if (!selection.takes_weights()) arrange_optimizers(checkpoint, {.order = request.order});
+  TransferOptions options{.allow_mostly_new = request.allow_mostly_new};
+  if (const std::optional<Location>& file = request.new_parameters) {
+    options.parameters = read_parameter_groups(*file);
+    checkpoint.provenance->inputs.push_back(
+        {.location = *file, .files = {*file}, .role = Input::Role::settings});
+  }
+  if (!selection.weights_only) {
+    arrange_optimizers(checkpoint, {.order = request.order, .parameters = opener.options().parameters});
+    // A path that leads to one of several models keeps all that lies around that model.
+    if (std::ranges::count(find_parts(checkpoint.root), plain_path(selection.at), &Part::path) > 0)
+      options.at = std::exchange(selection.at, {});
+  }
   select(checkpoint, selection);
-  result.report = transfer(checkpoint, opener.open_other(request.fresh, Need::weights),
-                           {request.allow_mostly_new, opener.options().parameters});
+  result.report = transfer(checkpoint, opener.open_other(request.fresh, Need::weights), options);
   result.output = request.output.write(checkpoint, context, result);
   return result;
 }

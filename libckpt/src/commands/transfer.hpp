@@ -9,10 +9,12 @@ namespace ckpt::commands {
 
 struct TransferRequest {
   Location input;
-  /// Its parameter list is that of the new model.
+
   Opening opening;
   Selection selection;
   Location fresh;
+  /// A params.json for the new model.
+  std::optional<Location> new_parameters;
   bool allow_mostly_new = false;
   ParameterOrder order = ParameterOrder::automatic;
   Output output;

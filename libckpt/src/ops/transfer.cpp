@@ -17,6 +17,7 @@
 #include "pytorch/name_fitting.hpp"
 #include "pytorch/roles.hpp"
 #include "pytorch/slot_matching.hpp"
+#include "tensor/numbers.hpp"
 #include "tensor/pieces.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
@@ -56,6 +57,33 @@ void require_enough_kept(const TransferReport& report, Value trained, Value fres
   bad_request(std::move(remedies),
               "only {} of the {} elements of {} would come from this checkpoint, which is less than half",
               count_text(report.kept_elements), count_text(report.elements), fresh_name);
+}
+
+void require_usable_sources(Value trained, Value fresh, const KeyPairing& pairing,
+                            const std::string& fresh_name) {
+  std::vector<NamedTensor> tensors;
+  std::vector<const std::string*> sources;
+  for (const auto& [key, value] : fresh.dict()) {
+    if (!value.is(Kind::tensor)) continue;
+    tensors.push_back({key.text(), value.tensor()});
+    if (sources.emplace_back(pairing.source_of(key.text())) == nullptr && !value.tensor().has_data())
+      fail(ErrorKind::bad_request, fresh_name,
+           "tensor \"{}\" is on the meta device, but its initial values are needed; build the model on the "
+           "CPU",
+           key.text());
+  }
+  const auto start_of = [&](const std::string* key) {
+    const Tensor& tensor = trained.at(*key).tensor();
+    return has_numbers(tensor) ? peek(tensor, 0, 256) : std::vector<double>();
+  };
+  const std::vector<std::size_t> firsts = first_of_ties(tensors);
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const std::string* first = sources[firsts[index]];
+    if (firsts[index] != index && first != nullptr && start_of(first) != start_of(sources[index]))
+      ambiguous({{Action::exclude, "to drop the one that is not to stay"}},
+                "the new model ties \"{}\" and \"{}\", but they differ in this checkpoint", *first,
+                *sources[index]);
+  }
 }
 
 /// Gives a copy of the weights, such as the EMA, the new model's keys inside its own wrappers.
@@ -120,13 +148,19 @@ class CopyTransfer {
 };
 
 void transfer_copies(Checkpoint& checkpoint, const Part& model, Value fresh, const KeyPairing& pairing) {
-  for (const Part& copy : find_parts(checkpoint.root)) {
-    if (!copy.is_copy() || copy.path == model.path) continue;
-    const CopyNames names = CopyNames::best_fits(copy, std::span(&model, 1)).front();
-    if (names.model() == nullptr) {
-      checkpoint.warn(fmt::format("left {} as it is, since its keys are not the model's", copy.path));
+  const std::vector<Part> parts = find_parts(checkpoint.root);
+  for (const Part& other : parts) {
+    if (other.role == Role::optimizer || other.path == model.path) continue;
+    const std::vector<CopyNames> fits =
+        other.is_copy() ? CopyNames::best_fits(other, parts) : std::vector<CopyNames>();
+    const auto own = std::ranges::find_if(fits, [&](const CopyNames& fit) {
+      return fit.model() != nullptr && fit.model()->path == model.path;
+    });
+    if (own == fits.end()) {
+      checkpoint.warn(
+          fmt::format("left the weights at {} as they are, since they are not the model's EMA", other.path));
     } else {
-      CopyTransfer(checkpoint.tree, names, fresh, pairing).run(copy.value.dict());
+      CopyTransfer(checkpoint.tree, *own, fresh, pairing).run(other.value.dict());
     }
   }
 }
@@ -152,19 +186,20 @@ TransferReport transfer(Checkpoint& checkpoint, const Checkpoint& fresh, const T
       in_file(fresh.origin.name, [&] { return state_dict_of(scratch, choose_weights(fresh.root)); }));
   add_inputs(checkpoint, fresh);
   return in_file(checkpoint.origin.name, [&] {
-    if (choose_weights(checkpoint.root).role == Role::module)
+    const auto choose_model = [&] { return choose_weights(checkpoint.root, /*averaged=*/false, options.at); };
+    if (choose_model().role == Role::module)
       unsupported({{Action::weights_only, "to get its state dict"}},
                   "the model is a whole pickled module, whose layers cannot be changed");
     // The wrappers leave the EMA and the optimizer along with the model.
-    const std::string wrappers =
-        leading_wrappers(keys_of(state_dict_of(tree, choose_weights(checkpoint.root))));
+    const std::string wrappers = leading_wrappers(keys_of(state_dict_of(tree, choose_model())));
     if (!wrappers.empty() && wrappers != leading_wrappers(keys_of(wanted)))
       strip_prefix(checkpoint, {.keep_inner_modules = true});
 
-    const Part model = choose_weights(checkpoint.root);
+    const Part model = choose_model();
     const Value trained = state_dict_of(tree, model);
     const KeyPairing pairing(trained, wanted);
     TransferReport report = report_on(trained, wanted, pairing);
+    require_usable_sources(trained, wanted, pairing, fresh.origin.name);
     if (!options.allow_mostly_new) require_enough_kept(report, trained, wanted, fresh.origin.name);
     if (report.kept.size() < wanted.dict().size() || !report.dropped.empty())
       require_no_fixed_average(

@@ -1,7 +1,9 @@
 #include "ops/transfer_optimizer.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "ckpt/roles.hpp"
@@ -18,7 +20,7 @@ namespace {
 
 template <typename... Args>
 [[noreturn]] void ask_for_new_groups(fmt::format_string<Args...> format, Args&&... args) {
-  ambiguous({{Action::list_parameters, "to give the keys of each of the new optimizer's groups in order"},
+  ambiguous({{Action::list_new_parameters, "to give the keys of each of the new optimizer's groups in order"},
              {Action::weights_only, "to leave out the optimizer state"}},
             format, std::forward<Args>(args)...);
 }
@@ -43,9 +45,43 @@ class KeyFinder {
   std::unordered_map<std::string, std::string> by_name_;
 };
 
-/// Training scripts group their parameters by these two, as with weight decay only for matrices.
-std::pair<std::string, bool> sort_of_parameter(const std::string& key, Value weights) {
-  return {key.substr(key.rfind('.') + 1), weights.at(key).tensor().shape().size() > 1};
+/// Training scripts group their parameters by their last names and dimensions, as with weight decay only for
+/// matrices.
+struct ParameterSort {
+  ParameterSort(const std::string& key, Value weights)
+      : name(key.substr(key.rfind('.') + 1)), is_matrix(weights.at(key).tensor().shape().size() > 1) {
+    const std::string layer = key.substr(0, key.size() - name.size());
+    const auto has = [&](const char* other) { return weights.dict().contains(layer + other); };
+    is_frozen_norm = has("running_mean") && !has("num_batches_tracked");
+    is_lone_vector = !is_matrix && !(has("weight") && has("bias"));
+    constexpr auto kLossWords = std::to_array<std::string_view>({"loss", "criterion", "crit"});
+    is_of_loss = mentions(layer, kLossWords);
+  }
+
+  /// A state dict does not mark its buffers, such as the class weights of a loss.
+  [[nodiscard]] bool is_surely_a_parameter() const {
+    return (name == "weight" || name == "bias") && !is_frozen_norm && !is_lone_vector && !is_of_loss;
+  }
+
+  auto operator<=>(const ParameterSort&) const = default;
+
+  std::string name;
+  bool is_matrix;
+  bool is_frozen_norm = false;
+  bool is_lone_vector = false;
+  bool is_of_loss = false;
+};
+
+std::set<std::string> parameter_keys(Value weights) {
+  std::set<std::string> keys;
+  for (const Candidate& candidate : parameter_candidates(weights)) keys.insert(candidate.name);
+  return keys;
+}
+
+std::map<std::string, std::size_t> positions_in(Value weights) {
+  std::map<std::string, std::size_t> positions;
+  for (const std::string& key : keys_of(weights)) positions.emplace(key, positions.size());
+  return positions;
 }
 
 class OptimizerTransfer {
@@ -99,17 +135,7 @@ class OptimizerTransfer {
   void name_by_old_keys(const std::optional<ParameterGroups>& wanted) {
     const Provenance& provenance = *checkpoint_.provenance;
     if (!all_named(groups_)) name_in_order(groups_, provenance.parameter_names);
-    if (!all_named(groups_)) {
-      const std::optional<ParameterGroups> old = wanted ? old_groups_in(*wanted) : std::nullopt;
-      if (!old)
-        checkpoint_.note(std::string(kModelOrderAssumed),
-                         {{Action::list_parameters, "if the order is different"}});
-      if (wanted) {
-        name_slots(groups_, change_.trained, provenance.buffer_names, old);
-      } else {
-        name_by_order();
-      }
-    }
+    if (!all_named(groups_)) wanted ? name_for_regrouping(*wanted) : name_by_order();
     const KeyFinder find(change_.trained);
     for (Group& group : groups_) {
       for (Slot& slot : group.slots) {
@@ -121,6 +147,25 @@ class OptimizerTransfer {
     }
   }
 
+  /// The new list can stand for the old one only if nothing was frozen, since other layers may be frozen now.
+  void name_for_regrouping(const ParameterGroups& wanted) {
+    const Names& buffers = checkpoint_.provenance->buffer_names;
+    std::optional<ParameterGroups> old = old_groups_in(wanted);
+    const auto in_model_order = [order = positions_in(change_.fresh)](const Names& keys) {
+      return std::ranges::is_sorted(keys, {}, [&](const std::string& key) { return order.at(key); });
+    };
+    const Candidates candidates = parameter_candidates(change_.trained, buffers);
+    const auto reaches = fit_chains(chains_of(groups_), candidates);
+    const bool is_settled = reaches && std::ranges::all_of(*reaches | std::views::join, &Reach::settled);
+    if (slot_names(groups_).size() < candidates.size() ||
+        (is_settled && std::ranges::all_of(wanted, in_model_order)))
+      old.reset();
+    name_slots(groups_, change_.trained, buffers, old);
+    checkpoint_.note(old ? "the saved optimizer is assumed to have the same groups as the new one"
+                         : std::string(kModelOrderAssumed),
+                     {{Action::list_parameters, "if it was different"}});
+  }
+
   /// It does not matter which of several parameters a state belongs to, as long as all of them stay where
   /// they are.
   void name_by_order() {
@@ -129,6 +174,8 @@ class OptimizerTransfer {
     if (!reaches)
       ask_for_new_groups(
           "the shapes of the optimizer's state do not match the parameters in the model's order");
+    checkpoint_.note(std::string(kModelOrderAssumed),
+                     {{Action::list_parameters, "if the order is different"}});
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       for (std::size_t index = 0; Slot& slot : groups_[group].slots) {
         const Reach& reach = (*reaches)[group][index++];
@@ -149,7 +196,10 @@ class OptimizerTransfer {
 
   void require_no_doubt_of_names() const {
     if (!doubt_.empty())
-      ask_for_new_groups("cannot tell which parameter each optimizer state belongs to: {}", doubt_);
+      ambiguous(
+          {{Action::list_parameters, "to give the keys of each of the saved optimizer's groups in order"},
+           {Action::weights_only, "to leave out the optimizer state"}},
+          "cannot tell which parameter each optimizer state belongs to: {}", doubt_);
   }
 
   void regroup(const ParameterGroups& wanted) {
@@ -168,18 +218,29 @@ class OptimizerTransfer {
 
   void follow_model(bool is_one_of_several) {
     const std::vector<Names> added = added_by_group(is_one_of_several);
-    const auto positions_in = [](Value weights) {
-      std::map<std::string, std::size_t> positions;
-      for (const std::string& key : keys_of(weights)) positions.emplace(key, positions.size());
-      return [positions](const Slot& slot) { return positions.at(slot.name); };
+    const auto old_position = [order = positions_in(change_.trained)](const Slot& slot) {
+      return order.at(slot.name);
     };
-    const auto old_position = positions_in(change_.trained);
-    const auto new_position = positions_in(change_.fresh);
+    const auto new_position = [order = positions_in(change_.fresh)](const Slot& slot) {
+      return order.at(slot.name);
+    };
+    const std::set<std::string> old_parameters = parameter_keys(change_.trained);
+    const std::set<std::string> new_parameters = parameter_keys(change_.fresh);
+    const auto is_gone = [&](const Slot& slot) {
+      const std::string* key = change_.pairing.new_key(slot.name);
+      if (key != nullptr && ParameterSort(*key, change_.fresh).is_frozen_norm &&
+          !ParameterSort(slot.name, change_.trained).is_frozen_norm)
+        ask_for_new_groups(
+            "cannot tell whether \"{}\" is still a parameter, since its layer now looks like a frozen batch "
+            "norm",
+            *key);
+      // The new model may have tied it to another.
+      return key == nullptr || (old_parameters.contains(slot.name) && !new_parameters.contains(*key));
+    };
     for (std::size_t index = 0; index < groups_.size(); ++index) {
       std::vector<Slot>& slots = groups_[index].slots;
       const bool had_model_order = std::ranges::is_sorted(slots, {}, std::cref(old_position));
-      std::erase_if(slots,
-                    [this](const Slot& slot) { return change_.pairing.new_key(slot.name) == nullptr; });
+      std::erase_if(slots, is_gone);
       for (Slot& slot : slots)
         slot = {.name = *change_.pairing.new_key(slot.name),
                 .state = change_.pairing.keeps(slot.name) ? slot.state : Value()};
@@ -204,31 +265,29 @@ class OptimizerTransfer {
     for (std::size_t index = 0; index < groups_.size(); ++index) {
       for (const Slot& slot : groups_[index].slots) group_of.emplace(slot.name, index);
     }
-    std::map<std::pair<std::string, bool>, std::set<std::size_t>> homes;
+    const std::set<std::string> old_parameters = parameter_keys(change_.trained);
+    std::map<ParameterSort, std::set<std::size_t>> homes;
     std::set<std::size_t> all_homes;
-    for (const Candidate& old : parameter_candidates(change_.trained)) {
-      const std::size_t home = group_of.contains(old.name) ? group_of.at(old.name) : none;
-      const auto sort = sort_of_parameter(old.name, change_.trained);
+    for (const std::string& old : old_parameters) {
+      const std::size_t home = group_of.contains(old) ? group_of.at(old) : none;
+      const ParameterSort sort(old, change_.trained);
       homes[sort].insert(home);
-      if (is_surely_a_parameter(sort.first)) all_homes.insert(home);
+      if (sort.is_surely_a_parameter()) all_homes.insert(home);
     }
     std::vector<Names> added(none + 1);
     for (const Candidate& fresh : parameter_candidates(change_.fresh)) {
-      if (change_.pairing.old_key(fresh.name) != nullptr || change_.pairing.source_of(fresh.name) != nullptr)
-        continue;
+      const std::string* old = change_.pairing.old_key(fresh.name);
+      if (old != nullptr && old_parameters.contains(*old)) continue;
       require_no_doubt_of_names();
-      const auto sort = sort_of_parameter(fresh.name, change_.fresh);
+      const ParameterSort sort(fresh.name, change_.fresh);
       const std::set<std::size_t>& choices =
-          homes[sort].empty() && is_surely_a_parameter(sort.first) ? all_homes : homes[sort];
+          homes[sort].empty() && sort.is_surely_a_parameter() ? all_homes : homes[sort];
       if (choices.size() != 1 || is_one_of_several)
         ask_for_new_groups("cannot tell which parameter group the new \"{}\" belongs to", fresh.name);
       added[*choices.begin()].push_back(fresh.name);
     }
     return added;
   }
-
-  /// A state dict does not mark its buffers.
-  static bool is_surely_a_parameter(std::string_view name) { return name == "weight" || name == "bias"; }
 
   Checkpoint& checkpoint_;
   const ModelChange& change_;
@@ -255,6 +314,10 @@ void transfer_optimizers(Checkpoint& checkpoint, const ModelChange& change,
   const std::vector<Part> optimizers = find_parts(checkpoint.root, Role::optimizer);
   if (given && optimizers.size() != 1)
     bad_request("a parameter list describes one optimizer, but the checkpoint has {}", optimizers.size());
+  if (optimizers.size() > 1 && find_parts(checkpoint.root, Role::weights).size() > 1)
+    ambiguous({{Action::weights_only, "to leave them out"},
+               {Action::exclude, "to drop the other models' optimizers"}},
+              "cannot tell which of the {} optimizers trains this model", optimizers.size());
   for (const Part& optimizer : optimizers) {
     if (!is_optimizer_state(optimizer.value))
       unsupported({{Action::weights_only, "to leave it out"}},

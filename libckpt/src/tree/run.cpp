@@ -89,12 +89,12 @@ std::string milestone_text(const Milestone& milestone) {
 }
 
 std::string choose_step(Run& run, const RunStep& step) {
-  const bool is_best = step.kind == RunStep::Kind::best;
   const std::int64_t last = run.number_of(*entries_that(run, is_whole).back()).value_or(0);
-  const RunEntry& entry =
-      is_best ? recorded_best(run) : only_one_of(run, step.kind == RunStep::Kind::last ? last : step.number);
+  const RunEntry& entry = step.kind == RunStep::Kind::best
+                              ? recorded_best(run)
+                              : only_one_of(run, step.kind == RunStep::Kind::last ? last : step.number);
   run.chosen = static_cast<std::size_t>(&entry - run.entries.data());
-  return is_best ? run.best_names.front() : entry.name;
+  return entry.name;
 }
 
 RunEntries last_entries(const Run& run, std::size_t count) {
@@ -108,6 +108,10 @@ RunEntries last_entries(const Run& run, std::size_t count) {
 
 RunEntries best_entries(const Run& run, std::size_t count) {
   const RunEntry& best = recorded_best(run);
+  if (!is_whole(best))
+    corrupt(
+        "the run's best checkpoint, {}, does not open, and only it shows whether a higher metric is better",
+        best.name);
   const auto metric_of = [](const RunEntry* entry) {
     return entry->milestone.metric.value_or(Metric{.value = std::nan("")});
   };

@@ -25,6 +25,11 @@ class Transfer final : public Command {
         {"--to", "NEW",
          "Take the keys and shapes from this state dict of the freshly built model. This option is required"},
         fresh_);
+    arguments.option({"--params", "FILE",
+                      "Read the new optimizer's parameter list from this JSON file: for each group, the "
+                      "names of its parameters in order"},
+                     request_.new_parameters);
+    arguments.answers(Action::list_new_parameters);
     arguments.flag("--allow-mostly-new", request_.allow_mostly_new,
                    "Go on even if less than half of NEW's elements would come from IN");
     arguments.answers(Action::allow_mostly_new);
@@ -34,7 +39,7 @@ class Transfer final : public Command {
     declare_choice_of_model(arguments, request_.selection);
     declare_parameter_order(arguments, request_.order);
     output_.declare(arguments);
-    declare_opening(arguments, request_.opening);
+    declare_opening(arguments, request_.opening, "--world-size", "--old-params");
   }
 
   Exit run(Console& console) override {

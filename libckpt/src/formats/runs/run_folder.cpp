@@ -80,7 +80,7 @@ class RunLister {
       }
     } catch (const Error& error) {
       if (is_external(error)) throw;
-      file.entry.damage = error.message();
+      file.entry.damage = describe(error, error.where());
       file.entry.size = folder_.has_file(name) ? folder_.directory->file(name)->size() : 0;
       number = parsed.number;
     }
