@@ -132,3 +132,12 @@ def test_a_gzip_file_opens_unless_it_is_truncated():
     ckpt("diff", "model.pt.gz", "model.pt")
     Path("model.pt.gz").write_bytes(compressed[:-5])
     assert "ends early" in refusal("convert", "model.pt.gz", "out.pt")
+
+
+def test_a_lone_checkpoint_opens_among_many_logs_and_names_an_unfinished_one():
+    for index in range(300):
+        Path(f"run/logs/{index}").mkdir(parents=True)
+    torch.save(weights(), "run/first.pt")
+    torch.save({"lr": 0.1}, "run/training_args.bin")
+    Path("run/second.pt.part").touch()
+    assert "left out second.pt" in ckpt("convert", "run", "out.pt").stderr

@@ -165,6 +165,7 @@ def test_a_block_size_that_the_shapes_leave_open_is_asked_for():
         ("GPTQ", {"qweight": torch.int32, "qzeros": torch.int32, "g_idx": torch.int32, "scales": torch.half}),
         ("bitsandbytes", {"weight": torch.uint8, "weight.absmax": torch.float}),
         ("NVFP4", {"weight": torch.uint8, "weight_scale": E4M3, "weight_scale_2": torch.float}),
+        ("weight_offset", {"weight": torch.int8, "weight_scale": torch.float, "weight_offset": torch.float}),
         ("no scale", {"weight": E4M3}),
     ],
 )
@@ -188,3 +189,20 @@ def test_diff_measures_what_quantization_cost():
     (changed,) = report["differences"]
     cost = (restored["fc.weight"] - weight).norm() / weight.norm()
     assert changed["relative_l2"] == pytest.approx(cost.item())
+
+
+def test_the_scales_of_plain_layers_stay():
+    stored, want = scaled(fp8(4, 4), torch.rand(()))
+    plain = {
+        "head.weight": torch.rand(2, 4),
+        "head.output_scale": torch.rand(()),
+        "input_scale": torch.rand(4),
+    }
+    save_file(stored | plain, "in.safetensors")
+    ckpt("convert", "in.safetensors", "out.pt", "--dequantize", "--dtype", "float32")
+    assert_rounded_once(want | plain, load("out.pt"), torch.float32)
+
+
+def test_a_pickled_quantized_model_is_not_rewritten():
+    torch.save(torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(4, 4))), "in.pt")
+    assert "pickled object" in refusal("convert", "in.pt", "out.pt", "--dequantize")

@@ -82,3 +82,16 @@ def test_diffusers_keeps_the_average_in_a_folder_of_its_own():
     ckpt("convert", "step", "out.pt", "--ema")
     assert_same_values(models["unet_ema"], load("out.pt"))
     assert "unet_ema" in refusal("convert", "step", "other.pt")
+
+
+def test_ema_pytorch_shows_which_of_two_like_parts_it_averages():
+    encoder, decoder, average = (network().state_dict() for _ in range(3))
+    holder = under("online_model.", decoder) | under("ema_model.", average) | {"initted": torch.tensor(True)}
+    torch.save(under("encoder.", encoder) | under("decoder.", decoder) | under("ema.", holder), "in.pt")
+    ckpt("convert", "in.pt", "out.pt", "--ema")
+    assert_same_values(under("encoder.", encoder) | under("decoder.", average), load("out.pt"))
+
+
+def test_averaged_gradients_are_no_averaged_weights():
+    torch.save({"model": network().state_dict(), "avg_grads": network().state_dict()}, "in.pt")
+    assert "no averaged copy" in refusal("convert", "in.pt", "out.pt", "--ema")

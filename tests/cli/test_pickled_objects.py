@@ -28,12 +28,14 @@ def test_safe_turns_an_omegaconf_config_into_its_values(monkeypatch):
     def node(name, **attributes):
         return foreign_object(monkeypatch, f"omegaconf.{name}", _metadata=argparse.Namespace(), **attributes)
 
-    sizes = node("listconfig.ListConfig", _content=[node("nodes.AnyNode", _val=size) for size in (8, 16)])
+    sizes = node(
+        "listconfig.ListConfig", _content=[node("nodes.AnyNode", _val=size) for size in (8, signal.SIGTERM)]
+    )
     config = node("dictconfig.DictConfig", _content={"lr": node("nodes.FloatNode", _val=0.1), "sizes": sizes})
     sizes._parent = config
     torch.save({"fc.weight": torch.ones(2), "config": config}, "in.pt")
     ckpt("convert", "in.pt", "out.pt", "--safe")
-    assert load("out.pt")["config"] == {"lr": 0.1, "sizes": [8, 16]}
+    assert load("out.pt")["config"] == {"lr": 0.1, "sizes": [8, 15]}
 
 
 class Calls:

@@ -66,7 +66,9 @@ CheckResult run(const CheckRequest& request, const Context& context) {
   result.report = check(checkpoint, options);
   result.is_yes = result.report.passed();
   result.add_notes(checkpoint.notes);
-  if (const std::size_t unchecked = result.report.tensors_without_checksum; unchecked > 0)
+  const bool has_outer_crc =
+      checkpoint.origin.compression == "zip" || checkpoint.origin.compression == "gzip";
+  if (const std::size_t unchecked = result.report.tensors_without_checksum; unchecked > 0 && !has_outer_crc)
     result.notes.push_back(
         {Note::Level::info, fmt::format("the format stores no checksum for {}, so a flipped bit would go "
                                         "unseen; compare the file's SHA-256 with a known one",

@@ -94,16 +94,20 @@ Checkpoint read_with(const DirectoryPtr& directory, Reading reading, const ReadF
           return !record->files.contains(name) && has_checkpoint_extension(name) && !name.starts_with('.');
         });
     if (out.origin.format == Format::hub) judge_hub_folder(out);
-    std::vector<std::string> absent;
-    std::ranges::copy_if(folder.absent, std::back_inserter(absent), has_checkpoint_extension);
-    if (!absent.empty())
-      out.warn(fmt::format("left out {}, of which there is only a broken link or an unfinished download",
-                           list_some(absent)));
+    warn_of_absent_files(folder, out);
     return out;
   });
 }
 
 }  // namespace
+
+void warn_of_absent_files(const Folder& folder, Checkpoint& out) {
+  std::vector<std::string> absent;
+  std::ranges::copy_if(folder.absent, std::back_inserter(absent), has_checkpoint_extension);
+  if (!absent.empty())
+    out.warn(fmt::format("left out {}, of which there is only a broken link or an unfinished download",
+                         list_some(absent)));
+}
 
 void require_no_interrupted_commit(const Folder& folder) {
   for (const std::string& name : folder.listing.folders) {

@@ -23,6 +23,8 @@ namespace ckpt {
 /// Reads all files of a checkpoint that does not open, to find every one that is damaged.
 [[nodiscard]] BadShards find_bad_shards(const DirectoryPtr& directory, const RunOptions& run);
 
+void warn_of_absent_files(const Folder& folder, Checkpoint& out);
+
 /// Throws if a command was killed while it replaced the folder's files.
 void require_no_interrupted_commit(const Folder& folder);
 

@@ -142,6 +142,7 @@ class InputReader {
       fail_to_choose(folder, found);
     named.empty() ? out.note(fmt::format("opened {}, the only checkpoint in {}", path, folder.name()))
                   : put_under(path, out);
+    if (named.empty()) warn_of_absent_files(folder, out);
     out.provenance->is_found_inside = true;
     return out;
   }

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/ranks/families.hpp"
 #include "formats/table.hpp"
 #include "pytorch/roles.hpp"
 #include "tree/paths.hpp"
@@ -19,6 +20,7 @@ constexpr std::size_t kMostFilesTried = 1000;
 
 /// Whether it is worth looking at the file's first bytes.
 bool may_be_checkpoint(const std::string& name) {
+  if (name == "training_args.bin") return false;  // the settings of the transformers Trainer
   return has_checkpoint_extension(name) || name.find('.') == std::string::npos || name.ends_with(".pkl");
 }
 
@@ -46,6 +48,8 @@ Search find_checkpoints(const Folder& folder) {
         found.paths.push_back(join_path(path, name));
     }
     for (const std::string& name : listed.listing.folders) {
+      // The Hub's cache has its shards under their hashes in blobs/, and under their names in snapshots/.
+      if (name == "blobs" && listed.has_folder("snapshots")) continue;
       if (name.starts_with('.') || ++folders > kMostFoldersSearched) continue;
       std::optional<Folder> inner = listed.try_folder(name);
       if (inner && is_one_checkpoint(*inner)) {
@@ -55,7 +59,10 @@ Search find_checkpoints(const Folder& folder) {
       }
     }
   }
-  found.is_complete = folders <= kMostFoldersSearched && files <= kMostFilesTried;
+  // A checkpoint at the top is the one that is meant, however many folders of logs lie beside it.
+  const bool is_at_top = found.paths.size() == 1 && found.paths.front().find('/') == std::string::npos &&
+                         folder.listing.files.size() <= kMostFilesTried;
+  found.is_complete = is_at_top || (folders <= kMostFoldersSearched && files <= kMostFilesTried);
   return found;
 }
 
@@ -82,9 +89,10 @@ std::optional<Folder> folder_of_all(Folder folder, const Search& found) {
 void fail_to_choose(const Folder& folder, const Search& found) {
   constexpr std::size_t kMostListed = 12;
   if (!found.paths.empty())
-    fail(ErrorKind::bad_request, folder.name(),
-         "it is not one checkpoint; name one inside it, as in {}/{}. It holds {}", folder.name(),
-         found.paths.front(), list_some(found.paths, kMostListed));
+    fail(ErrorKind::bad_request, folder.name(), "it is {}; name one inside it, as in {}/{}. It holds {}",
+         found.is_complete ? "not one checkpoint" : "too large to search for all checkpoints", folder.name(),
+         *std::ranges::min_element(found.paths, {}, is_named_for_optimizer),
+         list_some(found.paths, kMostListed));
   if (!folder.absent.empty())
     fail(ErrorKind::corrupt, folder.name(),
          "it holds no checkpoint, and only broken links or unfinished downloads of {}",

@@ -48,7 +48,24 @@ std::string config_text(const Provenance& provenance) {
       subject, scheme);
 }
 
-/// Visits each value once, except for those in optimizers and in tensors.
+bool is_instance(Value value) {
+  return value.is(Kind::object) && value.mapping() == nullptr && !is_tensor_like(value);
+}
+
+/// An object's own code expects the codes that it saved.
+void require_no_codes_inside(const Visit& object) {
+  const Quantization quantization(object.value);
+  walk(object.value, [&](const Visit& at) {
+    if (at.value.is(Kind::tensor) &&
+        (!at.value.tensor_object().quantizer.is_none() || quantization.covers(at.value.tensor())))
+      unsupported({{Action::weights_only, "if it is the model, to dequantize its state dict"}},
+                  "{} is a pickled object with quantized weights, and would not load with plain ones",
+                  path_text(object.path));
+    return true;
+  });
+}
+
+/// Visits each value once, except for those in optimizers, in tensors and in other objects.
 void walk_outside_optimizers(Value root, const std::function<void(const Visit&)>& visit) {
   std::unordered_set<const void*> passed;
   for (const Part& part : find_parts(root, Role::optimizer)) passed.insert(part.value.identity());
@@ -56,7 +73,7 @@ void walk_outside_optimizers(Value root, const std::function<void(const Visit&)>
     if (at.internal || at.value.identity() == nullptr || !passed.insert(at.value.identity()).second)
       return false;
     visit(at);
-    return !is_tensor_like(at.value);
+    return !is_tensor_like(at.value) && !is_instance(at.value);
   });
 }
 
@@ -73,6 +90,7 @@ class Dequantizer {
     std::vector<Value> dicts;
     walk_outside_optimizers(root, [&](const Visit& at) {
       if (at.value.mapping() != nullptr) dicts.push_back(at.value);
+      if (is_instance(at.value)) require_no_codes_inside(at);
     });
     for (const Value dict : dicts) replace_weights_in(dict);
 

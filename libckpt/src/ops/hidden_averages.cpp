@@ -97,8 +97,10 @@ Value with_shadow_parameters(Checkpoint& checkpoint, Value weights, const std::s
   try {
     name_slots(groups, weights, provenance.buffer_names, provenance.given_parameters);
   } catch (const Error& error) {
+    Remedies remedies = error.remedies();
+    std::erase_if(remedies, [](const Remedy& remedy) { return remedy.action == Action::weights_only; });
     throw with_context(
-        error, {},
+        with_remedies(error, std::move(remedies)), {},
         fmt::format("{} lists the EMA weights by position, as an optimizer with one group does", path));
   }
   Averages averages;

@@ -74,6 +74,11 @@ class CopyUnwrapper {
     const Rule rule = [this](std::string_view key) { return plain_name(key); };
     carry_out(checkpoint_, {{part, keys_of(plain), rule}});
     if (has_model()) fill_from_model(plain.dict());
+    if (const std::string& prefix = names_.model_prefix(); !prefix.empty())
+      checkpoint_.note(
+          fmt::format("the EMA weights are those of the submodule {}*, so the result has only that module, "
+                      "under its own names",
+                      prefix));
     return plain;
   }
 

@@ -48,6 +48,11 @@ std::optional<Value> omegaconf_content(Value node) {
   const Dict* attributes = node.object().state.value_or(Value()).mapping();
   for (const char* name : {"_content", "_val"}) {
     const Value* content = attributes != nullptr ? attributes->find(name) : nullptr;
+    // An enum is pickled as a call of its class with its value.
+    if (content != nullptr && content->is(Kind::object) && !content->object().state &&
+        content->object().arguments.is_sequence() && content->object().arguments.items().size() == 1 &&
+        content->object().arguments.items().front().kind() < Kind::tuple)
+      return content->object().arguments.items().front();
     // Nodes hold each other only through containers, so this cannot go on for ever.
     if (content != nullptr && (!content->is(Kind::object) || !class_of(*content).starts_with("omegaconf.")))
       return *content;

@@ -63,7 +63,9 @@ class AverageMatcher {
     if (2 * most <= averaged.size()) return alone(lead, averaged);
 
     std::erase_if(votes, [most](const auto& vote) { return vote.second < most; });
-    const std::string prefix = likeliest(lead, votes);
+    auto online = votes;
+    std::erase_if(online, [&](const auto& vote) { return !is_online_model(lead, vote.first, averaged); });
+    const std::string prefix = likeliest(lead, online.empty() ? votes : online);
     InnerAverage inner{.lead = lead};
     for (const Averaged& one : averaged) {
       const Originals originals = originals_of(one);
@@ -85,6 +87,17 @@ class AverageMatcher {
 
   [[nodiscard]] bool is_holder(const std::string& lead) const {
     return weights_.dict().contains(lead + "initted");
+  }
+
+  /// ema-pytorch saves the model that it averages a second time, which shows what part of a larger one that
+  /// is.
+  [[nodiscard]] bool is_online_model(const std::string& lead, const std::string& prefix,
+                                     const std::vector<Averaged>& averaged) const {
+    return std::ranges::all_of(averaged, [&](const Averaged& one) {
+      const Value online = weights_.get(lead + "online_model." + one.name);
+      const Value own = weights_.get(prefix + one.name);
+      return online.is(Kind::tensor) && own.is(Kind::tensor) && online.tensor().is_tied_to(own.tensor());
+    });
   }
 
   /// Leaves out the counters and the decay.

@@ -37,6 +37,11 @@ constexpr auto kOtherSchemes = std::to_array<OtherScheme>({
     {"weight", "pre_quant_scale", "SmoothQuant", 1},
     {"weight", "weight_scales", "EETQ", 1},
     {"weight", "biases", "MLX"},
+    {"weight", "weight_offset", "integers with weight_offset", 1},
+    {"weight", "weight_zp", "integers with weight_zp", 1},
+    {"weight", "weight_zero", "integers with weight_zero", 1},
+    {"weight", "weight_zeros", "integers with weight_zeros", 1},
+    {"weight", "zero_point", "integers with zero_point", 1},
     {"compressed", "bitmask", "sparse compressed-tensors"},
     {"_data", "_data", "quanto"},
     {"_weight_qdata", "_weight_qdata", "torchao"},
@@ -311,7 +316,13 @@ std::optional<ScaledCodes> scaled_codes_of(const TensorObject& quantized) {
 bool is_quantization_setting(const std::string& key, const Dict& entries) {
   const std::string layer = layer_of(key);
   const std::string name = key.substr(layer.size());
-  if (std::ranges::count(kSettingNames, name) > 0) return true;
+  const auto has_codes = [&](const char* weight) {
+    const Value* codes = entries.find(layer + weight);
+    return codes != nullptr && may_hold_codes(*codes);
+  };
+  // In a layer that is not quantized, `input_scale` is a parameter like any other.
+  if (std::ranges::count(kSettingNames, name) > 0)
+    return name == "scaled_fp8" || has_codes("weight") || has_codes("weight_packed");
   const Value* value = entries.find(key);
   if (value == nullptr || !value->is(Kind::tensor) || value->tensor().numel() != 1) return false;
   // PyTorch keeps a scale and a zero point for the output of each quantized layer.

@@ -87,6 +87,9 @@ std::optional<Role> role_of(const Visit& at) {
   if (is_module(at.value)) return holds_tensors(at.value) ? std::optional(Role::module) : std::nullopt;
   if (is_optimizer_state(at.value) || is_flat_optimizer_state(at.value)) return Role::optimizer;
   if (is_moment_name(at.label) || !is_state_dict(at)) return std::nullopt;
+  // Averaged gradients have the model's keys too.
+  constexpr auto kGradientWords = std::to_array<std::string_view>({"grad", "grads", "gradient", "gradients"});
+  if (mentions(at.label, kGradientWords) && mentions(at.label, kAverageWords)) return std::nullopt;
   if (is_unaveraged_copy(at)) return Role::unaveraged_weights;
   const bool averaged = has_average_counter(at.value) || mentions(at.path, kAverageWords);
   return averaged ? Role::averaged_weights : Role::weights;

@@ -121,6 +121,7 @@ class RunLister {
 
 /// The last whole checkpoint may not be the one that the user has in mind.
 void judge_last(const Folder& folder, const RunTrainer& trainer, const Run& run, Checkpoint& out) {
+  warn_of_absent_files(folder, out);
   for (const RunEntry& later : std::span(run.entries).subspan(run.chosen + 1))
     out.warn(
         fmt::format("passed over {}, which may be newer but does not open: {}", later.name, later.damage));
