@@ -94,7 +94,7 @@ def assert_rounded_once(want, got, dtype):
 def test_each_scheme_gives_the_formula_s_bits(kind):
     scheme, make = KINDS[kind]
     stored, want = make()
-    torch.save(stored | {"fc.input_scale": torch.rand(())}, "in.pt")
+    torch.save(stored | ({} if kind == "gpt-oss" else {"fc.input_scale": torch.rand(())}), "in.pt")
     parameters = sum(values.numel() for values in want.values())
     (part,) = ckpt_json("inspect", "in.pt")["parts"]
     assert part["quantization"] == {"scheme": scheme, "parameters": parameters}

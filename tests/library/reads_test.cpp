@@ -108,7 +108,7 @@ TEST_CASE("a transposed tensor of any shape is read at most twice", "[slow]") {
   INFO(shape_text(shape) << is_rotated);
   std::vector<std::size_t> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
-  if (is_rotated) std::rotate(order.begin(), order.begin() + 1, order.end());
+  if (is_rotated) std::ranges::rotate(order, order.begin() + 1);
   Shape strides(shape.size());
   for (std::int64_t stride = 1; const std::size_t dim : order)
     strides[dim] = std::exchange(stride, stride * shape[dim]);

@@ -69,6 +69,32 @@ std::string link_target(const std::string& name, const std::string& link) {
   return (std::filesystem::path(name).parent_path() / link).lexically_normal();
 }
 
+class TarMembers {
+ public:
+  void add(std::string_view header, const Overrides& own, const SourcePtr& content) {
+    const char type = header[156];
+    const std::string name = without_leading_dot(own.name.value_or(member_name(header)));
+    const std::string link = own.link.value_or(field(header, 157, 100));
+    if (type == 'S' || own.is_sparse)
+      unsupported("the tar archive stores {} as a sparse file; unpack the archive first", name);
+    if (type == '0' || type == '\0') files_[name] = content;
+    if (type == '1' || type == '2')
+      links_[name] = type == '1' ? without_leading_dot(link) : link_target(name, link);
+  }
+
+  [[nodiscard]] std::map<std::string, SourcePtr> with_links() && {
+    for (const auto& [name, target] : links_) {
+      const auto found = files_.find(target);
+      files_[name] = found != files_.end() ? found->second : nullptr;
+    }
+    return std::move(files_);
+  }
+
+ private:
+  std::map<std::string, SourcePtr> files_;
+  std::map<std::string, std::string> links_;
+};
+
 }  // namespace
 
 bool starts_like_tar(std::string_view head) {
@@ -77,8 +103,7 @@ bool starts_like_tar(std::string_view head) {
 
 std::map<std::string, SourcePtr> read_tar(const SourcePtr& archive) {
   constexpr std::uint64_t kLongestRecord = kMiB;
-  std::map<std::string, SourcePtr> members;
-  std::map<std::string, std::string> links;
+  TarMembers members;
   Overrides next;
   // A tar file that is cut between two members lacks only its closing block of zeros.
   for (std::uint64_t offset = 0;;) {
@@ -95,21 +120,10 @@ std::map<std::string, SourcePtr> read_tar(const SourcePtr& archive) {
     } else if (type == 'L' || type == 'K') {
       (type == 'L' ? next.name : next.link) = field(record(), 0, size);
     } else {
-      const Overrides own = std::exchange(next, {});
-      const std::string name = without_leading_dot(own.name.value_or(member_name(header)));
-      const std::string link = own.link.value_or(field(header, 157, 100));
-      if (type == 'S' || own.is_sparse)
-        unsupported("the tar archive stores {} as a sparse file; unpack the archive first", name);
-      if (type == '0' || type == '\0') members[name] = content;
-      if (type == '1' || type == '2')
-        links[name] = type == '1' ? without_leading_dot(link) : link_target(name, link);
+      members.add(header, std::exchange(next, {}), content);
     }
   }
-  for (const auto& [name, target] : links) {
-    const auto found = members.find(target);
-    members[name] = found != members.end() ? found->second : nullptr;
-  }
-  return members;
+  return std::move(members).with_links();
 }
 
 }  // namespace ckpt

@@ -1,5 +1,7 @@
 #include "commands/rename.hpp"
 
+#include <fmt/format.h>
+
 #include "base/text.hpp"
 #include "commands/json.hpp"
 #include "tree/provenance.hpp"

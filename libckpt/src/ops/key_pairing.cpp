@@ -1,5 +1,7 @@
 #include "ops/key_pairing.hpp"
 
+#include "tensor/source.hpp"
+
 namespace ckpt {
 namespace {
 

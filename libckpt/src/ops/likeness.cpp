@@ -31,8 +31,8 @@ Value plain_model(Tree& tree, const Checkpoint& model) {
   return plain;
 }
 
-Names keys_absent_from(Value others, Value weights) {
-  Names keys = keys_of(weights);
+Names keys_absent_from(Value others, Value own) {
+  Names keys = keys_of(own);
   std::erase_if(keys, [&](const std::string& key) { return others.dict().contains(key); });
   return keys;
 }

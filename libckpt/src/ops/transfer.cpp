@@ -19,6 +19,7 @@
 #include "pytorch/slot_matching.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/pieces.hpp"
+#include "tensor/source.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
 

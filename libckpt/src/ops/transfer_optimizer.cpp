@@ -112,8 +112,8 @@ class OptimizerTransfer {
       for (std::string& name : names) {
         if (find(name).empty())
           bad_request("the parameter list names \"{}\", which the new model lacks", name);
-        if (!seen.insert(name = find(name)).second)
-          bad_request("the parameter list names \"{}\" twice", name);
+        name = find(name);
+        if (!seen.insert(name).second) bad_request("the parameter list names \"{}\" twice", name);
       }
     }
     return given;

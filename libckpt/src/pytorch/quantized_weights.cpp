@@ -95,6 +95,19 @@ std::string_view granularity(const ScaledCodes& scaled) {
                                                                                              : "block";
 }
 
+/// The name of a scheme whose codes are FP8 or int8.
+std::string scheme_of_bytes(const ScaledCodes& scaled) {
+  const Shape& shape = scaled.codes.shape();
+  const bool has_fp8 = is_fp8(scaled.codes.dtype());
+  const bool has_mx_blocks =
+      is_power_of_two_scale(scaled.scales.dtype()) && !shape.empty() &&
+      scaled.scales.numel() ==
+          element_count(shape) / std::max<std::int64_t>(shape.back(), 1) * divide_up(shape.back(), kMxBlock);
+  return has_fp8 && has_mx_blocks
+             ? "MXFP8"
+             : fmt::format("{} with {} scales", has_fp8 ? "FP8" : "int8", granularity(scaled));
+}
+
 class WeightFinder {
  public:
   explicit WeightFinder(const Dict& entries) : entries_(entries) {}
@@ -245,14 +258,7 @@ class WeightFinder {
         weight.scaled.emplace(ScaledCodes{is_fp4 ? unpacked_fp4(codes, shape) : codes, *ranked});
     if (zero_points != nullptr) weight.scaled->zero_points = *zero_points;
     weight.companions = {scales_key, weight.name + "_zero_point"};
-    const bool has_mx_blocks = is_mx && scaled.scales.numel() == element_count(shape) /
-                                                                     std::max<std::int64_t>(shape.back(), 1) *
-                                                                     divide_up(shape.back(), kMxBlock);
-    weight.scheme =
-        is_fp4 ? "MXFP4"
-        : has_mx_blocks && is_fp8(codes.dtype())
-            ? "MXFP8"
-            : fmt::format("{} with {} scales", is_fp8(codes.dtype()) ? "FP8" : "int8", granularity(scaled));
+    weight.scheme = is_fp4 ? "MXFP4" : scheme_of_bytes(scaled);
     return weight;
   }
 

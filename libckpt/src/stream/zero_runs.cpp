@@ -93,8 +93,8 @@ using ByOffset = std::map<std::uint64_t, const Storage*>;
 
 /// The storage in which the zeros at the end of a file begin, or the end if they do not begin inside one.
 ByOffset::const_iterator start_of_final_zeros(const ByOffset& storages) {
-  const auto last = std::find_if_not(storages.rbegin(), storages.rend(),
-                                     [](const auto& entry) { return is_zero_from(*entry.second, 0); });
+  const auto last = std::ranges::find_if_not(
+      storages | std::views::reverse, [](const auto& entry) { return is_zero_from(*entry.second, 0); });
   if (last.base() == storages.begin()) return storages.end();
   const Storage& storage = *last->second;
   return is_zero_from(storage, storage.size() - std::min(storage.size(), kShortestInsideTensor))

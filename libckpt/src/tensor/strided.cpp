@@ -192,7 +192,7 @@ class StridedTensor final : public Tensor::Source {
     const std::int64_t count = std::ssize(out) / width();
     const Axes simplified = axes();
     const bool is_part_of_interleaved = count < numel() && is_interleaved(simplified, width());
-    if (is_part_of_interleaved && (elements_read_ += count) > kMostSampledElements) {
+    if (is_part_of_interleaved && elements_read_.fetch_add(count) + count > kMostSampledElements) {
       read_reordered(first, out);
       return;
     }

@@ -1,5 +1,6 @@
 #include "ckpt/pack.hpp"
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <unordered_map>

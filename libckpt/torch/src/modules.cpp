@@ -45,6 +45,15 @@ void require_shape(const Shape& saved, const at::Tensor& own) {
                 shape_text(own.sizes().vec()));
 }
 
+/// False for a resized tensor that may be skipped. Throws for any other that cannot be loaded.
+bool is_to_be_loaded(const Tensor& saved, const at::Tensor& own, const LoadOptions& options) {
+  if (options.read_shard) return true;
+  if (!options.strict && saved.shape() != own.sizes().vec()) return false;
+  require_shape(saved.shape(), own);
+  saved.verify();
+  return true;
+}
+
 }  // namespace
 
 std::vector<NamedTorchTensor> named_weights(const Module& module) {
@@ -77,16 +86,12 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
         continue;
       }
       const at::Tensor& own = weights[*index].tensor;
-      in_tensor(key, [&] {
-        const Tensor& tensor = plain_tensor(saved.at(key));
-        if (!options.strict && !options.read_shard && tensor.shape() != own.sizes().vec())
-          return report.resized.push_back(key);
-        copies.push_back({own, {key, tensor}});
-        if (options.read_shard) return;
-        require_shape(tensor.shape(), own);
-        tensor.verify();
-      });
       covered.insert(own.unsafeGetTensorImpl());
+      if (in_tensor(key, [&] { return is_to_be_loaded(plain_tensor(saved.at(key)), own, options); })) {
+        copies.push_back({own, {key, saved.at(key).tensor()}});
+      } else {
+        report.resized.push_back(key);
+      }
     }
     const bool may_predate_counters = saved.dict().attributes.get("_metadata").is_none();
     for (const auto& [name, tensor] : weights) {

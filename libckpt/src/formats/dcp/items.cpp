@@ -23,6 +23,18 @@ namespace ckpt::dcp {
 
 namespace {
 
+/// Objects, scalars, and tensors that several ranks saved.
+std::vector<std::pair<const Entry*, ItemPlace>> items_read_on_opening(std::span<const Entry> entries) {
+  std::vector<std::pair<const Entry*, ItemPlace>> items;
+  for (const Entry& entry : entries) {
+    if (entry.dtype && element_count(entry.shape) != 1 && entry.replicas.empty()) continue;
+    for (const auto* chunks : {&entry.chunks, &entry.replicas}) {
+      for (const Chunk& chunk : *chunks) items.emplace_back(&entry, chunk.location);
+    }
+  }
+  return items;
+}
+
 Tensor plain_tensor_in(Value item) {
   const Value plain = without_training_wrapper(item);
   if (plain.is(Kind::object) && is_tensor_like(plain))
@@ -83,21 +95,16 @@ std::shared_ptr<Items::File> Items::file_of(const ItemPlace& location) {
 void Items::announce(std::span<const Entry> entries) {
   std::map<std::string, SourcePtr> files;
   std::vector<std::pair<const Entry*, ItemPlace>> needed;
-  for (const Entry& entry : entries) {
-    if (entry.dtype && element_count(entry.shape) != 1 && entry.replicas.empty()) continue;
-    for (const auto* chunks : {&entry.chunks, &entry.replicas}) {
-      for (const ItemPlace& item : *chunks | std::views::transform(&Chunk::location)) {
-        if (!folder_.has_file(item.file)) continue;
-        SourcePtr& file = files[item.file];
-        if (!file) file = folder_.directory->file(item.file);
-        if (!file->has_latency()) return;
-        // load() reports a file that is too short.
-        if (item.offset > file->size() || item.length > file->size() - item.offset) continue;
-        needed.emplace_back(&entry, item);
-        announce_ends(*window(file, item.offset, item.length));
-        file->will_read(item.offset, kHeadSize);
-      }
-    }
+  for (const auto& [entry, item] : items_read_on_opening(entries)) {
+    if (!folder_.has_file(item.file)) continue;
+    SourcePtr& file = files[item.file];
+    if (!file) file = folder_.directory->file(item.file);
+    if (!file->has_latency()) return;
+    // load() reports a file that is too short.
+    if (item.offset > file->size() || item.length > file->size() - item.offset) continue;
+    needed.emplace_back(entry, item);
+    announce_ends(*window(file, item.offset, item.length));
+    file->will_read(item.offset, kHeadSize);
   }
   std::vector<SourcePtr> items;
   std::vector<std::pair<const Entry*, ItemPlace>> in_payloads;

@@ -28,8 +28,8 @@ class Agreement {
   struct Sample {
     NamedTensor master;
     Tensor stored;
-    std::int64_t first;
-    std::int64_t count;
+    std::int64_t first = 0;
+    std::int64_t count = 0;
   };
 
   struct Evidence {

@@ -1,6 +1,7 @@
 #include "formats/ranks/ranks.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "ckpt/roles.hpp"

@@ -69,8 +69,10 @@ class RunLister {
       Checkpoint saved = folder_.has_file(name) ? read_file(folder_.directory->file(name))
                                                 : read_folder(folder_.directory->folder(name), options_);
       milestone = milestone_in(saved.root, name);
-      if (!number || *number < 0 || (trainer_.has_written != nullptr && !trainer_.has_written(saved, name)))
-        return strangers_.push_back(name);
+      if (!number || *number < 0 || (trainer_.has_written != nullptr && !trainer_.has_written(saved, name))) {
+        strangers_.push_back(name);
+        return;
+      }
       if (parsed.number) offsets_.insert(*number - *parsed.number);
       for (const FileEntry& part : saved.origin.files) file.entry.size += part.size;
       file.samples = samples_of_model(saved.root);
