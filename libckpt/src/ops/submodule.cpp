@@ -50,8 +50,9 @@ bool take_submodule(Checkpoint& weights, const std::string& name, bool inner_mod
   Names inner;
   std::ranges::transform(keys_of(kept), std::back_inserter(inner), inner_name);
   const Unwrapping own = Unwrapping::of(inner);
-  carry_out(weights,
-            {{{.value = kept}, keys_of(kept), [&](std::string_view key) { return own(inner_name(key)); }}});
+  const Part part{.value = kept};
+  const Rule rule = [&](std::string_view key) { return own(inner_name(key)); };
+  carry_out(weights, {{part, keys_of(kept), rule}});
   return true;
 }
 
