@@ -67,7 +67,7 @@ Tensor without_repeats(const Tensor& view) {
   }
   Shape shape;
   result.strides.clear();
-  for (const auto [stride, size] : sizes_by_stride) {
+  for (const auto& [stride, size] : sizes_by_stride) {
     const bool overlaps = !shape.empty() && stride % result.strides.back() == 0 &&
                           stride / result.strides.back() <= shape.back();
     if (overlaps) {
