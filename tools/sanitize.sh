@@ -21,7 +21,7 @@ else
   budget=("-max_total_time=$1")
 fi
 
-for target in ${2:-pickle zip legacy tar safetensors dcp packed config}; do
+for target in ${2:-pickle zip legacy tar safetensors dcp packed pt2 config}; do
   mkdir -p "$build/corpus/$target"
   log=$build/$target.log
   if ! CKPT_FUZZ_TARGET=$target $build/bin/fuzz "${budget[@]}" -timeout=20 -artifact_prefix="$build/$target-" \

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from configs import written
+from exported import ConvNet, export, images
 from json_contract import Contract
 from old_tar import save_as_tar
 from program import ROOT, ckpt
@@ -74,6 +75,11 @@ SUCCEEDING = """
     train --steps 1 --out sharded-model --strategy fsdp
     train test-only.json
     verify single/last.pt --steps 1
+    inspect train.pt2
+    verify --model eval.pt2 --data data.pt
+    verify train.pt2 --model train.pt2 --steps 1
+    verify either.pt2 --model either.pt2 --steps 1
+    update-bn train.pt2 updated.pt --model train.pt2 --data data.pt
     verify single/last.pt --steps 1 --against single/last.pt
 """
 ANSWERING_NO = """
@@ -82,6 +88,7 @@ ANSWERING_NO = """
     hash --check sums
     check a.pt --like other.pt
     check odd.pt
+    verify dp/last.pt --steps 1 --against single/last.pt
     check damaged.pt
     recover damaged.pt rescued.pt
     recover damaged.pt filled.pt --fill-from a.pt
@@ -149,6 +156,14 @@ def save_inputs():
     torch.save(model.state_dict(), "legacy.pt", _use_new_zipfile_serialization=False)
     save_as_tar(dict(model.state_dict()), "tar.pt")
     torch.jit.script(model).save("script.pt")
+    data = images(4)
+    torch.save(data, "data.pt")
+    for mode, net in {
+        "train": ConvNet(),
+        "eval": ConvNet().eval(),
+        "either": torch.nn.Conv2d(3, 1, 1),
+    }.items():
+        export(net, (data["input"],), f"{mode}.pt2")
     save_pairs()
     save_oddities()
     Path("sums").write_text(f"{'0' * 64}  ddp.pt\n{'0' * 64}  absent.pt\n")

@@ -234,7 +234,7 @@ def changed(config, path, value):
         ("use_sharded_ddp", True, '"use_sharded_ddp" needs the optimizer "zero"'),
         ("mixup", {}, '"mixup.alpha" is missing'),
         ("hooks", [EMA, EMA], "second time"),
-        ("hooks", [{"name": "precise_bn"}], "not supported"),
+        ("hooks", [{"name": "visdom"}], "not supported"),
         ("distributed.broadcast_buffers", "sometimes", "distributed.broadcast_buffers"),
     ],
 )
@@ -257,7 +257,7 @@ def test_a_config_that_is_no_json_object(text, error):
 
 def test_a_checkpoint_that_does_not_fit_is_refused(here):
     ckpt("train", "--steps", 1, "--out", "run")
-    assert "do not fit the model" in refusal(
+    assert "would not load these weights" in refusal(
         "train", written(config_for(here, CONVNET)), "--resume", "run/last.pt", "--out", "other"
     )
     adam = written(default_config() | {"optimizer": {"name": "adam"}})
@@ -320,7 +320,7 @@ def test_verify_a_users_checkpoint(here):
     config = written(config_for(here, CONVNET, num_epochs=1))
     ckpt("train", config, "--nproc", 2, "--out", "run")
     assert "5 batches under ddp on 2 ranks" in ckpt("verify", "run/last.pt", "--config", config).stdout
-    assert "do not fit the model" in refusal("verify", "run/last.pt")
+    assert "would not load these weights" in refusal("verify", "run/last.pt")
     ckpt(
         "convert",
         "run/last.pt",

@@ -17,6 +17,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 import configs
+from exported import export
 from old_tar import save_as_tar
 from program import ROOT, ckpt
 from random_values import random_tree
@@ -48,6 +49,29 @@ def deflated(content):
         for name in old.namelist():
             archive.writestr(name, old.read(name), zipfile.ZIP_DEFLATED)
     return new.getvalue()
+
+
+class Gated(torch.nn.Sequential):
+    def forward(self, x):
+        with torch.no_grad():
+            gate = x.view(x.shape[0] * 2).split(1)[0]
+        return super().forward(x) * gate
+
+
+def exported_records():
+    """In the form that the target `pt2` takes, and without the stack traces."""
+    model = Gated(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    archive = zipfile.ZipFile(export(model, (torch.ones(3, 2),), "scratch.pt2", dynamic=True))
+    names = "models/model", "data/weights/model_weights_config", "data/constants/model_constants_config"
+    parsed = [
+        json.loads(
+            archive.read(f"scratch/{name}.json"),
+            object_hook=lambda item: item | {"metadata": {}} if "metadata" in item else item,
+        )
+        for name in names
+    ]
+    lines = [json.dumps(one, separators=(",", ":")).encode() for one in parsed]
+    return b"\n".join([*lines, archive.read("scratch/data/sample_inputs/model.pt")])
 
 
 def seeds():
@@ -83,6 +107,8 @@ def seeds():
     ckpt("pack", "scratch", "scratch.ckz", "--force")
     for path in [Path("scratch.ckz"), *(ROOT / "tests/stored").glob("*.ckz")]:
         yield "packed", path.read_bytes()
+
+    yield "pt2", exported_records()
 
     yield "config", ckpt("train", "--print-config").stdout.encode()
     steps = {"name": "multistep", "values": [0.1, 0.01], "milestones": [4]}

@@ -12,6 +12,7 @@
 #include "formats/dcp/metadata.hpp"
 #include "formats/file.hpp"
 #include "formats/packed/input.hpp"
+#include "formats/pt2/traits.hpp"
 #include "io/file_set.hpp"
 #include "stream/soundness.hpp"
 
@@ -58,19 +59,39 @@ void as_file(std::string input) {
   if (is_small(rescued)) std::ignore = find_damage(list_tensors(rescued.root), {}, kOneThread);
 }
 
-/// As the pickle of an archive with a few storages, so that no CRC stands in the way.
-void as_pickle(std::string input) {
-  const auto record = [](const std::string& name, std::string bytes) {
-    const auto size = static_cast<std::int64_t>(bytes.size());
-    return ZipRecord{"a/" + name, {name, Tensor::from_bytes(DType::uint8, {size}, std::move(bytes))}};
-  };
-  std::vector<ZipRecord> records = {record("data.pkl", std::move(input))};
+using Records = std::vector<std::pair<std::string, std::string>>;
+
+/// An archive with the right CRCs, and a few storages whose names start with `storage_name`.
+SourcePtr archive_of(Records contents, const std::string& storage_name) {
   for (int key = 0; key < 8; ++key)
-    records.push_back(record("data/" + std::to_string(key), std::string(96, 'x')));
+    contents.emplace_back(storage_name + std::to_string(key), std::string(96, 'x'));
+  std::vector<ZipRecord> records;
+  for (auto& [name, bytes] : contents) {
+    const auto size = static_cast<std::int64_t>(bytes.size());
+    records.push_back({"a/" + name, {name, Tensor::from_bytes(DType::uint8, {size}, std::move(bytes))}});
+  }
   test::MemorySink sink;
   Executor executor(kOneThread);
   plan_zip(std::move(records)).write(sink, executor);
-  use(read_file(memory_source("input", std::move(sink.content))));
+  return memory_source("input", std::move(sink.content));
+}
+
+void as_pickle(std::string input) {
+  use(read_file(archive_of({{"data.pkl", std::move(input)}}, "data/")));
+}
+
+/// The input is the three JSON records of a .pt2, a line each, and then its example inputs.
+void as_exported(std::string_view input) {
+  Records records = {{"archive_format", "pt2"}};
+  for (const char* name : {"models/model.json", "data/weights/model_weights_config.json",
+                           "data/constants/model_constants_config.json"}) {
+    input.remove_prefix(std::min(
+        records.emplace_back(name, input.substr(0, input.find('\n'))).second.size() + 1, input.size()));
+  }
+  records.emplace_back("data/sample_inputs/model.pt", input);
+  const SourcePtr file = archive_of(std::move(records), "data/weights/weight_");
+  attempt([&] { use(read_file(file)); });
+  std::ignore = pt2::traits_of(pt2::read_program(file));
 }
 
 /// The first line says how much of the input is the metadata; the rest is the one data file.
@@ -111,6 +132,7 @@ Target chosen_target() {
       {"safetensors", as_file},
       {"dcp", as_dcp_folder},
       {"packed", as_packed},
+      {"pt2", as_exported},
       {"config", [](const std::string& text) { std::ignore = trainer::parse_config(text); }}};
   const char* name =
       std::getenv("CKPT_FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe): nothing sets a variable

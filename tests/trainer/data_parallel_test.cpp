@@ -69,21 +69,19 @@ TEST_CASE("one replica and many see the same structure, and numbers come back as
 TEST_CASE("replicas follow the weights, gradients add up, and only the first replica's buffers survive") {
   const auto make = [] {
     at::manual_seed(1);
-    return make_model(
-        {.architecture =
-             MlpConfig{.input_dim = 3, .output_dim = 2, .hidden_dims = {4}, .use_batchnorm = true}},
-        nullptr);
+    return make_model({.architecture = MlpConfig{
+                           .input_dim = 3, .output_dim = 2, .hidden_dims = {4}, .use_batchnorm = true}});
   };
   const auto model = make();
   const auto parallel = data_parallel(model, 2, make);
   const auto twin = make();
   for (const auto& changed : {model, twin}) changed->parameters().front().detach().mul_(2);
   const at::Tensor input = at::randn({7, 3});
-  parallel->backward(parallel->forward(input, true).square().sum());
+  parallel->backward(parallel->forward({input}, true).front().toTensor().square().sum());
 
-  twin->forward(input.slice(0, 0, 4)).square().sum().backward();
+  twin->forward({input.slice(0, 0, 4)}).front().toTensor().square().sum().backward();
   CHECK(model->buffers().front().equal(twin->buffers().front()));
-  twin->forward(input.slice(0, 4)).square().sum().backward();
+  twin->forward({input.slice(0, 4)}).front().toTensor().square().sum().backward();
   CHECK(model->parameters().front().grad().allclose(twin->parameters().front().grad()));
 }
 

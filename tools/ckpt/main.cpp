@@ -30,6 +30,7 @@ int main(int argc, char** argv) {
   std::vector<CommandPtr> commands = checkpoint_commands(join);
   commands.push_back(std::make_unique<HandedOver<TrainCommand>>(words));
   commands.push_back(std::make_unique<HandedOver<VerifyCommand>>(words));
+  commands.push_back(std::make_unique<HandedOver<UpdateBnCommand>>(words));
   const int code = run_program(words, commands);
   std::fflush(stdout);
   std::_Exit(code);  // without taking the commands' trees apart node by node

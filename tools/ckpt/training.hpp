@@ -1,10 +1,12 @@
-// The arguments of `train` and `verify`. Both programs know them; only `ckpt-train` can run them.
+// The arguments of `train`, `verify` and `update-bn`. Both programs know them; only `ckpt-train` can run
+// them.
 #pragma once
 
 #include <array>
 
 #include "command.hpp"
 #include "input.hpp"
+#include "output.hpp"
 
 namespace ckpt::cli {
 
@@ -18,6 +20,7 @@ class TrainCommand : public Command {
 
  protected:
   std::string config_path_;
+  std::optional<std::string> model_path_;
   std::optional<std::size_t> strategy_;  ///< Its position in kStrategyNames.
   std::optional<std::int64_t> replicas_;
   std::optional<std::string> folder_;
@@ -42,10 +45,27 @@ class VerifyCommand : public Command {
  protected:
   std::string path_;
   std::string config_path_;
+  std::optional<std::string> model_path_;
+  std::optional<std::string> data_;
   std::optional<std::string> other_;
   std::optional<std::int64_t> ranks_;
   std::optional<std::int64_t> steps_;
   std::optional<std::int64_t> global_batch_;
+  commands::Opening opening_;
+};
+
+class UpdateBnCommand : public Command {
+ public:
+  [[nodiscard]] Help help() const final;
+  void declare(Arguments& arguments) final;
+
+ protected:
+  Location input_;
+  std::optional<std::string> model_path_;
+  std::optional<std::string> data_;
+  std::optional<std::int64_t> batch_size_;
+  bool averaged_ = false;
+  OutputArguments output_;
   commands::Opening opening_;
 };
 

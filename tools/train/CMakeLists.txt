@@ -5,7 +5,7 @@ target_include_directories(ckpt-train-config PUBLIC .)
 target_link_libraries(ckpt-train-config PUBLIC ckpt-cli)
 
 # All that includes LibTorch's headers is compiled as one file, since they take most of the time.
-file(GLOB engine_sources CONFIGURE_DEPENDS engine/*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS engine/*.cpp graph/*.cpp)
 add_library(ckpt-train-engine STATIC ${engine_sources})
 set_target_properties(ckpt-train-engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(ckpt-train-engine PRIVATE engine/gloo_declarations)

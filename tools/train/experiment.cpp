@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <ranges>
 
 #include "ckpt/ckpt.hpp"
 
@@ -58,6 +59,24 @@ bool zero_one_tensor(Checkpoint& checkpoint) {
   return true;
 }
 
+bool zero_weights(Checkpoint& checkpoint) {
+  ckpt::select_weights(checkpoint);
+  for (const auto& [key, value] : checkpoint.root.dict()) {
+    if (value.is(ckpt::Kind::tensor) && ckpt::is_floating_point(value.tensor().dtype()))
+      fill_with_zeros(value);
+  }
+  return true;
+}
+
+/// Turns "optimizer/state/7/exp_avg" into "optimizer/state/fc.weight/exp_avg".
+std::string with_parameter_name(const std::string& path, const ckpt::ParameterGroups& parameters) {
+  for (std::size_t index = 0; const std::string& name : parameters | std::views::join) {
+    const std::string start = fmt::format("optimizer/state/{}/", index++);
+    if ((path + '/').starts_with(start)) return "optimizer/state/" + name + path.substr(start.size() - 1);
+  }
+  return path;
+}
+
 /// FSDP keys its optimizer state by name, and the others by position.
 Checkpoint open_comparable(const fs::path& path) {
   Checkpoint checkpoint = ckpt::open(path);
@@ -71,6 +90,7 @@ Checkpoint open_comparable(const fs::path& path) {
 const Control kMomentsZeroed{"moments zeroed", zero_moments};
 const Control kTensorsSwapped{"two tensors swapped", swap_two_tensors};
 const Control kTensorZeroed{"one tensor zeroed", zero_one_tensor};
+const Control kWeightsZeroed{"weights zeroed", zero_weights};
 
 ScratchFolder::ScratchFolder() {
   std::string name = fs::temp_directory_path() / "ckpt-verify-XXXXXX";
@@ -85,8 +105,15 @@ ScratchFolder::~ScratchFolder() {
   fs::remove_all(path_, ignored);
 }
 
+ScratchFolder::Scope::~Scope() {
+  std::error_code ignored;
+  for (int name = names_before_ + 1; name <= folder_->names_; ++name)
+    fs::remove_all(folder_->path_ / std::to_string(name), ignored);
+}
+
 Ending train(Request request, ScratchFolder& scratch) {
-  request.folder = scratch.fresh_name();
+  if (!request.config.test_only) request.folder = scratch.fresh_name();
+  request.syncs = false;
   request.config.saving.after_train = request.config.saving.after_test = false;
   const int ranks = has_ranks(request.strategy) ? static_cast<int>(request.replicas) : 1;
   const Json result = launch(ranks, [&](const Rendezvous& rendezvous) {
@@ -98,11 +125,15 @@ Ending train(Request request, ScratchFolder& scratch) {
     return Json{{"outcome", outcome_json(outcome)},
                 {"notes", notes},
                 {"recorded_batch", ckpt::commands::or_null(outcome.recorded_batch)},
-                {"wrapped_key", outcome.wrapped_key}};
+                {"wrappers", {outcome.wrappers.names, outcome.wrappers.example, outcome.wrappers.are_inner}},
+                {"parameter_names", outcome.parameter_names}};
   });
+  const Json& wrappers = result.at("wrappers");
   Ending ending{.checkpoint = last_checkpoint(request),
                 .outcome = result.at("outcome"),
-                .wrapped_key = result.at("wrapped_key").get<std::string>()};
+                .wrappers = {wrappers.at(0).get<std::vector<std::string>>(),
+                             wrappers.at(1).get<std::string>(), wrappers.at(2).get<bool>()},
+                .parameter_names = result.at("parameter_names").get<ckpt::ParameterGroups>()};
   if (!result.at("recorded_batch").is_null())
     ending.recorded_batch = result.at("recorded_batch").get<std::int64_t>();
   for (const Json& note : result.at("notes"))
@@ -110,44 +141,55 @@ Ending train(Request request, ScratchFolder& scratch) {
   return ending;
 }
 
-double largest_difference(const fs::path& one, const fs::path& other) {
-  return largest_difference(open_comparable(one).root, open_comparable(other).root,
-                            {.include = {"/model", "/optimizer", "/ema"}, .allow_unmatched = true});
+Gap gap_between(const fs::path& one, const fs::path& other, const ckpt::ParameterGroups& parameters) {
+  Gap gap = gap_between(open_comparable(one).root, open_comparable(other).root,
+                        {.include = {"/model", "/optimizer", "/ema"}, .allow_unmatched = true});
+  for (std::string& path : gap.paths) path = with_parameter_name(path, parameters);
+  return gap;
 }
 
-double largest_difference(ckpt::Value one, ckpt::Value other, const ckpt::Filter& filter) {
+Gap gap_between(ckpt::Value one, ckpt::Value other, const ckpt::Filter& filter) {
   const ckpt::DiffOptions options{.ignore_prefix = true, .filter = filter};
   Checkpoint left;
   Checkpoint right;
   left.root = one;
   right.root = other;
-  double largest = 0;
+  const ckpt::DiffReport forward = ckpt::diff(left, right, options);
+  if (forward.same()) return {};
+
+  Gap gap;
+  for (const ckpt::Difference& difference : forward.differences) {
+    if (!difference.change) gap.paths.push_back(difference.path);
+  }
+  for (const ckpt::ComparedTensor& compared : forward.tensors) {
+    if (compared.change.changed > 0) gap.paths.push_back(compared.path);
+  }
   // Compare in both directions, because diff() reports a NaN as new only in the second checkpoint.
-  for (const ckpt::DiffReport& report :
-       {ckpt::diff(left, right, options), ckpt::diff(right, left, options)}) {
+  for (const ckpt::DiffReport& report : {forward, ckpt::diff(right, left, options)}) {
     for (const ckpt::Difference& difference : report.differences) {
       const bool has_size = difference.change &&
                             difference.change->new_nans + difference.change->new_infinities == 0 &&
                             difference.change->max_absolute > 0;
-      largest = std::max(largest, has_size ? difference.change->max_absolute : HUGE_VAL);
+      gap.largest = std::max(gap.largest, has_size ? difference.change->max_absolute : HUGE_VAL);
     }
   }
-  return largest;
+  return gap;
 }
 
 Proof prove_resuming(Request request, const Ending& expected, const Control& control, ScratchFolder& scratch,
                      Ending* reached) {
+  const ScratchFolder::Scope scope(scratch);
   const Ending ending = train(request, scratch);
   if (reached != nullptr) *reached = ending;
   Proof proof{.strategy = std::string(strategy_name(request.strategy)),
-              .difference = largest_difference(expected.checkpoint, ending.checkpoint),
+              .difference = gap_between(expected.checkpoint, ending.checkpoint, expected.parameter_names),
               .control = std::string(control.name)};
   request.resume = [&control, sound = request.resume] {
     Checkpoint checkpoint = sound();
     control.spoil(checkpoint);
     return checkpoint;
   };
-  proof.control_difference = largest_difference(expected.checkpoint, train(request, scratch).checkpoint);
+  proof.control_difference = gap_between(expected.checkpoint, train(request, scratch).checkpoint).largest;
   return proof;
 }
 

@@ -20,6 +20,19 @@ class ScratchFolder {
 
   [[nodiscard]] std::filesystem::path fresh_name() { return path_ / std::to_string(++names_); }
 
+  /// Removes the files whose names were made while it existed. A large model's runs would fill the disk.
+  class Scope {
+   public:
+    explicit Scope(ScratchFolder& folder) : folder_(&folder), names_before_(folder.names_) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    ScratchFolder* folder_;
+    int names_before_;
+  };
+
  private:
   ckpt::cli::DeferredSignals deferred_;
   std::filesystem::path path_;
@@ -32,17 +45,18 @@ struct Ending {
   std::vector<ckpt::Note> notes;
   /// See the fields of the same names in Outcome.
   std::optional<std::int64_t> recorded_batch;
-  std::string wrapped_key;
+  Wrappers wrappers;
+  ckpt::ParameterGroups parameter_names;
 };
 
 [[nodiscard]] Ending train(Request request, ScratchFolder& scratch);
 
-/// The largest absolute difference between two checkpoints' weights and optimizer state. It is infinite if
-/// they differ in anything but tensor values.
-[[nodiscard]] double largest_difference(const std::filesystem::path& one, const std::filesystem::path& other);
-
-/// The same, over everything in two values.
-[[nodiscard]] double largest_difference(ckpt::Value one, ckpt::Value other, const ckpt::Filter& filter = {});
+/// Compares the weights, the EMA and the optimizer state at which two runs ended. `parameters` names the
+/// optimizer's state in the report.
+[[nodiscard]] Gap gap_between(const std::filesystem::path& one, const std::filesystem::path& other,
+                              const ckpt::ParameterGroups& parameters = {});
+/// Compares everything in two values.
+[[nodiscard]] Gap gap_between(ckpt::Value one, ckpt::Value other, const ckpt::Filter& filter = {});
 
 /// A negative control: deliberate damage to a checkpoint, which a check must detect.
 struct Control {
@@ -55,9 +69,10 @@ extern const Control kMomentsZeroed;
 extern const Control kTensorsSwapped;
 /// The control for a model in which no two tensors have the same shape.
 extern const Control kTensorZeroed;
+extern const Control kWeightsZeroed;
 
 /// Resumes twice, from the intact checkpoint and from one that `control` damaged, and compares both results
-/// with `expected`. `reached` receives the result of the first run.
+/// with `expected`. `reached` receives the result of the first run, whose files are gone by then.
 [[nodiscard]] Proof prove_resuming(Request request, const Ending& expected, const Control& control,
                                    ScratchFolder& scratch, Ending* reached = nullptr);
 

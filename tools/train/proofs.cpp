@@ -1,6 +1,7 @@
 #include "proofs.hpp"
 
 #include <cmath>
+#include <ranges>
 
 #include "ckpt/ckpt.hpp"
 
@@ -22,29 +23,49 @@ constexpr std::int64_t kStepsBefore = 17;
 /// The tolerance between strategies, which sum a batch's gradients in different orders.
 constexpr double kAcrossStrategies = 1e-5;
 
-constexpr LarcConfig kLarc{.trust_coefficient = 0.001, .clip = true, .eps = 1e-8};
+/// What the checks train, and for how long.
+struct Setup {
+  Config config;
+  std::optional<std::int64_t> global_batch;
+  std::int64_t steps_before = 0;
+  std::optional<std::int64_t> steps_after;  // by default, to the end
+  LarcConfig larc;
 
-Request default_request(Strategy strategy) {
-  return {.config = read_config(""),
-          .strategy = strategy,
-          .replicas = strategy == Strategy::single ? 1 : kReplicas,
-          .global_batch = kGlobalBatch};
+  [[nodiscard]] Request request(Strategy strategy) const {
+    return {.config = config,
+            .strategy = strategy,
+            .replicas = strategy == Strategy::single ? 1 : kReplicas,
+            .global_batch = global_batch};
+  }
+};
+
+Setup setup_for(const ExportedModelPtr& model) {
+  if (!model)
+    return {read_config(""),
+            kGlobalBatch,
+            kStepsBefore,
+            std::nullopt,
+            {.trust_coefficient = 0.001, .clip = true, .eps = 1e-8}};
+  // A deep model amplifies rounding from step to step, so runs that round differently are compared after one.
+  Setup setup{
+      read_config("", model), std::nullopt, 1, 1, {.trust_coefficient = 1, .clip = false, .eps = 1e-8}};
+  setup.config.test.reset();
+  return setup;
 }
 
 class OperationProofs {
  public:
-  OperationProofs(Strategy strategy, ScratchFolder& scratch)
-      : request_(default_request(strategy)),
+  OperationProofs(const Setup& setup, Strategy strategy, ScratchFolder& scratch)
+      : setup_(setup),
+        request_(setup.request(strategy)),
         scratch_(scratch),
-        uninterrupted_(train(request_, scratch)),
+        uninterrupted_(whole_run()),
         saved_(first_part(request_)) {}
 
   void run(Strategy other, std::vector<Proof>& proofs) {
     proofs.push_back(resume("resume", request_, saved_, kMomentsZeroed));
     is_sharded(request_.strategy) ? run_for_shards(proofs) : run_for_file(proofs);
-    proofs.push_back(resume(fmt::format("resume under {}", strategy_name(other)), default_request(other),
-                            saved_, kMomentsZeroed));
-    proofs.back().tolerance = kAcrossStrategies;
+    proofs.push_back(move_to(setup_.request(other), fmt::format("under {}", strategy_name(other))));
   }
 
  private:
@@ -53,14 +74,18 @@ class OperationProofs {
         rewritten(saved_, [](Checkpoint& checkpoint) { ckpt::strip_prefix(checkpoint); });
     const fs::path wrapped =
         rewritten(stripped, [](Checkpoint& checkpoint) { ckpt::add_prefix(checkpoint); });
-    const fs::path named = rewritten(saved_, [](Checkpoint& checkpoint) {
-      ckpt::arrange_optimizers(checkpoint, {.keys = ckpt::OptimizerKeys::name});
+    const fs::path named = rewritten(saved_, [this](Checkpoint& checkpoint) {
+      ckpt::arrange_optimizers(checkpoint,
+                               {.keys = ckpt::OptimizerKeys::name, .parameters = saved_parameters()});
     });
     const fs::path flat = scratch_.fresh_name();
     ckpt::save(ckpt::open(saved_), flat, {.format = ckpt::OutputFormat::safetensors});
     const fs::path release = scratch_.fresh_name();
     const fs::path published =
-        release / ckpt::publish(ckpt::open(saved_), release, {.name = "model"}).files.front().name;
+        release / ckpt::publish(ckpt::open(saved_), release,
+                                {.name = "model", .allow_non_finite = true, .accept_zeros = true})
+                      .files.front()
+                      .name;
 
     proofs.push_back(resume("strip-prefix", request_, stripped, kTensorsSwapped));
     proofs.push_back(resume("add-prefix", request_, wrapped, kTensorsSwapped));
@@ -74,11 +99,9 @@ class OperationProofs {
     proofs.push_back(resume("consolidate", request_, consolidated, kTensorsSwapped));
     Request resized = request_;
     resized.replicas = kOtherReplicas;
-    proofs.push_back(
-        resume(fmt::format("resume on {} ranks", kOtherReplicas), resized, saved_, kMomentsZeroed));
-    proofs.back().tolerance = kAcrossStrategies;
+    proofs.push_back(move_to(resized, fmt::format("on {} ranks", kOtherReplicas)));
 
-    const fs::path of_ddp = first_part(default_request(Strategy::ddp));
+    const fs::path of_ddp = first_part(setup_.request(Strategy::ddp));
     const fs::path spoilt = rewritten(consolidated, kMomentsZeroed.spoil);
     proofs.push_back(
         compared("consolidated state equals ddp's", of_ddp, consolidated, kMomentsZeroed.name, spoilt));
@@ -89,9 +112,27 @@ class OperationProofs {
     }
   }
 
+  /// With batch norm or dropout, another split of the batch gives another run. An exported model may have
+  /// either,
+  /// so there the check is only that all of the state arrives.
+  Proof move_to(Request request, const std::string& where) {
+    const bool splits_alike =
+        has_ranks(request.strategy) && has_ranks(request_.strategy) && request.replicas == request_.replicas;
+    if (splits_alike || !request.config.model.exported) {
+      Proof proof = resume("resume " + where, std::move(request), saved_, kMomentsZeroed);
+      proof.tolerance = kAcrossStrategies;
+      return proof;
+    }
+    request.resume = [this] { return ckpt::open(saved_); };
+    request.steps = 0;
+    return labelled("load " + where,
+                    prove_resuming(std::move(request), {.checkpoint = saved_}, kMomentsZeroed, scratch_));
+  }
+
   Proof equals_ddp(bool has_larc, bool recomputes) {
+    const ScratchFolder::Scope scope(scratch_);
     Request request = request_;
-    if (has_larc) request.config.optimizer->larc = kLarc;
+    if (has_larc) request.config.optimizer->larc = setup_.larc;
     Request reference = request;
     reference.strategy = Strategy::ddp;
     request.checkpoints_activations = recomputes;
@@ -108,14 +149,27 @@ class OperationProofs {
                                std::string_view control, const fs::path& spoilt) const {
     return {std::string(strategy_name(request_.strategy)),
             std::move(check),
-            largest_difference(expected, sound),
+            gap_between(expected, sound),
             kAcrossStrategies,
             std::string(control),
-            largest_difference(expected, spoilt)};
+            gap_between(expected, spoilt).largest};
+  }
+
+  Ending whole_run() {
+    Request request = request_;
+    if (setup_.steps_after) request.steps = setup_.steps_before + *setup_.steps_after;
+    return train(std::move(request), scratch_);
+  }
+
+  [[nodiscard]] ckpt::ParameterGroups saved_parameters() const {
+    ckpt::ParameterGroups groups = uninterrupted_.parameter_names;
+    for (std::string& name : groups | std::views::join)
+      name.insert(0, request_.strategy == Strategy::single ? "" : "module.");
+    return groups;
   }
 
   fs::path first_part(Request request) {
-    request.steps = kStepsBefore;
+    request.steps = setup_.steps_before;
     return train(std::move(request), scratch_).checkpoint;
   }
 
@@ -136,12 +190,20 @@ class OperationProofs {
 
   Proof resume(std::string check, Request request, const fs::path& path, const Control& control) {
     request.resume = [path] { return ckpt::open(path); };
-    Proof proof = prove_resuming(std::move(request), uninterrupted_, control, scratch_);
+    request.steps = setup_.steps_after;
+    Checkpoint probe = ckpt::open(path);
+    return labelled(std::move(check),
+                    prove_resuming(std::move(request), uninterrupted_,
+                                   control.spoil(probe) ? control : kMomentsZeroed, scratch_));
+  }
+
+  [[nodiscard]] Proof labelled(std::string check, Proof proof) const {
     proof.strategy = strategy_name(request_.strategy);
     proof.check = std::move(check);
     return proof;
   }
 
+  const Setup& setup_;
   Request request_;
   ScratchFolder& scratch_;
   Ending uninterrupted_;
@@ -150,17 +212,24 @@ class OperationProofs {
 
 }  // namespace
 
-std::vector<Proof> prove_operations(const std::function<void(const std::string&)>& on_start) {
-  constexpr std::array kStrategies = {Strategy::single, Strategy::dp, Strategy::ddp, Strategy::zero,
-                                      Strategy::fsdp};
-  ScratchFolder scratch;
-  std::vector<Proof> proofs;
-  for (std::size_t index = 0; index < kStrategies.size(); ++index) {
-    on_start(std::string(strategy_name(kStrategies.at(index))));
-    OperationProofs(kStrategies.at(index), scratch)
-        .run(kStrategies.at((index + 1) % kStrategies.size()), proofs);
+Trial prove_operations(const ExportedModelPtr& model,
+                       const std::function<void(const std::string&)>& on_start) {
+  std::vector strategies = {Strategy::single, Strategy::dp, Strategy::ddp, Strategy::zero, Strategy::fsdp};
+  Trial trial;
+  if (const std::string obstacle = model ? model->obstacle_to_fsdp() : ""; !obstacle.empty()) {
+    strategies.pop_back();
+    trial.notes.push_back(
+        {ckpt::Note::Level::warning, "the model was not checked under fsdp, because " + obstacle});
   }
-  return proofs;
+  const Setup setup = setup_for(model);
+  ScratchFolder scratch;
+  for (std::size_t index = 0; index < strategies.size(); ++index) {
+    on_start(std::string(strategy_name(strategies[index])));
+    const ScratchFolder::Scope scope(scratch);
+    OperationProofs(setup, strategies[index], scratch)
+        .run(strategies[(index + 1) % strategies.size()], trial.proofs);
+  }
+  return trial;
 }
 
 }  // namespace trainer

@@ -29,6 +29,13 @@ enum class Fault : std::uint8_t { none, gradients_not_reduced, norms_not_summed 
 /// Where a resumed run gets the hyperparameters that have no scheduler.
 enum class Hyperparameters : std::uint8_t { must_agree, config, saved };
 
+/// The wrappers in a checkpoint's keys that the model does not have.
+struct Wrappers {
+  std::vector<std::string> names;  ///< Such as "module.".
+  std::string example;             ///< A key that has some.
+  bool are_inner = false;          ///< Whether `module` stands in the middle of a key.
+};
+
 struct Request {
   Config config;
   Strategy strategy = Strategy::single;
@@ -38,13 +45,20 @@ struct Request {
   /// Opens the checkpoint to resume from. Empty for a new run.
   std::function<ckpt::Checkpoint()> resume;
   Hyperparameters hyperparameters = Hyperparameters::saved;
+  /// Takes the kind of optimizer from the checkpoint, and not from the config.
+  bool takes_saved_optimizer = false;
   /// Overrides the checkpoint's own position, in batches.
   std::optional<std::int64_t> first_batch;
   /// Stops after this many optimizer steps, even in the middle of a phase.
   std::optional<std::int64_t> steps;
   /// Evaluates first, and takes `steps` even past the end of the schedule.
   bool is_trial = false;
+  /// If set, rank 0 saves the model's outputs for its first test batch in this file.
+  std::filesystem::path outputs_file;
+
   std::filesystem::path folder;  ///< Empty to save nothing.
+  /// False for a scratch folder, whose files need not reach the disk.
+  bool syncs = true;
   /// Called on rank 0 once the folder exists. Throws if another run is using it, or has used it since the
   /// first check.
   std::function<void()> claim_folder;
@@ -90,9 +104,8 @@ struct Outcome {
   std::vector<double> losses;  ///< This rank's loss for each batch.
   /// The batch at which training resumes according to the checkpoint itself.
   std::optional<std::int64_t> recorded_batch;
-  /// An example of a key that matches the model only after its wrappers are removed, or empty if there
-  /// is none.
-  std::string wrapped_key;
+  Wrappers wrappers;
+  ckpt::ParameterGroups parameter_names;  ///< The optimizer's.
   std::int64_t first_batch = 0;
   std::int64_t step = 0;         ///< Counted from the start of training.
   double seconds_per_batch = 0;  ///< The median.
@@ -101,6 +114,23 @@ struct Outcome {
 /// Runs one rank of a training run.
 [[nodiscard]] Outcome run_rank(const Request& request, const Rendezvous& rendezvous,
                                const Observer& observer);
+
+struct BatchNormUpdate {
+  ExportedModelPtr model;
+  std::string data;
+  std::int64_t batch_size = 0;
+  bool averaged = false;
+  std::optional<std::int64_t> threads;
+};
+
+struct BatchNormReport {
+  std::size_t layers = 0;
+  std::int64_t samples = 0;
+  std::int64_t batches = 0;
+};
+
+/// Recomputes the batch norm statistics of the checkpoint's weights, and leaves all else in it as it is.
+[[nodiscard]] BatchNormReport update_batch_norm(ckpt::Checkpoint& checkpoint, const BatchNormUpdate& update);
 
 /// The names of ClassyVision's checkpoint files in a folder, sorted.
 [[nodiscard]] std::vector<std::string> classy_files_in(const std::filesystem::path& folder);

@@ -63,7 +63,8 @@ class Train final : public TrainCommand {
     if (!resume_ && (config_wins_ || !opening_.is_default()))
       usage_error("--hyperparameters and the opening options need --resume");
     const std::optional<Rendezvous> joined = rendezvous_from_environment();
-    request_ = {.config = read_config(config_path_),
+    const ExportedModelPtr model = model_path_ ? std::make_shared<ExportedModel>(*model_path_) : nullptr;
+    request_ = {.config = read_config(config_path_, model),
                 .global_batch = global_batch_,
                 .threads = console.threads().value_or(1),
                 .hyperparameters = !config_wins_   ? Hyperparameters::must_agree
@@ -73,6 +74,12 @@ class Train final : public TrainCommand {
                 .save_unwrapped = save_unwrapped_,
                 .classy_layout = classy_layout_,
                 .checkpoints_activations = checkpoints_activations_};
+    if (model && !request_.config.test_only) model->require_trainable();
+    if (model && (!joined || joined->rank == 0)) {
+      if (request_.config.is_improvised)
+        console.note({ckpt::Note::Level::warning, "without a config, the model trains on made-up inputs"});
+      if (request_.config.test) console.note({ckpt::Note::Level::info, model->describe_mode()});
+    }
     settle_strategy(joined);
     settle_folder();
     if (resume_)

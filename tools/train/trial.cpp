@@ -6,16 +6,17 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "experiment.hpp"
+#include "outputs_proof.hpp"
 #include "pytorch/roles.hpp"
 #include "tree/paths.hpp"
 
 namespace trainer {
 namespace {
 
-void add_failure(Trial& trial, const Request& request, std::string check, double difference) {
+void add_failure(Trial& trial, const Request& request, std::string check, Gap difference = {HUGE_VAL}) {
   trial.proofs.push_back({.strategy = std::string(strategy_name(request.strategy)),
                           .check = std::move(check),
-                          .difference = difference,
+                          .difference = std::move(difference),
                           .control = "none"});
 }
 
@@ -29,7 +30,7 @@ std::vector<std::string> paths_of_copies(const ckpt::Checkpoint& checkpoint) {
 
 ckpt::Checkpoint plain_weights_at(const OpenCheckpoint& open, const std::string& path) {
   ckpt::Checkpoint checkpoint = open();
-  ckpt::select_weights(checkpoint, /*averaged=*/false, path);
+  ckpt::select(checkpoint, {.at = path, .weights_only = true, .anywhere = true});
   return checkpoint;
 }
 
@@ -40,8 +41,9 @@ void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, 
   std::vector<std::string> equal;
 
   const auto compare = [&](const std::string& name, ckpt::Value left, ckpt::Value right) {
-    const double difference = largest_difference(left, right);
-    difference > 0 ? add_failure(trial, request, "same " + name, difference) : equal.push_back(name);
+    Gap gap = gap_between(left, right);
+    for (std::string& path : gap.paths) path = path.empty() ? name : ckpt::join_path(name, path);
+    gap.largest > 0 ? add_failure(trial, request, "same " + name, gap) : equal.push_back(name);
   };
 
   const std::vector<std::string> own = paths_of_copies(one);
@@ -50,13 +52,13 @@ void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, 
     const auto partner =
         own.size() == 1 && theirs.size() == 1 ? theirs.begin() : std::ranges::find(theirs, path);
     if (partner == theirs.end()) {
-      add_failure(trial, request, "both have " + path, HUGE_VAL);
+      add_failure(trial, request, "both have " + path);
       continue;
     }
     compare(path, plain_weights_at(request.resume, path).root, plain_weights_at(open_other, *partner).root);
     theirs.erase(partner);
   }
-  for (const std::string& path : theirs) add_failure(trial, request, "both have " + path, HUGE_VAL);
+  for (const std::string& path : theirs) add_failure(trial, request, "both have " + path);
 
   const std::vector<ckpt::Part> parts = ckpt::find_parts(one.root);
   const auto compare_entries = [&](const std::string& path, ckpt::Value left, ckpt::Value right,
@@ -81,38 +83,78 @@ void compare_the_rest(const Request& request, const OpenCheckpoint& open_other, 
         {ckpt::Note::Level::info, "both checkpoints have the same " + ckpt::list_some(equal, 8)});
 }
 
-}  // namespace
+/// An optimizer's state with nothing but positions for keys, or None.
+ckpt::Checkpoint optimizer_by_position(const OpenCheckpoint& open) {
+  ckpt::Checkpoint checkpoint = open();
+  ckpt::arrange_optimizers(checkpoint, {.keys = ckpt::OptimizerKeys::index});
+  const std::vector<ckpt::Part> parts = ckpt::find_parts(checkpoint.root, ckpt::Role::optimizer);
+  checkpoint.root = parts.empty() ? ckpt::Value() : parts.front().value;
+  return checkpoint;
+}
 
-Trial try_checkpoint(const Request& request, const OpenCheckpoint& other) {
-  ScratchFolder scratch;
+/// After a few steps all tensors differ, so the cause is looked for in the state that the runs start from.
+std::vector<std::string> differing_at_the_start(Request request, const OpenCheckpoint& other,
+                                                ScratchFolder& scratch) {
+  request.steps = 0;
+  request.save_unwrapped = true;
   const Ending first = train(request, scratch);
-  Trial trial{.outcome = first.outcome, .notes = first.notes, .wrapped_key = first.wrapped_key};
-  if (!first.wrapped_key.empty())
-    trial.notes.push_back(
-        {ckpt::Note::Level::warning,
-         fmt::format(
-             "the plain model would refuse keys such as \"{}\"; `ckpt convert --weights-only --strip-prefix` "
-             "or `ckpt strip-prefix` removes their wrappers",
-             first.wrapped_key)});
-  // Even finite weights can give a non-finite loss only in evaluation, for example through a negative running
-  // variance. JSON holds such a loss as a string.
-  if (!first.outcome.at("phases").front().at("loss").is_number())
-    add_failure(trial, request, "finite evaluation loss", HUGE_VAL);
-  if (!other) return trial;
+  request.resume = other;
+  return gap_between(first.checkpoint, train(request, scratch).checkpoint, first.parameter_names).paths;
+}
 
+void prove_same_trajectory(const Request& request, const OpenCheckpoint& other, const Ending& first,
+                           Trial& trial, ScratchFolder& scratch) {
   Request against = request;
   against.resume = other;
   against.first_batch = first.outcome.at("first_batch").get<std::int64_t>();
   Ending second;
   for (const Control& control : {kMomentsZeroed, kTensorsSwapped, kTensorZeroed}) {
     if (ckpt::Checkpoint probe = other(); !control.spoil(probe)) continue;
-    trial.proofs.push_back(prove_resuming(against, first, control, scratch, &second));
-    trial.proofs.back().check = "same trajectory";
+    Proof& proof = trial.proofs.emplace_back(prove_resuming(against, first, control, scratch, &second));
+    proof.check = "same trajectory";
+    if (proof.holds()) break;
+    if (std::vector<std::string> causes = differing_at_the_start(request, other, scratch); !causes.empty())
+      proof.difference.paths = std::move(causes);
     break;
   }
   if (first.recorded_batch && second.recorded_batch && first.recorded_batch != second.recorded_batch)
     add_failure(trial, request, "same position in the data",
-                std::abs(static_cast<double>(*first.recorded_batch - *second.recorded_batch)));
+                {std::abs(static_cast<double>(*first.recorded_batch - *second.recorded_batch))});
+}
+
+ckpt::Note advice_on(const Wrappers& wrappers) {
+  return {ckpt::Note::Level::warning,
+          fmt::format(
+              "the plain model would refuse keys such as \"{}\"; {} removes their wrappers", wrappers.example,
+              wrappers.are_inner ? "`ckpt strip-prefix --anywhere`"
+                                 : "`ckpt convert --weights-only --strip-prefix` or `ckpt strip-prefix`")};
+}
+
+}  // namespace
+
+Trial try_checkpoint(const Request& request, const OpenCheckpoint& other) {
+  ScratchFolder scratch;
+  const Ending first = train(request, scratch);
+  Trial trial{.outcome = first.outcome, .notes = first.notes, .wrappers = first.wrappers};
+  if (!first.wrappers.names.empty()) trial.notes.push_back(advice_on(first.wrappers));
+  // Even finite weights can give a non-finite loss only in evaluation, for example through a negative running
+  // variance. JSON holds such a loss as a string.
+  if (!first.outcome.at("phases").front().at("loss").is_number())
+    add_failure(trial, request, "finite evaluation loss");
+  if (!other) return trial;
+
+  const bool has_one_release = is_release(request.resume()) != is_release(other());
+  if (has_one_release || request.config.test_only) {
+    prove_same_outputs(request, other, trial, scratch);
+  } else {
+    prove_same_trajectory(request, other, first, trial, scratch);
+  }
+  if (has_one_release) return trial;
+  if (request.config.test_only) {
+    if (Gap gap = gap_between(optimizer_by_position(request.resume).root, optimizer_by_position(other).root);
+        gap.largest > 0)
+      add_failure(trial, request, "same optimizer state", std::move(gap));
+  }
   compare_the_rest(request, other, trial);
   return trial;
 }

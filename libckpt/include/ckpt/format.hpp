@@ -13,6 +13,7 @@ enum class Format : std::uint8_t {
   torch_legacy,  ///< torch.save before PyTorch 1.6.
   torch_tar,     ///< torch.save until 2017.
   torchscript,   ///< The weights of a TorchScript archive.
+  torch_export,  ///< The weights of a .pt2 archive, which torch.export.save writes.
   safetensors,
   hub,         ///< A Hugging Face model folder, with or without an index of shards.
   dcp,         ///< A torch.distributed.checkpoint folder.

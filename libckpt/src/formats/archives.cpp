@@ -71,11 +71,7 @@ bool is_written_by_torch(const ZipReader& zip) {
   const auto has = [&](const char* record) {
     return zip.find(first.substr(0, first.find('/') + 1) + record) != nullptr;
   };
-  if (has("archive_format"))
-    unsupported(
-        "the file is an archive of torch.export, which is not supported; load it in PyTorch and save its "
-        "state_dict");
-  return has("data.pkl") || (has("model.json") && has("version"));
+  return has("data.pkl") || has("archive_format") || (has("model.json") && has("version"));
 }
 
 std::optional<Archive> open_zip(const SourcePtr& file) {

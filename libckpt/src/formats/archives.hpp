@@ -13,7 +13,7 @@ struct Archive {
   std::string_view kind;  ///< "tar" or "zip".
 };
 
-/// Nullopt for any other file, and for the tar and zip files that torch.save itself writes.
+/// Nullopt for any other file, and for the tar and zip files that PyTorch itself writes.
 [[nodiscard]] std::optional<Archive> open_archive(const SourcePtr& file);
 
 }  // namespace ckpt

@@ -43,7 +43,10 @@ constexpr auto kFormats =
              .folder = {.recognises = is_unzipped_torch,
                         .read = read_unzipped_torch,
                         .members = unzipped_torch_members}},
-            // It is a zip archive too, and the reader of those tells them apart.
+            // These two are zip archives too, and the reader of those tells them apart.
+            {.format = Format::torch_export,
+             .name = "torch-export",
+             .traits = {.why_not_in_place = "replacing it in place would lose the graph in it"}},
             {.format = Format::torchscript,
              .name = "torchscript",
              .traits = {.why_not_in_place = "replacing it in place would lose the TorchScript code in it"}},

@@ -1,4 +1,4 @@
-#include "ckpt/cast.hpp"
+#include "ops/cast.hpp"
 
 #include <algorithm>
 #include <array>
@@ -168,6 +168,10 @@ void move_subclass_to_cpu(Tree& tree, Value subclass) {
 }
 
 }  // namespace
+
+Tensor cast_tensor(const Tensor& tensor, DType dtype, const CastOptions& options) {
+  return tensor.dtype() == dtype ? tensor : Tensor(std::make_shared<CastSource>(tensor, dtype, options));
+}
 
 CastReport cast(Checkpoint& checkpoint, DType dtype, const CastOptions& options) {
   if (!is_cast_target(dtype)) {

@@ -206,7 +206,10 @@ TransferReport transfer(Checkpoint& checkpoint, const Checkpoint& fresh, const T
       require_no_fixed_average(
           checkpoint.root, model, [](std::string_view /*path*/) { return true; }, /*is_renaming=*/false);
 
-    transfer_optimizers(checkpoint, {trained, wanted, pairing}, options.parameters);
+    const Provenance& known = *fresh.provenance;
+    transfer_optimizers(checkpoint,
+                        {trained, wanted, pairing, known.lists_all_buffers ? &known.buffer_names : nullptr},
+                        options.parameters);
     transfer_copies(checkpoint, model, wanted, pairing);
     transfer_model(model.value.dict(), trained, wanted, pairing);
     checkpoint.metadata = metadata_for_remaining(checkpoint.metadata, keys_of(wanted));

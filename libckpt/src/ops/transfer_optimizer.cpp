@@ -72,9 +72,9 @@ struct ParameterSort {
   bool is_of_loss = false;
 };
 
-std::set<std::string> parameter_keys(Value weights) {
+std::set<std::string> parameter_keys(Value weights, const Names& buffers) {
   std::set<std::string> keys;
-  for (const Candidate& candidate : parameter_candidates(weights)) keys.insert(candidate.name);
+  for (const Candidate& candidate : parameter_candidates(weights, buffers)) keys.insert(candidate.name);
   return keys;
 }
 
@@ -87,7 +87,13 @@ std::map<std::string, std::size_t> positions_in(Value weights) {
 class OptimizerTransfer {
  public:
   OptimizerTransfer(Checkpoint& checkpoint, const ModelChange& change, Value optimizer)
-      : checkpoint_(checkpoint), change_(change), optimizer_(optimizer), groups_(read_groups(optimizer)) {}
+      : checkpoint_(checkpoint),
+        change_(change),
+        optimizer_(optimizer),
+        groups_(read_groups(optimizer)),
+        old_buffers_(checkpoint.provenance->buffer_names) {
+    if (change.fresh_buffers != nullptr) adopt_buffers(*change.fresh_buffers);
+  }
 
   void run(const std::optional<ParameterGroups>& given, bool is_one_of_several) {
     const std::optional<ParameterGroups> wanted = given ? std::optional(as_new_keys(*given)) : std::nullopt;
@@ -102,6 +108,18 @@ class OptimizerTransfer {
   }
 
  private:
+  /// The new model's buffers were buffers of the old one too, unless the optimizer shows that they were
+  /// trained.
+  void adopt_buffers(const Names& buffers) {
+    new_buffers_ = buffers;
+    Names old = old_buffers_;
+    for (const std::string& name : buffers) {
+      if (const std::string* key = change_.pairing.old_key(name)) old.push_back(*key);
+    }
+    if (fit_chains(chains_of(groups_), parameter_candidates(change_.trained, old)))
+      old_buffers_ = std::move(old);
+  }
+
   [[nodiscard]] ParameterGroups as_new_keys(ParameterGroups given) const {
     if (given.size() != groups_.size())
       bad_request("the parameter list has {}, but the saved optimizer has {}", counted(given.size(), "group"),
@@ -149,18 +167,17 @@ class OptimizerTransfer {
 
   /// The new list can stand for the old one only if nothing was frozen, since other layers may be frozen now.
   void name_for_regrouping(const ParameterGroups& wanted) {
-    const Names& buffers = checkpoint_.provenance->buffer_names;
     std::optional<ParameterGroups> old = old_groups_in(wanted);
     const auto in_model_order = [order = positions_in(change_.fresh)](const Names& keys) {
       return std::ranges::is_sorted(keys, {}, [&](const std::string& key) { return order.at(key); });
     };
-    const Candidates candidates = parameter_candidates(change_.trained, buffers);
+    const Candidates candidates = parameter_candidates(change_.trained, old_buffers_);
     const auto reaches = fit_chains(chains_of(groups_), candidates);
     const bool is_settled = reaches && std::ranges::all_of(*reaches | std::views::join, &Reach::settled);
     if (slot_names(groups_).size() < candidates.size() ||
         (is_settled && std::ranges::all_of(wanted, in_model_order)))
       old.reset();
-    name_slots(groups_, change_.trained, buffers, old);
+    name_slots(groups_, change_.trained, old_buffers_, old);
     checkpoint_.note(old ? "the saved optimizer is assumed to have the same groups as the new one"
                          : std::string(kModelOrderAssumed),
                      {{Action::list_parameters, "if it was different"}});
@@ -169,7 +186,7 @@ class OptimizerTransfer {
   /// It does not matter which of several parameters a state belongs to, as long as all of them stay where
   /// they are.
   void name_by_order() {
-    const Candidates candidates = parameter_candidates(change_.trained, checkpoint_.provenance->buffer_names);
+    const Candidates candidates = parameter_candidates(change_.trained, old_buffers_);
     const auto reaches = fit_chains(chains_of(groups_), candidates);
     if (!reaches)
       ask_for_new_groups(
@@ -224,17 +241,18 @@ class OptimizerTransfer {
     const auto new_position = [order = positions_in(change_.fresh)](const Slot& slot) {
       return order.at(slot.name);
     };
-    const std::set<std::string> old_parameters = parameter_keys(change_.trained);
-    const std::set<std::string> new_parameters = parameter_keys(change_.fresh);
+    const std::set<std::string> old_parameters = parameter_keys(change_.trained, old_buffers_);
+    const std::set<std::string> new_parameters = parameter_keys(change_.fresh, new_buffers_);
     const auto is_gone = [&](const Slot& slot) {
       const std::string* key = change_.pairing.new_key(slot.name);
-      if (key != nullptr && ParameterSort(*key, change_.fresh).is_frozen_norm &&
+      if (key != nullptr && change_.fresh_buffers == nullptr &&
+          ParameterSort(*key, change_.fresh).is_frozen_norm &&
           !ParameterSort(slot.name, change_.trained).is_frozen_norm)
         ask_for_new_groups(
             "cannot tell whether \"{}\" is still a parameter, since its layer now looks like a frozen batch "
             "norm",
             *key);
-      // The new model may have tied it to another.
+      // The new model may have tied it to another, or made it a buffer.
       return key == nullptr || (old_parameters.contains(slot.name) && !new_parameters.contains(*key));
     };
     for (std::size_t index = 0; index < groups_.size(); ++index) {
@@ -265,7 +283,7 @@ class OptimizerTransfer {
     for (std::size_t index = 0; index < groups_.size(); ++index) {
       for (const Slot& slot : groups_[index].slots) group_of.emplace(slot.name, index);
     }
-    const std::set<std::string> old_parameters = parameter_keys(change_.trained);
+    const std::set<std::string> old_parameters = parameter_keys(change_.trained, old_buffers_);
     std::map<ParameterSort, std::set<std::size_t>> homes;
     std::set<std::size_t> all_homes;
     for (const std::string& old : old_parameters) {
@@ -275,13 +293,15 @@ class OptimizerTransfer {
       if (sort.is_surely_a_parameter()) all_homes.insert(home);
     }
     std::vector<Names> added(none + 1);
-    for (const Candidate& fresh : parameter_candidates(change_.fresh)) {
+    for (const Candidate& fresh : parameter_candidates(change_.fresh, new_buffers_)) {
       const std::string* old = change_.pairing.old_key(fresh.name);
       if (old != nullptr && old_parameters.contains(*old)) continue;
       require_no_doubt_of_names();
       const ParameterSort sort(fresh.name, change_.fresh);
       const std::set<std::size_t>& choices =
-          homes[sort].empty() && sort.is_surely_a_parameter() ? all_homes : homes[sort];
+          homes[sort].empty() && (change_.fresh_buffers != nullptr || sort.is_surely_a_parameter())
+              ? all_homes
+              : homes[sort];
       if (choices.size() != 1 || is_one_of_several)
         ask_for_new_groups("cannot tell which parameter group the new \"{}\" belongs to", fresh.name);
       added[*choices.begin()].push_back(fresh.name);
@@ -293,6 +313,8 @@ class OptimizerTransfer {
   const ModelChange& change_;
   Value optimizer_;
   Groups groups_;
+  Names old_buffers_;
+  Names new_buffers_;
   std::string doubt_;  // why some slots may have the names of others
 };
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "ckpt/checkpoint.hpp"
 
@@ -13,6 +15,8 @@ struct ModelChange {
   Value trained;
   Value fresh;
   const KeyPairing& pairing;
+  /// The keys of the new model's buffers, or null if its file does not tell them from parameters.
+  const std::vector<std::string>* fresh_buffers = nullptr;
 };
 
 /// Gives the optimizer's groups the new model's parameters. Only those whose weights stay keep their state.

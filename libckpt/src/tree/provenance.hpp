@@ -104,6 +104,8 @@ struct Provenance {
   std::optional<ParameterGroups> given_parameters;
   /// The model's entries that are not parameters, where the shards say so.
   std::vector<std::string> buffer_names;
+  /// Whether every entry that is not in `buffer_names` is known to be a parameter.
+  bool lists_all_buffers = false;
   /// False where the shards have lost the order of the model's entries.
   bool keeps_model_order = true;
   std::optional<Dequantization> dequantized;

@@ -92,6 +92,11 @@ ModelConfig read_model(Section section) {
   return config;
 }
 
+ModelConfig read_model(Section section, const ExportedModelPtr& exported) {
+  return {.exported = exported,
+          .frozen = section.has("frozen") ? section.texts("frozen") : std::vector<std::string>()};
+}
+
 DatasetConfig read_dataset(Section section, bool is_train) {
   DatasetConfig config;
   const std::string name = section.choice("name", {"synthetic_image", "synthetic_tokens", "tensors"});
@@ -104,13 +109,13 @@ DatasetConfig read_dataset(Section section, bool is_train) {
                                     section.integer("seed", 0)};
   } else {
     config.source =
-        StoredTensors{section.text("path"), section.text("input", "input"), section.text("target", "target")};
+        StoredTensors{section.text("path"), section.text("input", ""), section.text("target", "")};
   }
   if (name != "tensors" || section.has("num_samples")) config.num_samples = section.integer("num_samples", 1);
   config.batchsize_per_replica = section.integer("batchsize_per_replica", 1);
   config.use_shuffle = section.flag("use_shuffle", false);
   if (is_train) config.phases_per_epoch = section.integer("phases_per_epoch", 1, 1);
-  section.refuse("use_augmentation", "there is no augmentation but mixup", false);
+  section.refuse("use_augmentation", "there is no augmentation but mixup and CutMix", false);
   read_transforms(section, config);
   section.finish();
   return config;

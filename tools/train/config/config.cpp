@@ -31,6 +31,8 @@ constexpr std::string_view kDefaultConfig = R"({
 }
 )";
 
+constexpr double kBucketMegabytes = 25;
+
 double read_label_smoothing(Section loss) {
   const bool smooths =
       loss.choice("name", {"CrossEntropyLoss", "label_smoothing_cross_entropy"}) != "CrossEntropyLoss";
@@ -40,13 +42,26 @@ double read_label_smoothing(Section loss) {
 }
 
 MixupConfig read_mixup(Section section) {
-  MixupConfig config{.alpha = section.number("alpha", kPositive),
+  const std::string mode = section.choice("mode", {"batch", "pair", "elem"}, "batch");
+  MixupConfig config{.alpha = section.number("alpha", kNotNegative),
                      .mix_prob = section.number("mix_prob", kShare, 1),
-                     .label_smoothing = section.number("label_smoothing", kBelowOne, 0)};
+                     .label_smoothing = section.number("label_smoothing", kBelowOne, 0),
+                     .mode = mode == "batch"  ? MixupConfig::Mode::batch
+                             : mode == "pair" ? MixupConfig::Mode::pair
+                                              : MixupConfig::Mode::elem,
+                     .cutmix_alpha = section.number("cutmix_alpha", kNotNegative, 0),
+                     .switch_prob = section.number("switch_prob", kShare, 0.5),
+                     .correct_lam = section.flag("correct_lam", true)};
   if (section.has("num_classes")) config.num_classes = section.integer("num_classes", 1);
-  section.refuse("mode", "only whole batches are mixed", "batch");
-  section.refuse("cutmix_alpha", "there is no CutMix", 0);
-  section.number("switch_prob", kShare, 0.5);  // has no effect without CutMix
+  if (section.has("cutmix_minmax")) {
+    const std::vector<double> range = section.numbers("cutmix_minmax", kShare);
+    if (range.size() != 2 || range[0] >= range[1])
+      section.fail("cutmix_minmax", "must be two numbers, the smaller one first");
+    config.cutmix_minmax = {range[0], range[1]};
+    config.cutmix_alpha = 1;
+  }
+  if (config.alpha == 0 && config.cutmix_alpha == 0)
+    section.fail("alpha", "is 0, and so is \"cutmix_alpha\"; one of them must be above 0");
   section.finish();
   return config;
 }
@@ -79,11 +94,14 @@ DistributedConfig read_distributed(Section& task) {
       .sync_batch_norm =
           holder("batch_norm_sync_mode")
               .choice("batch_norm_sync_mode", {"disabled", "pytorch", "apex"}, "disabled") != "disabled",
+      .sync_group_size = holder("batch_norm_sync_group_size").integer("batch_norm_sync_group_size", 0, 0),
       .find_unused_parameters = holder("find_unused_parameters").flag("find_unused_parameters", false),
-      .bucket_cap_mb = own.number("bucket_cap_mb", {.low = 0, .high = 1e6, .excludes_low = true}, 25),
+      .bucket_cap_mb =
+          own.number("bucket_cap_mb", {.low = 0, .high = 1e6, .excludes_low = true}, kBucketMegabytes),
       .fp16_grad_compress = own.flag("fp16_grad_compress", false)};
-  holder("batch_norm_sync_group_size")
-      .refuse("batch_norm_sync_group_size", "batch norm is synchronised over all ranks or none", 0);
+  if (config.sync_group_size > 0 && !config.sync_batch_norm)
+    holder("batch_norm_sync_group_size")
+        .fail("batch_norm_sync_group_size", "has no effect without \"batch_norm_sync_mode\"");
   own.finish();
   return config;
 }
@@ -105,11 +123,14 @@ void read_hooks(Section& task, Config& config) {
   std::set<std::string> seen;
   for (Section& hook : task.sections("hooks")) {
     const std::string name =
-        hook.choice("name", {"loss_lr_meter_logging", "checkpoint", "ema_model_weights"});
+        hook.choice("name", {"loss_lr_meter_logging", "checkpoint", "ema_model_weights", "precise_bn"});
     if (!seen.insert(name).second)
       hook.fail("name", fmt::format("is \"{}\" for the second time; list each hook only once", name));
     if (name == "ema_model_weights") {
       config.ema = {hook.number("decay", kShare), hook.flag("consider_bn_buffers", true)};
+    } else if (name == "precise_bn") {
+      config.precise_bn_samples = hook.integer("num_samples", 1);
+      hook.flag("cache_samples", false);  // only saves ClassyVision some loading
     } else if (name == "checkpoint") {
       const std::vector<std::string> phases = hook.has("phase_types")
                                                   ? hook.choices("phase_types", {"train", "test"})
@@ -129,13 +150,38 @@ void read_datasets(Section section, Config& config) {
   section.finish();
 }
 
+/// The loss is optional for an exported model, and cannot be changed if the model computes its own.
+void read_objective(Section& task, Config& config) {
+  const ExportedModelPtr& exported = config.model.exported;
+  if (!exported || task.has("loss")) config.label_smoothing = read_label_smoothing(task.section("loss"));
+  if (task.has("mixup")) config.mixup = read_mixup(task.section("mixup"));
+  if (exported && exported->traits().loss && (config.mixup || config.label_smoothing > 0))
+    task.fail(config.mixup ? "mixup" : "loss",
+              fmt::format("cannot apply, since {} computes its own loss", exported->name()));
+}
+
+Config improvise_config(const ExportedModelPtr& exported) {
+  const DatasetConfig examples{.source = ExampleInputs(),
+                               .batchsize_per_replica = exported->example_batch_size()};
+  return {.num_epochs = 1,
+          .model = {.exported = exported},
+          .train = examples,
+          .test = examples,
+          .optimizer = OptimizerConfig{.name = "sgd",
+                                       .options = {{"lr", fixed_value(1e-3)},
+                                                   {"momentum", fixed_value(0.9)},
+                                                   {"weight_decay", fixed_value(0)}}},
+          .distributed = {.find_unused_parameters = true, .bucket_cap_mb = kBucketMegabytes},
+          .is_improvised = true};
+}
+
 }  // namespace
 
 std::string_view default_config_text() {
   return kDefaultConfig;
 }
 
-Config parse_config(std::string_view text) {
+Config parse_config(std::string_view text, const ExportedModelPtr& exported) {
   const Json json = parse_config_text(std::string(text));
   Section task(json, "");
   task.choice("name", {"classification_task"}, "classification_task");
@@ -145,8 +191,9 @@ Config parse_config(std::string_view text) {
                 .num_epochs = task.integer("num_epochs", 1),
                 .test_only = task.flag("test_only", false),
                 .test_phase_period = task.integer("test_phase_period", 1, 1),
-                .model = read_model(task.section("model")),
-                .label_smoothing = read_label_smoothing(task.section("loss"))};
+                .model = exported ? read_model(task.section_or_empty("model"), exported)
+                                  : read_model(task.section("model"))};
+  read_objective(task, config);
   read_datasets(task.section("dataset"), config);
   if (config.test_only) {
     std::ignore = task.has("optimizer");  // allowed, and not read
@@ -160,7 +207,6 @@ Config parse_config(std::string_view text) {
   if (task.has("simulated_global_batchsize"))
     config.simulated_global_batchsize = task.integer("simulated_global_batchsize", 1);
   if (task.has("clip_grad_norm")) config.clip_grad_norm = task.number("clip_grad_norm", kPositive);
-  if (task.has("mixup")) config.mixup = read_mixup(task.section("mixup"));
   config.autocast = task.has("amp_args");
   if (config.autocast) read_autocast(task.section("amp_args"));
   config.distributed = read_distributed(task);
@@ -170,13 +216,13 @@ Config parse_config(std::string_view text) {
   return config;
 }
 
-Config read_config(const std::string& path) {
-  if (path.empty()) return parse_config(kDefaultConfig);
+Config read_config(const std::string& path, const ExportedModelPtr& exported) {
+  if (path.empty()) return exported ? improvise_config(exported) : parse_config(kDefaultConfig);
   constexpr std::uint64_t kLargest = 16'000'000;
   const ckpt::SourcePtr file = ckpt::file_at(path);
   return ckpt::in_file(path, [&] {
     if (file->size() > kLargest) usage_error("the file is too large to be a config");
-    return parse_config(file->read(0, file->size()));
+    return parse_config(file->read(0, file->size()), exported);
   });
 }
 

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "config/exported_model.hpp"
 #include "config/schedule.hpp"
 
 namespace trainer {
@@ -37,6 +38,8 @@ struct TransformerConfig {
 
 struct ModelConfig {
   std::variant<MlpConfig, ConvNetConfig, TransformerConfig> architecture;
+  /// If set, it takes the place of `architecture`.
+  ExportedModelPtr exported;
   std::vector<std::string> frozen;  ///< Globs over parameter names.
 };
 
@@ -54,9 +57,14 @@ struct SyntheticTokens {
 
 struct StoredTensors {
   std::string path;
+  /// The paths of the two tensors. If they are empty, the tensors are recognised by their names or their
+  /// order.
   std::string input;
   std::string target;
 };
+
+/// Samples that are made from the example inputs of an exported model.
+struct ExampleInputs {};
 
 struct Normalization {
   std::vector<double> mean;
@@ -64,7 +72,7 @@ struct Normalization {
 };
 
 struct DatasetConfig {
-  std::variant<SyntheticImages, SyntheticTokens, StoredTensors> source;
+  std::variant<SyntheticImages, SyntheticTokens, StoredTensors, ExampleInputs> source;
   std::optional<std::int64_t> num_samples;
   std::int64_t batchsize_per_replica = 0;
   bool use_shuffle = false;
@@ -100,15 +108,27 @@ struct OptimizerConfig {
 };
 
 struct MixupConfig {
+  /// Which samples share one draw of the mixing: all of a batch, the two that are mixed with each other, or
+  /// none.
+  enum class Mode : std::uint8_t { batch, pair, elem };
+
   double alpha = 0;
   std::optional<std::int64_t> num_classes;
   double mix_prob = 1;
   double label_smoothing = 0;
+  Mode mode = Mode::batch;
+  double cutmix_alpha = 0;
+  /// If set, the range of the box's sides, as fractions of the image's.
+  std::optional<std::array<double, 2>> cutmix_minmax;
+  double switch_prob = 0;
+  bool correct_lam = true;
 };
 
 struct MeterConfig {
   std::string name;
   std::vector<std::int64_t> topk;
+  /// Leaves out a k above the number of classes, which is otherwise an error.
+  bool is_optional = false;
 };
 
 enum class BufferBroadcast : std::uint8_t { disabled, before_eval, forward_pass };
@@ -116,6 +136,7 @@ enum class BufferBroadcast : std::uint8_t { disabled, before_eval, forward_pass 
 struct DistributedConfig {
   BufferBroadcast broadcast_buffers = BufferBroadcast::before_eval;
   bool sync_batch_norm = false;
+  std::int64_t sync_group_size = 0;  ///< 0 stands for all ranks.
   bool find_unused_parameters = false;
   double bucket_cap_mb = 0;
   bool fp16_grad_compress = false;
@@ -152,10 +173,22 @@ struct Config {
   std::vector<MeterConfig> meters;
   std::optional<std::int64_t> log_freq;
   std::optional<EmaConfig> ema;
+  std::optional<std::int64_t> precise_bn_samples;
   SavingConfig saving;
+  /// True if the user gave no config, and this one was made up for an exported model.
+  bool is_improvised = false;
 
   [[nodiscard]] std::int64_t train_phases() const {
     return num_epochs * (train ? train->phases_per_epoch : 1);
+  }
+
+  /// Leaves one test phase and no training.
+  void reduce_to_evaluation() {
+    if (!test) test = train;
+    test_only = true;
+    num_epochs = 1;
+    train.reset();
+    optimizer.reset();
   }
 };
 
@@ -163,10 +196,10 @@ struct Config {
 [[nodiscard]] std::string_view default_config_text();
 
 /// Throws for a key that is unknown, unsupported, missing or out of range, and names it.
-[[nodiscard]] Config parse_config(std::string_view text);
+[[nodiscard]] Config parse_config(std::string_view text, const ExportedModelPtr& exported = nullptr);
 
-/// Like parse_config(), but reads a file. An empty path gives the default config. Paths in a config are
-/// relative to the current folder.
-[[nodiscard]] Config read_config(const std::string& path);
+/// Like parse_config(), but reads a file. An empty path gives the default config, or one that suits the
+/// exported model. Paths in a config are relative to the current folder.
+[[nodiscard]] Config read_config(const std::string& path, const ExportedModelPtr& exported = nullptr);
 
 }  // namespace trainer

@@ -13,12 +13,16 @@ class DataParallel final : public Parallel {
     while (std::ssize(replicas_) < replicas) replicas_.push_back(make_replica());
   }
 
-  at::Tensor forward(const at::Tensor& input, bool /*completes_step*/) override {
+  Values forward(const Values& inputs, bool /*completes_step*/) override {
     for (std::size_t replica = 1; replica < replicas_.size(); ++replica) rebuild(replica);
     const auto call = [this](std::size_t replica, const c10::IValue& piece) {
-      return replicas_[replica]->forward(piece.toTensor());
+      return c10::IValue(
+          c10::ivalue::Tuple::create(replicas_[replica]->forward(piece.toTupleRef().elements().vec())));
     };
-    return apply_in_parallel(input, std::ssize(replicas_), call).toTensor();
+    return apply_in_parallel(c10::ivalue::Tuple::create(inputs), std::ssize(replicas_), call)
+        .toTupleRef()
+        .elements()
+        .vec();
   }
 
   void backward(const at::Tensor& loss) override {

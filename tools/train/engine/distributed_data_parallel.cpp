@@ -40,14 +40,15 @@ class DistributedDataParallel final : public Parallel {
       reducer_->register_builtin_comm_hook(c10d::BuiltinCommHookType::FP16_COMPRESS);
   }
 
-  at::Tensor forward(const at::Tensor& input, bool completes_step) override {
+  Values forward(const Values& inputs, bool completes_step) override {
     if (completes_step) reducer_->prepare_for_forward();
     if (config_.broadcast_buffers == BufferBroadcast::forward_pass) group_->broadcast(buffers_);
-    at::Tensor output = model().forward(input);
+    Values outputs = model().forward(inputs);
+    // The last output is the one that the loss comes from.
     if (completes_step)
-      reducer_->prepare_for_backward(config_.find_unused_parameters ? std::vector{output}
+      reducer_->prepare_for_backward(config_.find_unused_parameters ? std::vector{outputs.back().toTensor()}
                                                                     : std::vector<at::Tensor>());
-    return output;
+    return outputs;
   }
 
   void backward(const at::Tensor& loss) override {

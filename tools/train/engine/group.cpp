@@ -35,8 +35,11 @@ void Group::sum(const at::Tensor& tensor) const {
   process_group_->allreduce(tensors)->wait();
 }
 
-at::Tensor Group::differentiable_mean(const at::Tensor& tensor) const {
-  const at::Tensor total = tensor.clone();
+at::Tensor Group::differentiable_mean(const at::Tensor& tensor, std::int64_t group_size) const {
+  // Each group sums into a row of its own, so one all-reduce serves all groups.
+  std::vector<at::Tensor> rows(static_cast<std::size_t>(size_ / group_size), at::zeros_like(tensor));
+  rows[static_cast<std::size_t>(rank_ / group_size)] = tensor;
+  const at::Tensor total = at::stack(rows);
   sum(total);
   if (total.requires_grad()) {
     total.register_hook([this](const at::Tensor& gradient) {
@@ -45,7 +48,7 @@ at::Tensor Group::differentiable_mean(const at::Tensor& tensor) const {
       return summed;
     });
   }
-  return total / size_;
+  return total[rank_ / group_size] / group_size;
 }
 
 void Group::broadcast(const std::vector<at::Tensor>& tensors) const {

@@ -23,8 +23,9 @@ class Group {
 
   /// Sums over the ranks in place, without autograd.
   void sum(const at::Tensor& tensor) const;
-  /// A mean over the ranks that gradients flow back through.
-  [[nodiscard]] at::Tensor differentiable_mean(const at::Tensor& tensor) const;
+  /// A mean that gradients flow back through, over this rank's group of `group_size` consecutive ranks. All
+  /// ranks must call it.
+  [[nodiscard]] at::Tensor differentiable_mean(const at::Tensor& tensor, std::int64_t group_size) const;
   /// Overwrites the tensors with rank 0's values.
   void broadcast(const std::vector<at::Tensor>& tensors) const;
   /// Overwrites each tensor with the values of the rank that it is paired with.

@@ -3,25 +3,19 @@
 
 #include <torch/nn/module.h>
 
-#include "engine/group.hpp"
+#include "engine/batch_norm.hpp"
 
 namespace trainer {
 
-/// BatchNorm1d and BatchNorm2d, and SyncBatchNorm if it has a group.
+/// BatchNorm1d and BatchNorm2d, or SyncBatchNorm if the normalizer spans several ranks.
 class BatchNorm : public torch::nn::Module {
  public:
-  BatchNorm(std::int64_t features, const Group* group);
-
+  BatchNorm(std::int64_t features, Normalizer& normalizer);
   at::Tensor forward(const at::Tensor& input);
 
  private:
-  at::Tensor normalize_over_ranks(const at::Tensor& input);
-
-  const Group* group_;
-  at::Tensor weight_;
-  at::Tensor bias_;
-  at::Tensor running_mean_;
-  at::Tensor running_var_;
+  Normalizer* normalizer_;
+  BatchNormLayer layer_;
   at::Tensor batches_;
 };
 

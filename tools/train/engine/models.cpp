@@ -15,6 +15,7 @@
 #include "ckpt/torch.hpp"
 
 #include "engine/layers.hpp"
+#include "graph/graph_model.hpp"
 
 namespace trainer {
 namespace {
@@ -25,6 +26,13 @@ void require_input(bool fits, const at::Tensor& input, std::string_view wanted) 
   if (fits) return;
   usage_error("the model takes {}, but a sample is {} {}", wanted, c10::toString(input.scalar_type()),
               ckpt::shape_text(input.sizes().slice(1).vec()));
+}
+
+/// A layer from one tensor to one tensor.
+Layer simple_layer(std::vector<at::Tensor> parameters, std::function<at::Tensor(const at::Tensor&)> apply) {
+  return {std::move(parameters), [apply = std::move(apply)](const Values& inputs) {
+            return Values{apply(inputs.front().toTensor())};
+          }};
 }
 
 /// Adds modules to a Sequential that gives them their names, and makes one layer of them.
@@ -39,7 +47,8 @@ class LayerBuilder {
   }
 
   [[nodiscard]] Layer layer() const {
-    return {own_->parameters(), [own = own_.ptr()](const at::Tensor& input) { return own->forward(input); }};
+    return simple_layer(own_->parameters(),
+                        [own = own_.ptr()](const at::Tensor& input) { return own->forward(input); });
   }
 
  private:
@@ -49,18 +58,18 @@ class LayerBuilder {
 
 class Mlp final : public Model {
  public:
-  Mlp(const MlpConfig& config, const Group* sync_group) {
-    add_layer({.apply = [size = config.input_dim](const at::Tensor& input) {
+  Mlp(const MlpConfig& config, BatchNormSync sync) : Model(sync) {
+    add_layer(simple_layer({}, [size = config.input_dim](const at::Tensor& input) {
       require_input(input.is_floating_point() && input.numel() == input.size(0) * size, input,
                     fmt::format("{} real numbers", size));
       return input.reshape({-1, size});
-    }});
+    }));
     const nn::Sequential mlp = register_module("mlp", nn::Sequential());
     std::int64_t width = config.input_dim;
     for (const std::int64_t hidden : config.hidden_dims) {
       LayerBuilder builder(mlp);
       builder.then(nn::Linear(std::exchange(width, hidden), hidden));
-      if (config.use_batchnorm) builder.then(std::make_shared<BatchNorm>(hidden, sync_group));
+      if (config.use_batchnorm) builder.then(std::make_shared<BatchNorm>(hidden, normalizer));
       if (config.dropout > 0) builder.then(std::make_shared<Dropout>(config.dropout, generator));
       add_layer(builder.then(nn::ReLU()).layer());
     }
@@ -71,23 +80,24 @@ class Mlp final : public Model {
 
 class ConvNet final : public Model {
  public:
-  ConvNet(const ConvNetConfig& config, const Group* sync_group) {
-    add_layer({.apply = [channels = config.in_channels](const at::Tensor& input) {
+  ConvNet(const ConvNetConfig& config, BatchNormSync sync) : Model(sync) {
+    add_layer(simple_layer({}, [channels = config.in_channels](const at::Tensor& input) {
       require_input(input.is_floating_point() && input.dim() == 4 && input.size(1) == channels, input,
                     fmt::format("images of {} channels", channels));
       return input;
-    }});
+    }));
     const nn::Sequential features = register_module("features", nn::Sequential());
     std::int64_t width = config.in_channels;
     for (const std::int64_t channels : config.channels) {
       LayerBuilder builder(features);
       builder.then(
           nn::Conv2d(nn::Conv2dOptions(std::exchange(width, channels), channels, 3).padding(1).bias(false)));
-      add_layer(builder.then(std::make_shared<BatchNorm>(channels, sync_group)).then(nn::ReLU()).layer());
+      add_layer(builder.then(std::make_shared<BatchNorm>(channels, normalizer)).then(nn::ReLU()).layer());
     }
     const auto classifier = register_module("classifier", nn::Linear(width, config.num_classes));
-    add_layer({classifier->parameters(),
-               [classifier](const at::Tensor& input) { return classifier->forward(input.mean({2, 3})); }});
+    add_layer(simple_layer(classifier->parameters(), [classifier](const at::Tensor& input) {
+      return classifier->forward(input.mean({2, 3}));
+    }));
   }
 };
 
@@ -123,7 +133,7 @@ class TransformerBlock : public nn::Module {
 
 class Transformer final : public Model {
  public:
-  explicit Transformer(const TransformerConfig& config) {
+  explicit Transformer(const TransformerConfig& config) : Model({}) {
     const auto embedding = register_module("embedding", nn::Embedding(config.vocab_size, config.dim));
     const auto position = register_module("position", nn::Embedding(config.max_length, config.dim));
     const nn::Sequential blocks = register_module("blocks", nn::Sequential());
@@ -134,16 +144,18 @@ class Transformer final : public Model {
     embedding->weight.detach().mul_(kEmbeddingScale);
     position->weight.detach().mul_(kEmbeddingScale);
 
-    add_layer({{embedding->weight, position->weight}, [config, embedding, position](const at::Tensor& input) {
-                 require_tokens(input, config);
-                 return embedding->forward(input) + position->forward(at::arange(input.size(1)));
-               }});
+    add_layer(simple_layer({embedding->weight, position->weight},
+                           [config, embedding, position](const at::Tensor& input) {
+                             require_tokens(input, config);
+                             return embedding->forward(input) + position->forward(at::arange(input.size(1)));
+                           }));
     for (std::int64_t layer = 0; layer < config.num_layers; ++layer)
       add_layer(LayerBuilder(blocks)
                     .then(std::make_shared<TransformerBlock>(config.dim, config.num_heads))
                     .layer());
-    add_layer({{norm->weight, norm->bias, embedding->weight},
-               [norm, head](const at::Tensor& input) { return head->forward(norm->forward(input)); }});
+    add_layer(
+        simple_layer({norm->weight, norm->bias, embedding->weight},
+                     [norm, head](const at::Tensor& input) { return head->forward(norm->forward(input)); }));
   }
 
  private:
@@ -155,21 +167,21 @@ class Transformer final : public Model {
   }
 };
 
-std::shared_ptr<Model> build(const MlpConfig& config, const Group* group) {
-  return std::make_shared<Mlp>(config, group);
+std::shared_ptr<Model> build(const MlpConfig& config, BatchNormSync sync) {
+  return std::make_shared<Mlp>(config, sync);
 }
-std::shared_ptr<Model> build(const ConvNetConfig& config, const Group* group) {
-  return std::make_shared<ConvNet>(config, group);
+std::shared_ptr<Model> build(const ConvNetConfig& config, BatchNormSync sync) {
+  return std::make_shared<ConvNet>(config, sync);
 }
-std::shared_ptr<Model> build(const TransformerConfig& config, const Group* /*group*/) {
+std::shared_ptr<Model> build(const TransformerConfig& config, BatchNormSync /*sync*/) {
   return std::make_shared<Transformer>(config);
 }
 
 }  // namespace
 
-at::Tensor Model::forward(at::Tensor input) const {
-  for (const Layer& layer : layers_) input = layer.apply(input);
-  return input;
+Values Model::forward(Values inputs) const {
+  for (const Layer& layer : layers_) inputs = layer.apply(inputs);
+  return inputs;
 }
 
 std::vector<Parameter> Model::trainable() const {
@@ -184,9 +196,11 @@ std::vector<Parameter> Model::trainable() const {
   return parameters;
 }
 
-std::shared_ptr<Model> make_model(const ModelConfig& config, const Group* sync_group) {
-  std::shared_ptr<Model> model = std::visit(
-      [&](const auto& architecture) { return build(architecture, sync_group); }, config.architecture);
+std::shared_ptr<Model> make_model(const ModelConfig& config, BatchNormSync sync) {
+  std::shared_ptr<Model> model =
+      config.exported ? make_graph_model(config.exported, sync)
+                      : std::visit([&](const auto& architecture) { return build(architecture, sync); },
+                                   config.architecture);
   for (const std::string& glob : config.frozen) {
     bool any = false;
     for (const auto& parameter : model->named_parameters()) {

@@ -6,7 +6,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/nn/module.h>
 
-#include "engine/group.hpp"
+#include "engine/batch_norm.hpp"
 
 namespace trainer {
 
@@ -16,17 +16,23 @@ struct Parameter {
   bool is_batch_norm = false;
 };
 
+/// What flows into a layer or out of it: tensors, and in an exported graph also sizes.
+using Values = std::vector<c10::IValue>;
+
 /// The unit of parameters that FSDP gathers and frees together.
 struct Layer {
   std::vector<at::Tensor> parameters;
-  std::function<at::Tensor(const at::Tensor&)> apply;
+  std::function<Values(const Values&)> apply;
 };
 
 /// A chain of layers.
 class Model : public torch::nn::Module {
  public:
-  /// Logits, with the classes along the last dimension.
-  [[nodiscard]] at::Tensor forward(at::Tensor input) const;
+  explicit Model(BatchNormSync sync) : normalizer(sync) {}
+
+  /// Takes a tensor for each Feed. Returns the prediction, such as logits, and then the model's own loss if
+  /// it has one. The prediction is None if there is only a loss.
+  [[nodiscard]] Values forward(Values inputs) const;
   [[nodiscard]] const std::vector<Layer>& layers() const { return layers_; }
 
   /// The parameters that need a gradient, in the order of the state dict. A tied one is listed once.
@@ -34,6 +40,7 @@ class Model : public torch::nn::Module {
 
   /// Dropout draws from this, so that replicas on several threads do not race for random numbers.
   at::Generator generator = at::detail::createCPUGenerator();
+  Normalizer normalizer;
 
  protected:
   void add_layer(Layer layer) { layers_.push_back(std::move(layer)); }
@@ -42,8 +49,8 @@ class Model : public torch::nn::Module {
   std::vector<Layer> layers_;
 };
 
-/// Draws the initial weights from the global generator. Batch norm takes its statistics over `sync_group`, if
-/// given.
-[[nodiscard]] std::shared_ptr<Model> make_model(const ModelConfig& config, const Group* sync_group);
+/// A built-in model draws its initial weights from the global generator. An exported one has those of its
+/// archive.
+[[nodiscard]] std::shared_ptr<Model> make_model(const ModelConfig& config, BatchNormSync sync = {});
 
 }  // namespace trainer

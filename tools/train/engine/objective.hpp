@@ -1,21 +1,26 @@
-// The loss function, with mixup and label smoothing.
+// The loss function.
 #pragma once
 
-#include <ATen/core/Generator.h>
-
-#include "engine/dataset.hpp"
+#include "engine/mixup.hpp"
+#include "engine/samples.hpp"
 
 namespace trainer {
 
-/// Draws mixup's lambda, the weight of a batch when it is mixed with its own reverse. It is 1 for no mixing.
-[[nodiscard]] double draw_mixup_share(const MixupConfig& config, at::Generator& generator);
+/// How well the model did on one batch.
+struct Score {
+  at::Tensor loss;
+  std::int64_t samples = 0;
+  /// The number of terms of which the loss is the mean.
+  std::int64_t terms = 0;
+  /// For the meters. They are undefined unless the model classifies. The classes lie along the last
+  /// dimension.
+  at::Tensor logits;
+  at::Tensor classes;
+};
 
-/// Returns `share * batch + (1 - share) * batch.flip(0)`. Throws for an odd batch size, because the middle
-/// sample would be mixed with itself.
-[[nodiscard]] at::Tensor mix(const at::Tensor& batch, double share);
-
-/// The mean cross entropy. `mixup_share` is given for a training batch under mixup.
-[[nodiscard]] at::Tensor loss_of(const Config& config, const at::Tensor& logits, const at::Tensor& target,
-                                 std::optional<double> mixup_share);
+/// The loss is the model's own if it has one. Otherwise it is the cross entropy for targets that are class
+/// numbers, and the mean squared error for real ones. `shares` is empty unless the batch was mixed.
+[[nodiscard]] Score score_of(const Config& config, const Values& outputs, const Batch& batch,
+                             const MixingShares& shares = {});
 
 }  // namespace trainer

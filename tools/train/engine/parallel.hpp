@@ -15,7 +15,7 @@ class Parallel {
   virtual ~Parallel() = default;
 
   /// A training pass. `completes_step` is false while gradients are only being accumulated.
-  [[nodiscard]] virtual at::Tensor forward(const at::Tensor& input, bool completes_step);
+  [[nodiscard]] virtual Values forward(const Values& inputs, bool completes_step);
   /// Leaves the gradients of all replicas in the model.
   virtual void backward(const at::Tensor& loss);
 
@@ -39,8 +39,8 @@ class Parallel {
 [[nodiscard]] std::unique_ptr<Parallel> fully_sharded(std::shared_ptr<Model> model, Shards& shards,
                                                       const Request& request, const Group& group);
 
-inline at::Tensor Parallel::forward(const at::Tensor& input, bool /*completes_step*/) {
-  return model_->forward(input);
+inline Values Parallel::forward(const Values& inputs, bool /*completes_step*/) {
+  return model_->forward(inputs);
 }
 
 inline void Parallel::backward(const at::Tensor& loss) {

@@ -3,7 +3,6 @@
 
 #include "base/fail.hpp"
 #include "engine/snapshot.hpp"
-#include "pytorch/roles.hpp"
 
 namespace trainer {
 namespace {
@@ -189,15 +188,6 @@ void restore_optimizer(State& state, const ckpt::Checkpoint& checkpoint, Hyperpa
   }
 }
 
-std::string first_wrapped_key(const Model& model, const ckpt::Checkpoint& checkpoint) {
-  ckpt::Tree tree;
-  const Value own = ckpt::torch::state_dict(tree, model);
-  for (const auto& [key, value] : ckpt::state_dict_of(tree, ckpt::choose_weights(checkpoint.root)).dict()) {
-    if (key.text().find('.') != std::string::npos && !own.dict().contains(key.text())) return key.text();
-  }
-  return {};
-}
-
 /// Returns whether the checkpoint records its position.
 bool restore_training(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Request& request,
                       const Group& group, ShardReader& reader) {
@@ -206,6 +196,8 @@ bool restore_training(State& state, const Plan& plan, ckpt::Checkpoint& checkpoi
   } else {
     checkpoint.warn("the checkpoint has no optimizer state, so the optimizer starts from scratch");
   }
+  // A position means nothing in data that was made up for this trial.
+  if (request.is_trial && request.config.is_improvised) return false;
   const Value data = checkpoint.root.get("data");
   if (data.get("global_batch").is_none()) return guess_position(state, plan, checkpoint);
   restore_own_position(state, plan, checkpoint);
@@ -223,7 +215,7 @@ void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const
     if (state.average) restore_average(state, checkpoint, reader);
     if (state.updater && restore_training(state, plan, checkpoint, request, group, reader))
       outcome.recorded_batch = state.batch;
-    if (request.is_trial) outcome.wrapped_key = first_wrapped_key(*state.model, checkpoint);
+
     reader.verify(checkpoint.root, group);
   });
 }

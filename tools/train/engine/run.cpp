@@ -9,11 +9,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "ckpt/save.hpp"
+#include "ckpt/torch.hpp"
+
+#include "base/fail.hpp"
 #include "engine/autocast.hpp"
 #include "engine/average.hpp"
+#include "engine/dataset.hpp"
+#include "engine/fit.hpp"
 #include "engine/objective.hpp"
 #include "engine/parallel.hpp"
+#include "engine/precise_bn.hpp"
 #include "engine/saver.hpp"
+#include "engine/scatter.hpp"
 #include "engine/snapshot.hpp"
 #include "engine/tally.hpp"
 #include "stores/access.hpp"
@@ -40,6 +48,30 @@ void settle_allocator(Strategy strategy) {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
+/// Refuses what the graph of an exported model rules out.
+void require_usable(const ExportedModel& model, const Request& request) {
+  if (request.config.test_only && !request.is_trial) model.require_evaluable();
+  if (!request.config.test_only) model.require_trainable();
+  if (const std::string obstacle = model.obstacle_to_fsdp();
+      request.strategy == Strategy::fsdp && !obstacle.empty())
+    usage_error("{}: the model cannot run under fsdp, because {}; pass --strategy zero or ddp", model.name(),
+                obstacle);
+  const auto has_data = [](const ckpt::pt2::Weight& weight) { return weight.tensor.has_data(); };
+  if (!request.resume && !std::ranges::all_of(model.program().weights, has_data))
+    usage_error("{}: the model was exported on the meta device, so its weights must come from a checkpoint",
+                model.name());
+}
+
+void save_outputs(const Values& outputs, const std::filesystem::path& path) {
+  ckpt::Checkpoint saved;
+  saved.root = saved.tree.list();
+  for (const c10::IValue& output : outputs) {
+    if (output.isTensor())
+      saved.root.items().push_back(saved.tree.tensor(ckpt::torch::from_torch(output.toTensor())));
+  }
+  ckpt::save(saved, path);
+}
+
 class Run {
  public:
   Run(const Request& request, const Rendezvous& rendezvous, const Observer& observer)
@@ -47,10 +79,14 @@ class Run {
         config_(request.config),
         group_(rendezvous),
         observer_(rendezvous.rank == 0 ? observer : Observer()) {
+    if (config_.model.exported) require_usable(*config_.model.exported, request);
     make_datasets();
-    make_state();
-    if (request.resume) resume();
-    if (config_.test_only && !request.resume) observer_.warn("without --resume, this tests random weights");
+    std::optional<ckpt::Checkpoint> checkpoint;
+    if (request.resume) checkpoint = request.resume();
+    make_state(checkpoint);
+    if (checkpoint) resume(*checkpoint);
+    if (config_.test_only && !request.resume && !config_.model.exported)
+      observer_.warn("without --resume, this tests random weights");
     if (request.strategy == Strategy::dp && config_.distributed.sync_batch_norm)
       usage_error(
           "\"batch_norm_sync_mode\" needs a process for each rank; pass --strategy ddp, or remove it from "
@@ -78,8 +114,7 @@ class Run {
  private:
   std::unique_ptr<Parallel> make_parallel() {
     if (request_.strategy == Strategy::dp)
-      return data_parallel(state_.model, request_.replicas,
-                           [this] { return make_model(config_.model, nullptr); });
+      return data_parallel(state_.model, request_.replicas, [this] { return make_model(config_.model); });
     if (state_.shards) return fully_sharded(state_.model, *state_.shards, request_, group_);
     if (request_.fault == Fault::gradients_not_reduced) return std::make_unique<Parallel>(state_.model);
     return distributed_data_parallel(state_.model, config_.distributed, group_);
@@ -88,13 +123,22 @@ class Run {
   void make_datasets() {
     const std::optional<DatasetConfig>& evaluated =
         config_.test || !request_.is_trial ? config_.test : config_.train;
-    if (evaluated) test_.emplace(*evaluated, evaluated->batchsize_per_replica, group_, /*even=*/false);
+    const ExportedModelPtr& exported = config_.model.exported;
+    if (evaluated && exported && !exported->can_evaluate() && !request_.is_trial) {
+      if (!config_.is_improvised)
+        observer_.warn("the test phases are skipped, since the graph cannot evaluate");
+    } else if (evaluated) {
+      test_.emplace(*evaluated, config_.model, evaluated->batchsize_per_replica, group_,
+                    Dataset::Purpose::evaluation);
+    }
     if (!config_.train) return;
     const std::int64_t global_batch =
         request_.global_batch.value_or(config_.train->batchsize_per_replica * request_.replicas);
     if (global_batch % group_.size() != 0)
       usage_error("a global batch of {} cannot be split evenly over {} ranks", global_batch, group_.size());
-    train_.emplace(*config_.train, global_batch / group_.size(), group_, /*even=*/true);
+    train_.emplace(*config_.train, config_.model, global_batch / group_.size(), group_,
+                   Dataset::Purpose::training);
+    if (exported) require_batches_fit(*exported);
     const std::int64_t simulated = config_.simulated_global_batchsize.value_or(global_batch);
     if (simulated % global_batch != 0)
       usage_error("\"simulated_global_batchsize\" is {}, which is not a multiple of the global batch, {}",
@@ -106,22 +150,50 @@ class Run {
                   train_->batches());
   }
 
-  void make_state() {
+  /// The last batch of an epoch may be the only one that does not fit, and would fail late.
+  void require_batches_fit(const ExportedModel& model) const {
+    for (const std::int64_t size : train_->batch_sizes()) {
+      for (const at::Tensor& chunk : at::empty({size}).chunk(replicas_of_rank()))
+        model.require_batch_of(chunk.size(0));
+    }
+  }
+
+  [[nodiscard]] BatchNormSync batch_norm_sync() const {
+    const DistributedConfig& distributed = config_.distributed;
+    if (!distributed.sync_batch_norm) return {};
+    const std::int64_t size = distributed.sync_group_size > 0 ? distributed.sync_group_size : group_.size();
+    if (group_.size() % size != 0)
+      usage_error("\"batch_norm_sync_group_size\" is {}, which does not divide the number of ranks, {}", size,
+                  group_.size());
+    return {&group_, size};
+  }
+
+  void make_state(std::optional<ckpt::Checkpoint>& checkpoint) {
     at::manual_seed(static_cast<std::uint64_t>(config_.seed + group_.rank()));
     state_.seed = config_.seed;
-    state_.model = make_model(config_.model, config_.distributed.sync_batch_norm ? &group_ : nullptr);
+    state_.model = make_model(config_.model, batch_norm_sync());
     group_.broadcast(state_.model->parameters());
+    std::optional<OptimizerPlan> optimizer;
+    if (config_.optimizer) optimizer = plan_optimizer(config_, *state_.model);
+    if (checkpoint) {
+      ckpt::in_file(checkpoint->origin.name, [&] {
+        outcome_.wrappers = fit_keys(*checkpoint, *state_.model, config_.model);
+        if (optimizer) follow_saved_optimizer(*optimizer, *checkpoint, *state_.model, request_);
+      });
+    }
+
     if (request_.strategy == Strategy::fsdp) state_.shards.emplace(*state_.model, group_);
     if (config_.ema) {
-      state_.average = make_model(config_.model, nullptr);
+      state_.average = make_model(config_.model);
       if (state_.shards) state_.average_shards.emplace(*state_.average, group_);
       update_average(*state_.average, *state_.model, 0, true);
     }
-    if (config_.optimizer) state_.updater.emplace(request_, state_.model->trainable(), group_);
+    if (!optimizer) return;
+    state_.updater.emplace(request_, std::move(*optimizer), state_.model->trainable(), group_);
+    outcome_.parameter_names = state_.updater->names();
   }
 
-  void resume() {
-    ckpt::Checkpoint checkpoint = request_.resume();
+  void resume(ckpt::Checkpoint& checkpoint) {
     restore(state_, plan_, checkpoint, request_, group_, outcome_);
     // Checkpoints that are trained from private weights must be private too.
     ckpt::Access access;
@@ -142,6 +214,7 @@ class Run {
 
   void train() {
     saver_.start_run();
+    group_.barrier();  // rank 0 has made the folder
     if (request_.steps) last_step_ = state_.step + std::min(*request_.steps, INT64_MAX - state_.step);
     if (request_.is_trial || !goes_on())
       test_phase(std::max<std::int64_t>((state_.batch / plan_.batches_per_phase) - 1, 0));
@@ -159,6 +232,9 @@ class Run {
   [[nodiscard]] bool goes_on() const {
     return state_.step < last_step_ && (request_.is_trial || state_.batch < plan_.batches());
   }
+  [[nodiscard]] std::int64_t replicas_of_rank() const {
+    return request_.strategy == Strategy::dp ? request_.replicas : 1;
+  }
   [[nodiscard]] bool ended_a_phase() const { return plan_.is_between_phases(state_.batch); }
 
   void train_phase(std::int64_t phase) {
@@ -174,7 +250,31 @@ class Run {
     } while (!ended_a_phase() && goes_on());
     if (ended_a_phase() && state_.batch < plan_.batches())
       state_.updater->refresh(Interval::epoch, plan_.where(state_.batch));
+    if (ended_a_phase() && config_.precise_bn_samples) {
+      recompute_statistics(*state_.model, state_.shards);
+      if (state_.average) recompute_statistics(*state_.average, state_.average_shards);
+    }
     end_phase(tally, true, phase, std::span(outcome_.losses).subspan(first_loss));
+  }
+
+  /// The `precise_bn` hook, which counts its samples for each rank as ClassyVision does.
+  void recompute_statistics(Model& model, std::optional<Shards>& shards) {
+    const std::int64_t batch = (plan_.global_batch + request_.replicas - 1) / request_.replicas;
+    const std::int64_t batches =
+        std::min((config_.precise_bn_samples.value() + batch - 1) / batch, train_->batches());
+    model.generator.set_current_seed(seed_of_batch(state_, group_.rank()));
+    recompute_batch_norm(model, batches, [&](std::int64_t index) {
+      const Autocast autocast(config_.autocast);
+      const Values inputs = train_->batch(index).inputs;
+
+      // As in training, only the first replica's share of a batch reaches the statistics.
+      const Values own = scatter(c10::ivalue::Tuple::create(inputs), replicas_of_rank())
+                             .front()
+                             .toTupleRef()
+                             .elements()
+                             .vec();
+      std::ignore = shards ? shards->evaluate(model, own) : model.forward(own);
+    });
   }
 
   void train_batch(std::int64_t phase, Tally& tally) {
@@ -182,21 +282,22 @@ class Run {
     generator.set_current_seed(seed_of_batch(state_, group_.rank()));
     // Shuffled data restarts in each phase. Unshuffled data continues through all phases of an epoch.
     const std::int64_t phases_in_turn = config_.train->use_shuffle ? 1 : config_.train->phases_per_epoch;
-    const auto [input, target] = train_->batch(state_.batch % (plan_.batches_per_phase * phases_in_turn));
-    const std::optional<double> share =
-        config_.mixup ? std::optional(draw_mixup_share(*config_.mixup, generator)) : std::nullopt;
+    Batch batch = train_->batch(state_.batch % (plan_.batches_per_phase * phases_in_turn));
+    const MixingShares shares = config_.mixup
+                                    ? mix_inputs(*config_.mixup, batch.inputs.front().toTensor(), generator)
+                                    : MixingShares();
     const bool completes_step = ++state_.accumulated >= plan_.batches_per_step;
-    at::Tensor logits;
+    Values outputs;
     {
       const Autocast autocast(config_.autocast);
-      logits = parallel_->forward(share ? mix(input, *share) : input, completes_step);
+      outputs = parallel_->forward(batch.inputs, completes_step);
     }
-    const at::Tensor loss = loss_of(config_, logits, target, share);
-    const double value = outcome_.losses.emplace_back(loss.item<double>());
+    const Score score = score_of(config_, outputs, batch, shares);
+    const double value = outcome_.losses.emplace_back(score.loss.item<double>());
     if (!std::isfinite(value))
       usage_error("the loss is {} at step {}; the last checkpoint is unchanged", value, state_.step);
-    parallel_->backward(loss);
-    tally.add(logits, target, value);
+    parallel_->backward(score.loss);
+    tally.add(score);
 
     const double where = plan_.where(state_.batch++);
     if (completes_step) {
@@ -216,16 +317,20 @@ class Run {
     Model& model = state_.average ? *state_.average : *state_.model;
     if (config_.distributed.broadcast_buffers != BufferBroadcast::disabled) group_.broadcast(model.buffers());
     model.eval();
+    model.generator.set_current_seed(0);
     std::optional<Shards>& shards = state_.average ? state_.average_shards : state_.shards;
     Tally tally(config_.meters);
     std::vector<double> losses;
     for (std::int64_t index = 0; index < test_->batches(); ++index) {
       const at::NoGradGuard no_grad;
       const Autocast autocast(config_.autocast);
-      const auto [input, target] = test_->batch(index);
-      const at::Tensor logits = shards ? shards->evaluate(model, input) : model.forward(input);
-      tally.add(logits, target,
-                losses.emplace_back(loss_of(config_, logits, target, std::nullopt).item<double>()));
+      const Batch batch = test_->batch(index);
+      const Values outputs = shards ? shards->evaluate(model, batch.inputs) : model.forward(batch.inputs);
+      if (index == 0 && group_.rank() == 0 && !request_.outputs_file.empty())
+        save_outputs(outputs, request_.outputs_file);
+      const Score score = score_of(config_, outputs, batch);
+      losses.push_back(score.loss.item<double>());
+      tally.add(score);
     }
     // Ranks may have different numbers of test batches, so others may still need this rank's shards.
     for (std::int64_t index = test_->batches(); shards && index < test_->most_batches(); ++index)
@@ -238,6 +343,8 @@ class Run {
     report.is_train = is_train;
     report.index = phase;
     if (observer_.on_phase) observer_.on_phase(report);
+    if (config_.test_only && !request_.is_trial && !std::isfinite(report.loss))
+      usage_error("the test loss is {}", report.loss);
     saver_.end_phase(report, losses);
   }
 

@@ -22,22 +22,23 @@ Value dict_of(ckpt::Tree& tree, std::initializer_list<std::pair<std::string_view
 }
 
 /// Defers signals until the temporary files have been removed.
-void write_with_signals_deferred(bool may_replace, const std::function<void(ckpt::SaveOptions)>& write) {
+void write_with_signals_deferred(const Request& request, bool may_replace,
+                                 const std::function<void(ckpt::SaveOptions)>& write) {
   {
     const ckpt::cli::DeferredSignals deferred;
     write({.format = ckpt::OutputFormat::torch,
            .overwrite = may_replace,
-           .sync = true,
+           .sync = request.syncs,
            .run = {.cancel = &ckpt::cli::interrupted()}});
   }
   ckpt::cli::raise_deferred_signal();
 }
 
-std::string write_file(const ckpt::Checkpoint& checkpoint, const std::filesystem::path& path,
-                       bool may_replace = true,
+std::string write_file(const Request& request, const ckpt::Checkpoint& checkpoint,
+                       const std::filesystem::path& path, bool may_replace = true,
                        const std::optional<std::string>& replaced_version = std::nullopt) {
   std::string version;
-  write_with_signals_deferred(may_replace, [&](ckpt::SaveOptions options) {
+  write_with_signals_deferred(request, may_replace, [&](ckpt::SaveOptions options) {
     options.replaced_version = replaced_version;
     version = ckpt::save(checkpoint, path, options).version;
   });
@@ -99,7 +100,7 @@ void write_shards(ckpt::Checkpoint& checkpoint, const State& state, const Reques
                   const Group& group, std::string_view prefix, bool may_replace) {
   ckpt::ParameterGroups names = state.updater->names();
   for (std::string& name : names | std::views::join) name.insert(0, prefix);
-  write_with_signals_deferred(may_replace, [&](ckpt::SaveOptions options) {
+  write_with_signals_deferred(request, may_replace, [&](ckpt::SaveOptions options) {
     options.team = group.team();
     ckpt::reshard(checkpoint, last_checkpoint(request),
                   {.layout = state.shards ? ckpt::ShardLayout::dcp : ckpt::ShardLayout::zero,
@@ -145,7 +146,8 @@ std::string save_last(const State& state, const Plan& plan, const Request& reque
   // As in Python, FSDP adds no prefix.
   const bool is_wrapped = request.strategy != Strategy::single && !state.shards && !request.save_unwrapped;
   if (is_wrapped) ckpt::add_prefix(checkpoint);
-  if (!sharded) return write_file(checkpoint, last_checkpoint(request), may_replace, replaced_version);
+  if (!sharded)
+    return write_file(request, checkpoint, last_checkpoint(request), may_replace, replaced_version);
   write_shards(checkpoint, state, request, group, is_wrapped ? "module." : "", may_replace);
   return {};
 }
@@ -186,9 +188,9 @@ void save_classy(const State& state, const Plan& plan, const Request& request, c
                                     {"hooks", hooks},
                                     {"loss", tree.dict()}});
   checkpoint.root = dict_of(tree, {{"input_args", Value()}, {kClassyRoot, task}});
-  write_file(checkpoint,
+  write_file(request, checkpoint,
              request.folder / fmt::format("{}{}{}", kClassyPhasePrefix, phase_number, kClassyPhaseSuffix));
-  write_file(checkpoint, request.folder / kClassyLatest);
+  write_file(request, checkpoint, request.folder / kClassyLatest);
 }
 
 std::vector<std::string> classy_files_in(const std::filesystem::path& folder) {

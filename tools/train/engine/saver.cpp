@@ -1,22 +1,40 @@
 #include "engine/saver.hpp"
 
+#include <cstdlib>
+
+#include <unistd.h>
+
 #include "ckpt/check.hpp"
 #include "ckpt/open.hpp"
 #include "ckpt/torch.hpp"
 
+#include "base/fail.hpp"
 #include "base/text.hpp"
 #include "engine/snapshot.hpp"
 #include "io/locations.hpp"
+#include "pytorch/names.hpp"
 
 namespace trainer {
 namespace {
 
 /// The loss reveals a bad step only one batch later, when a good checkpoint may already have been replaced.
 void require_finite(const Model& model, std::int64_t step) {
+  const auto buffers = model.named_buffers();
   for (const auto& [name, tensor] : ckpt::torch::named_weights(model)) {
+    // Other buffers, such as attention masks, may hold infinities on purpose.
+    if (buffers.contains(name) && !ckpt::is_batch_norm_statistic(name)) continue;
     if (!tensor.isfinite().all().item<bool>())
       usage_error("\"{}\" has NaN or infinity at step {}; the last checkpoint is unchanged", name, step);
   }
+}
+
+/// Permissions alone do not tell, on a read-only or a full file system.
+void require_writable(const std::filesystem::path& folder) {
+  std::string probe = folder / ".ckpt-probe-XXXXXX";
+  const int descriptor = ::mkstemp(probe.data());
+  if (descriptor < 0) ckpt::fail_errno(folder, "write into the folder");
+  ::unlink(probe.c_str());
+  ::close(descriptor);
 }
 
 std::filesystem::path other_checkpoint(const Request& request) {
@@ -63,6 +81,7 @@ void Saver::start_run() {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw ckpt::Error(ckpt::ErrorKind::io, folder, "cannot create the folder: " + error.message());
+  require_writable(folder);
   if (request_->claim_folder) request_->claim_folder();
   own_version_ = ckpt::version_of(last_checkpoint(*request_));
   if (request_->replaces_checkpoint) other_version_ = ckpt::version_of(other_checkpoint(*request_));

@@ -65,13 +65,14 @@ at::Tensor Shards::scatter_mean(const Sharded& sharded, at::Tensor gradient, boo
   return own.narrow(0, 0, rows.count);
 }
 
-at::Tensor Shards::evaluate(const Model& model, at::Tensor input) {
+Values Shards::evaluate(const Model& model, Values inputs) {
+  const bool has_batch = !inputs.empty();
   for (const Layer& layer : model.layers()) {
     gather(layer);
-    if (input.defined()) input = layer.apply(input);
+    if (has_batch) inputs = layer.apply(inputs);
     release(layer);
   }
-  return input;
+  return inputs;
 }
 
 const Shards::Cut* Shards::cut_of(const at::Tensor& parameter) const {

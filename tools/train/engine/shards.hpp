@@ -21,8 +21,8 @@ class Shards {
   /// gradients. `reduces = false` skips the averaging, as a negative control for `ckpt verify`.
   void release(const Layer& layer, bool reduces = true);
 
-  /// A forward pass for evaluation. A rank that has run out of batches passes an undefined input.
-  [[nodiscard]] at::Tensor evaluate(const Model& model, at::Tensor input);
+  /// A forward pass for evaluation. A rank that has run out of batches passes no inputs.
+  [[nodiscard]] Values evaluate(const Model& model, Values inputs);
 
   struct Cut {
     ckpt::Shape shape;  ///< The shape of the full parameter.

@@ -15,7 +15,7 @@ void save_classy(const State& state, const Plan& plan, const Request& request, c
                  std::span<const double> losses);
 
 /// Loads the model strictly, and any other state that the checkpoint has. Adds a note to the checkpoint for
-/// what is missing, and sets `recorded_batch` and `wrapped_key` in `outcome`. All ranks must call it, and
+/// what is missing, and sets `recorded_batch` in `outcome`. All ranks must call it, and
 /// each reads only its own shards.
 void restore(State& state, const Plan& plan, ckpt::Checkpoint& checkpoint, const Request& request,
              const Group& group, Outcome& outcome);
@@ -25,7 +25,9 @@ constexpr std::string_view kClassyEmaHook = "ExponentialMovingAverageModelHook";
 
 /// ClassyVision's EMA calls a buffer `<module>_buffer_<name>`.
 inline std::string classy_ema_name(const Model& model, std::string name) {
-  return model.named_buffers().contains(name) ? name.replace(name.rfind('.'), 1, "_buffer_") : name;
+  if (!model.named_buffers().contains(name)) return name;
+  const std::size_t dot = name.rfind('.');
+  return dot == std::string::npos ? "_buffer_" + name : name.replace(dot, 1, "_buffer_");
 }
 
 }  // namespace trainer

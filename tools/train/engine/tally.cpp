@@ -5,24 +5,21 @@
 #include <ATen/Functions.h>
 
 namespace trainer {
-namespace {
 
-std::set<std::int64_t> all_k(const std::vector<MeterConfig>& meters) {
-  std::set<std::int64_t> all;
-  for (const MeterConfig& meter : meters) all.insert(meter.topk.begin(), meter.topk.end());
-  return all;
-}
-
-}  // namespace
-
-void Tally::add(const at::Tensor& logits, const at::Tensor& target, double loss) {
-  samples_ += static_cast<double>(target.size(0));
-  targets_ += static_cast<double>(target.numel());
-  summed_loss_ += loss * static_cast<double>(target.numel());
-  for (const std::int64_t k : all_k(*meters_)) {
-    if (k > logits.size(-1))
-      usage_error("a meter's \"topk\" has {}, but the model has {} classes", k, logits.size(-1));
-    hits_[k] += std::get<1>(logits.detach().topk(k)).eq(target.unsqueeze(-1)).sum().item<double>();
+void Tally::add(const Score& score) {
+  samples_ += static_cast<double>(score.samples);
+  terms_ += static_cast<double>(score.terms);
+  summed_loss_ += score.loss.item<double>() * static_cast<double>(score.terms);
+  if (!score.logits.defined()) return;
+  std::set<std::int64_t> counted;
+  for (const MeterConfig& meter : *meters_) {
+    for (const std::int64_t k : meter.topk) {
+      if (k > score.logits.size(-1) && !meter.is_optional)
+        usage_error("a meter's \"topk\" has {}, but the model has {} classes", k, score.logits.size(-1));
+      if (k <= score.logits.size(-1) && counted.insert(k).second)
+        hits_[k] +=
+            std::get<1>(score.logits.detach().topk(k)).eq(score.classes.unsqueeze(-1)).sum().item<double>();
+    }
   }
 }
 
@@ -36,12 +33,13 @@ PhaseReport Tally::report(const Group& group) const {
     group.sum(total);
     return total.item<double>();
   };
-  const double targets = over_ranks(targets_);
-  PhaseReport report{.loss = over_ranks(summed_loss_) / targets,
+  const double terms = over_ranks(terms_);
+  PhaseReport report{.loss = over_ranks(summed_loss_) / terms,
                      .samples_per_second = over_ranks(samples_per_second())};
-  for (const auto& [name, topk] : *meters_) {
+  for (const auto& [name, topk, is_optional] : *meters_) {
     for (const std::int64_t k : topk) {
-      const double share = over_ranks(hits_.contains(k) ? hits_.at(k) : 0) / targets;
+      if (over_ranks(hits_.contains(k) ? 1 : 0) == 0) continue;
+      const double share = over_ranks(hits_.contains(k) ? hits_.at(k) : 0) / terms;
       report.meters[name][fmt::format("top_{}", k)] =
           name == "precision_at_k" ? share / static_cast<double>(k) : share;
     }

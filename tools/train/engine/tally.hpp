@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "engine/group.hpp"
+#include "engine/objective.hpp"
 
 namespace trainer {
 
@@ -11,7 +11,7 @@ class Tally {
  public:
   explicit Tally(const std::vector<MeterConfig>& meters) : meters_(&meters) {}
 
-  void add(const at::Tensor& logits, const at::Tensor& target, double loss);
+  void add(const Score& score);
   /// The throughput of this rank only.
   [[nodiscard]] double samples_per_second() const;
   /// Sums over the ranks, all of which must call it.
@@ -21,7 +21,7 @@ class Tally {
   const std::vector<MeterConfig>* meters_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   double samples_ = 0;
-  double targets_ = 0;
+  double terms_ = 0;
   double summed_loss_ = 0;
   std::map<std::int64_t, double> hits_;  // by k
 };

@@ -6,49 +6,12 @@
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
-#include "ckpt/select.hpp"
-
 #include "tensor/partition.hpp"
 
 namespace trainer {
 namespace {
 
 namespace optim = torch::optim;
-
-struct ParameterGroup {
-  OptionSchedules options;
-  std::vector<at::Tensor> parameters;
-  std::vector<std::string> names;
-};
-
-/// ClassyVision's two groups, the second for batch norm, and then the config's own. Empty ones are left out.
-std::vector<ParameterGroup> make_groups(const Config& config, const std::vector<Parameter>& parameters) {
-  const OptimizerConfig& optimizer = config.optimizer.value();
-  constexpr std::size_t kBuiltIn = 2;
-  std::vector<ParameterGroup> groups(kBuiltIn, {optimizer.options});
-  if (!config.bn_weight_decay) groups.back().options["weight_decay"] = fixed_value(0);
-  for (const GroupConfig& own : optimizer.groups) groups.push_back({own.options});
-  for (const Parameter& parameter : parameters) {
-    const auto own = std::ranges::find_if(optimizer.groups, [&](const GroupConfig& group) {
-      return !group.params.empty() && ckpt::Filter{.include = group.params}.includes(parameter.name);
-    });
-    const std::size_t index = own != optimizer.groups.end()
-                                  ? kBuiltIn + static_cast<std::size_t>(own - optimizer.groups.begin())
-                              : parameter.is_batch_norm ? 1
-                                                        : 0;
-    groups[index].parameters.push_back(parameter.tensor);
-    groups[index].names.push_back(parameter.name);
-  }
-  for (std::size_t index = kBuiltIn; index < groups.size(); ++index) {
-    if (groups[index].parameters.empty())
-      usage_error(
-          "\"optimizer.param_groups[{}].params\" matches no trainable parameter that is not already "
-          "in an earlier group",
-          index - kBuiltIn);
-  }
-  std::erase_if(groups, [](const ParameterGroup& group) { return group.parameters.empty(); });
-  return groups;
-}
 
 std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerConfig& config,
                                                  const std::vector<optim::OptimizerParamGroup>& groups) {
@@ -99,25 +62,26 @@ void scale_by_larc(const at::Tensor& weight, const at::Tensor& norms, const Larc
 
 }  // namespace
 
-Updater::Updater(const Request& request, const std::vector<Parameter>& parameters, const Group& group)
-    : config_(&request.config),
+Updater::Updater(const Request& request, OptimizerPlan plan, const std::vector<Parameter>& parameters,
+                 const Group& group)
+    : config_(std::move(plan.config)),
+      clip_grad_norm_(request.config.clip_grad_norm),
       group_(&group),
       sums_norms_(request.strategy == Strategy::fsdp && request.fault != Fault::norms_not_summed) {
-  if (parameters.empty()) usage_error("the model has no trainable parameter");
   std::ranges::transform(parameters, std::back_inserter(parameters_), &Parameter::tensor);
   std::vector<optim::OptimizerParamGroup> groups;
-  for (ParameterGroup& made : make_groups(*config_, parameters)) {
+  for (ParameterGroup& made : plan.groups) {
     groups.emplace_back(std::move(made.parameters));
     schedules_.push_back(std::move(made.options));
     names_.push_back(std::move(made.names));
   }
-  optimizer_ = make_optimizer(config_->optimizer.value(), groups);
+  optimizer_ = make_optimizer(config_, groups);
   if (request.strategy == Strategy::zero) assign_to_ranks();
   for (const Interval interval : {Interval::never, Interval::epoch, Interval::step}) refresh(interval, 0);
 }
 
 ckpt::PartitionOrder Updater::partition_order() const {
-  return config_->optimizer->is_zero ? ckpt::PartitionOrder::as_given : ckpt::PartitionOrder::largest_first;
+  return config_.is_zero ? ckpt::PartitionOrder::as_given : ckpt::PartitionOrder::largest_first;
 }
 
 void Updater::assign_to_ranks() {
@@ -167,12 +131,12 @@ void Updater::step(double where, std::int64_t batches) {
   for (const at::Tensor& parameter : parameters_) {
     if (batches > 1 && parameter.grad().defined()) parameter.grad().div_(batches);
   }
-  if (config_->clip_grad_norm) clip(*config_->clip_grad_norm);
+  if (clip_grad_norm_) clip(*clip_grad_norm_);
   for (const at::Tensor& parameter : parameters_) {
     if (!owns(parameter)) parameter.mutable_grad().reset();  // so the optimizer skips it
   }
   refresh(Interval::step, where);
-  if (const std::optional<LarcConfig>& larc = config_->optimizer->larc) {
+  if (const std::optional<LarcConfig>& larc = config_.larc) {
     step_with_larc(*larc);
   } else {
     optimizer_->step();

@@ -7,7 +7,7 @@
 
 #include "ckpt/sharding.hpp"
 
-#include "engine/models.hpp"
+#include "engine/optimizer_plan.hpp"
 
 namespace trainer {
 
@@ -15,8 +15,8 @@ namespace trainer {
 /// updates and keeps state for only those that are assigned to this rank.
 class Updater {
  public:
-  /// Throws if there is no parameter to train.
-  Updater(const Request& request, const std::vector<Parameter>& parameters, const Group& group);
+  Updater(const Request& request, OptimizerPlan plan, const std::vector<Parameter>& parameters,
+          const Group& group);
 
   [[nodiscard]] torch::optim::Optimizer& optimizer() const { return *optimizer_; }
   [[nodiscard]] double learning_rate() const;
@@ -40,7 +40,8 @@ class Updater {
   void clip(double most) const;
   void step_with_larc(const LarcConfig& larc);
 
-  const Config* config_;
+  OptimizerConfig config_;
+  std::optional<double> clip_grad_norm_;
   const Group* group_;
   bool sums_norms_;
   ckpt::ParameterGroups names_;

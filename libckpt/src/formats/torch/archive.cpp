@@ -6,6 +6,7 @@
 #include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
+#include "formats/pt2/weights.hpp"
 #include "formats/torch/readers.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "formats/torch/script.hpp"
@@ -23,7 +24,7 @@ TorchArchive::TorchArchive(const SourcePtr& file) : name_(file->name()), zip_(fi
     unsupported(
         "the file is a TorchScript archive from PyTorch 1.2 or older, which is not supported; load it in "
         "PyTorch and save its state_dict()");
-  if (!has("data.pkl"))
+  if (!has("data.pkl") && !is_exported())
     corrupt("the file is a zip archive without a data.pkl, so torch.save did not write it");
   for (const ZipReader::Entry& record : zip_.entries()) {
     if (!record.name.starts_with(top_folder_) && record.name.ends_with("/data.pkl"))
@@ -121,13 +122,18 @@ void announce_torch_zip_records(const SourcePtr& file) {
   constexpr std::uint64_t kLargestScalar = 16;
   const ZipReader zip(file);
   for (const ZipReader::Entry& entry : zip.entries()) {
-    const bool is_parsed = entry.name.ends_with("/data.pkl") || entry.name.ends_with(".py");
+    const bool is_parsed =
+        entry.name.ends_with("/data.pkl") || entry.name.ends_with(".py") || entry.name.ends_with(".json");
     if (is_parsed || entry.size <= kLargestScalar) zip.announce(entry);
   }
 }
 
 void read_torch_zip(const SourcePtr& file, Checkpoint& out) {
   const TorchArchive archive(file);
+  if (archive.is_exported()) {
+    read_exported_weights(file, out);
+    return;
+  }
   if (archive.has("constants.pkl")) {
     read_script_weights(archive, out);
     return;

@@ -16,6 +16,8 @@ class TorchArchive {
   explicit TorchArchive(const SourcePtr& file);
 
   [[nodiscard]] bool has(std::string_view record) const;
+  /// Whether torch.export.save wrote it. Such an archive has no pickle to load.
+  [[nodiscard]] bool is_exported() const { return has("archive_format"); }
   [[nodiscard]] std::string read(std::string_view record) const;
   /// The size of the largest record in a folder of the archive, such as "constants/".
   [[nodiscard]] std::uint64_t largest_in(std::string_view folder) const;

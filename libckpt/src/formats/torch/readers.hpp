@@ -8,7 +8,7 @@
 
 namespace ckpt {
 
-/// Since PyTorch 1.6. Also TorchScript and C++'s torch::save, which share the container.
+/// Since PyTorch 1.6. Also TorchScript, torch.export and C++'s torch::save, which share the container.
 void read_torch_zip(const SourcePtr& file, Checkpoint& out);
 
 [[nodiscard]] bool starts_like_torch_legacy(std::string_view head);

@@ -141,10 +141,14 @@ class Salvager {
 };
 
 void salvage_archive(const SourcePtr& file, Checkpoint& out, bool verifies_tensors) {
-  // TorchScript needs its code to name the tensors, so only their own bytes may be damaged.
-  bool is_script = false;
-  try_to([&] { is_script = TorchArchive(file).has("constants.pkl"); });
-  if (is_script) {
+  // These archives need their code or their graph to name the tensors, so only the tensors' own bytes may be
+  // damaged.
+  bool is_program = false;
+  try_to([&] {
+    const TorchArchive archive(file);
+    is_program = archive.has("constants.pkl") || archive.is_exported();
+  });
+  if (is_program) {
     read_torch_zip(file, out);
     return;
   }
