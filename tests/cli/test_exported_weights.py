@@ -33,7 +33,7 @@ def test_the_state_dict_has_the_models_order_values_and_ties(make, data):
     assert_same_values(model.state_dict(), load("out.pt"))
     torch.save(model.state_dict(), "direct.pt")
     ours, direct = (ckpt_json("inspect", name) for name in ("model.pt2", "direct.pt"))
-    assert ours["input"]["format"] == "torch-export"
+    assert ours["format"] == "torch-export"
     assert ours["totals"] == direct["totals"]
     assert "graph" in refusal("add-prefix", "model.pt2", "--in-place")
 

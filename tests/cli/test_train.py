@@ -334,10 +334,13 @@ def test_verify_a_users_checkpoint(here):
     assert "pass" in ckpt("verify", "run/last.pt", "--config", config, "--against", "named.pt").stdout
     ckpt("convert", "run/last.pt", "weights.safetensors")
     assert (
+        "same outputs"
+        in ckpt("verify", "run/last.pt", "--config", config, "--against", "weights.safetensors").stdout
+    )
+    ckpt("convert", "run/last.pt", "no-moments.pt", "--exclude", "optimizer")
+    assert (
         "FAIL"
-        in ckpt(
-            "verify", "run/last.pt", "--config", config, "--against", "weights.safetensors", code=1
-        ).stdout
+        in ckpt("verify", "run/last.pt", "--config", config, "--against", "no-moments.pt", code=1).stdout
     )
 
 

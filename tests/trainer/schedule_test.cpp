@@ -74,7 +74,8 @@ struct Training {
     Json json = Json::parse(default_config_text());
     json["optimizer"] = Json::parse(optimizer);
     request.config = parse_config(json.dump());
-    updater.emplace(request, std::vector<Parameter>{{"a", a}, {"b", b}}, group);
+    const std::vector<Parameter> parameters = {{"a", a}, {"b", b}};
+    updater.emplace(request, plan_optimizer(request.config, parameters), parameters, group);
   }
 
   void step(double where, const Values& gradient) {

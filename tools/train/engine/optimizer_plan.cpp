@@ -182,8 +182,7 @@ std::set<std::set<const void*>> members_of(const std::vector<ParameterGroup>& gr
 
 }  // namespace
 
-OptimizerPlan plan_optimizer(const Config& config, const Model& model) {
-  const std::vector<Parameter> parameters = model.trainable();
+OptimizerPlan plan_optimizer(const Config& config, const std::vector<Parameter>& parameters) {
   if (parameters.empty()) usage_error("the model has no trainable parameter");
   return {config.optimizer.value(), make_groups(config, parameters)};
 }

@@ -16,11 +16,12 @@ struct OptimizerPlan {
   std::vector<ParameterGroup> groups;
 };
 
-/// The config's optimizer. The model must not be sharded yet.
-[[nodiscard]] OptimizerPlan plan_optimizer(const Config& config, const Model& model);
+/// The config's optimizer.
+[[nodiscard]] OptimizerPlan plan_optimizer(const Config& config, const std::vector<Parameter>& parameters);
 
 /// Gives the plan the parameter groups of the checkpoint's optimizer, and also its kind if the user gave no
-/// config. Records in the checkpoint which parameter each state belongs to.
+/// config. Records in the checkpoint which parameter each state belongs to. The model must not be sharded
+/// yet.
 void follow_saved_optimizer(OptimizerPlan& plan, ckpt::Checkpoint& checkpoint, const Model& model,
                             const Request& request);
 

@@ -174,7 +174,7 @@ class Run {
     state_.model = make_model(config_.model, batch_norm_sync());
     group_.broadcast(state_.model->parameters());
     std::optional<OptimizerPlan> optimizer;
-    if (config_.optimizer) optimizer = plan_optimizer(config_, *state_.model);
+    if (config_.optimizer) optimizer = plan_optimizer(config_, state_.model->trainable());
     if (checkpoint) {
       ckpt::in_file(checkpoint->origin.name, [&] {
         outcome_.wrappers = fit_keys(*checkpoint, *state_.model, config_.model);
