@@ -14,7 +14,7 @@ add_library(libckpt STATIC ${sources})
 add_library(ckpt::ckpt ALIAS libckpt)
 compile_by_folder(libckpt)
 # The vector loops get object files of their own, which tests/vectors replaces to compare vector widths.
-set(kernels codecs/planes.cpp tensor/numbers.cpp ops/compare_tensors.cpp ops/moments.cpp ops/non_finite.cpp)
+set(kernels codecs/planes.cpp tensor/low_rank.cpp tensor/numbers.cpp ops/compare_tensors.cpp ops/moments.cpp ops/non_finite.cpp)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/src/)
 set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set(CKPT_KERNELS ${kernels} PARENT_SCOPE)

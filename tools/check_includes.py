@@ -14,6 +14,7 @@ LEVELS = [
     ["libckpt/src/tensor"],
     ["libckpt/src/tree", "libckpt/src/stream"],
     ["libckpt/src/pytorch", "libckpt/src/codecs"],
+    ["libckpt/src/architectures"],
     ["libckpt/src/formats", "libckpt/src/ops"],
     ["libckpt/src/workflows"],
     ["libckpt/src/commands"],

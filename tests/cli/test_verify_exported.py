@@ -199,3 +199,36 @@ def test_a_built_in_model_takes_a_plain_one_group_sgd(tmp_path):
     assert "--hyperparameters saved" in refusal(*resume)
     ckpt(*resume, "--hyperparameters", "saved")
     assert len(load("run/last.pt")["optimizer"]["param_groups"]) == 1
+
+
+class Masked(nn.Linear):
+    def forward(self, x, labels):
+        return F.cross_entropy(super().forward(x).flatten(0, 1), labels.flatten())
+
+
+@pytest.mark.parametrize("has_own_loss", [False, True])
+def test_ignored_targets_do_not_count(has_own_loss):
+    model, inputs, labels = Masked(3, 5), torch.randn(11, 6, 3), torch.randint(5, (11, 6))
+    labels[torch.rand(11, 6) < torch.linspace(0.1, 1, 11)[:, None]] = -100
+    torch.save({"input": inputs, "labels": labels}, "data.pt")
+    torch.save(model.state_dict(), "weights.pt")
+    export(model, (inputs[:2], labels[:2])) if has_own_loss else export(nn.Linear(3, 5), (inputs[:2],))
+    result = ckpt_json("verify", "weights.pt", *MODEL, "--data", "data.pt")
+    assert result["trial"]["phases"][0]["loss"] == pytest.approx(model(inputs, labels).item())
+
+
+def test_an_archive_from_the_meta_device_verifies_a_checkpoint():
+    with torch.device("meta"):
+        export(ConvNet(), (torch.empty(4, 3, 6, 6),))
+    torch.save(ConvNet().state_dict(), "sound.pt")
+    assert ckpt_json("verify", "sound.pt", *MODEL)["passed"]
+    changed("sound.pt", "nan.pt", lambda saved: saved["fc.bias"].fill_(torch.nan))
+    assert list(failures("nan.pt", *MODEL)) == ["finite evaluation loss", "finite training steps"]
+
+
+def test_the_table_passes_on_a_shared_module_and_a_frozen_backbone_in_bfloat16():
+    shared, frozen = nn.Linear(4, 4), nn.BatchNorm1d(4).requires_grad_(False)
+    model = nn.Sequential(shared, nn.ReLU(), shared, frozen, nn.Linear(4, 4)).bfloat16()
+    frozen.eval()
+    result = ckpt_json("verify", "--model", export(model, (4 * torch.randn(4, 4).bfloat16(),)))
+    assert (result["mode"], result["passed"]) == ("either", True)

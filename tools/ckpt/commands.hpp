@@ -14,6 +14,7 @@ CommandPtr convert_command();
 CommandPtr diff_command();
 CommandPtr hash_command();
 CommandPtr inspect_command();
+CommandPtr merge_lora_command();
 CommandPtr pack_command();
 CommandPtr publish_command();
 CommandPtr recover_command();

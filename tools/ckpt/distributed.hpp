@@ -8,6 +8,7 @@ namespace ckpt::cli {
 
 // `join` meets the workers that torchrun started, and sets Team::job to the command line.
 CommandPtr consolidate_command(commands::JoinTeam join);
+CommandPtr export_command(commands::JoinTeam join);
 CommandPtr reshard_command(commands::JoinTeam join);
 
 inline void declare_distributed(Arguments& arguments, bool& is_distributed) {

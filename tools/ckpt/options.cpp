@@ -55,6 +55,7 @@ void declare_exclude(Arguments& arguments, Filter& filter, const std::string& he
 void declare_dequantize(Arguments& arguments, bool& dequantize, std::optional<BlockSize>& block_size,
                         const std::string& help) {
   arguments.flag("--dequantize", dequantize, help);
+  arguments.answers(Action::dequantize);
   arguments.option(
       {"--block-size", "SIZE",
        "Give the size of the blocks that share a scale, such as 128 or 1x32, where no config.json does"},

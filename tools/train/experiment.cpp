@@ -34,6 +34,15 @@ bool zero_moments(Checkpoint& checkpoint) {
   return any;
 }
 
+/// Tied weights change together, or the model would refuse them.
+std::vector<ckpt::Value> tied_to(const ckpt::Dict& weights, ckpt::Value one) {
+  std::vector<ckpt::Value> tied = {one};
+  for (const auto& [key, other] : weights) {
+    if (other.is(ckpt::Kind::tensor) && other.tensor().is_tied_to(one.tensor())) tied.push_back(other);
+  }
+  return tied;
+}
+
 bool swap_two_tensors(Checkpoint& checkpoint) {
   const ckpt::Part model = ckpt::choose_weights(checkpoint.root);
   if (!model.is_state_dict()) return false;
@@ -46,7 +55,11 @@ bool swap_two_tensors(Checkpoint& checkpoint) {
       if (one.tensor().shape() != other.tensor().shape() ||
           one.tensor().read_all() == other.tensor().read_all())
         continue;
-      std::swap(one.tensor_object().tensor, other.tensor_object().tensor);
+      const std::array moves = {std::pair(tied_to(weights, one), other.tensor()),
+                                std::pair(tied_to(weights, other), one.tensor())};
+      for (const auto& [places, tensor] : moves) {
+        for (const ckpt::Value place : places) place.tensor_object().tensor = tensor;
+      }
       return true;
     }
   }
@@ -55,7 +68,8 @@ bool swap_two_tensors(Checkpoint& checkpoint) {
 
 bool zero_one_tensor(Checkpoint& checkpoint) {
   ckpt::select_weights(checkpoint);
-  fill_with_zeros(checkpoint.root.dict().begin()->value);
+  std::ranges::for_each(tied_to(checkpoint.root.dict(), checkpoint.root.dict().begin()->value),
+                        fill_with_zeros);
   return true;
 }
 

@@ -14,8 +14,8 @@ int main(int argc, char** argv) {
     team.job = fmt::format("{}", std::vector<std::string>(words.begin() + 1, words.end()));
     return team;
   };
-  const std::array commands = {trainer::train_command(), trainer::verify_command(),
+  const std::array commands = {trainer::train_command(),     trainer::verify_command(),
                                trainer::update_bn_command(), consolidate_command(join),
-                               reshard_command(join)};
+                               reshard_command(join),        export_command(join)};
   return run_program(words, commands);
 }

@@ -22,6 +22,7 @@ constexpr std::int64_t kGlobalBatch = 16;
 constexpr std::int64_t kStepsBefore = 17;
 /// The tolerance between strategies, which sum a batch's gradients in different orders.
 constexpr double kAcrossStrategies = 1e-5;
+constexpr double kAcrossStrategiesIn16Bits = 0x1p-5;
 
 /// What the checks train, and for how long.
 struct Setup {
@@ -30,6 +31,7 @@ struct Setup {
   std::int64_t steps_before = 0;
   std::optional<std::int64_t> steps_after;  // by default, to the end
   LarcConfig larc;
+  double tolerance = kAcrossStrategies;
 
   [[nodiscard]] Request request(Strategy strategy) const {
     return {.config = config,
@@ -50,6 +52,10 @@ Setup setup_for(const ExportedModelPtr& model) {
   Setup setup{
       read_config("", model), std::nullopt, 1, 1, {.trust_coefficient = 1, .clip = false, .eps = 1e-8}};
   setup.config.test.reset();
+  for (const ckpt::pt2::Weight& weight : model->program().weights) {
+    if (weight.requires_grad && ckpt::element_size(weight.tensor.dtype()) == 2)
+      setup.tolerance = kAcrossStrategiesIn16Bits;
+  }
   return setup;
 }
 
@@ -120,7 +126,7 @@ class OperationProofs {
         has_ranks(request.strategy) && has_ranks(request_.strategy) && request.replicas == request_.replicas;
     if (splits_alike || !request.config.model.exported) {
       Proof proof = resume("resume " + where, std::move(request), saved_, kMomentsZeroed);
-      proof.tolerance = kAcrossStrategies;
+      proof.tolerance = setup_.tolerance;
       return proof;
     }
     request.resume = [this] { return ckpt::open(saved_); };
@@ -150,7 +156,7 @@ class OperationProofs {
     return {std::string(strategy_name(request_.strategy)),
             std::move(check),
             gap_between(expected, sound),
-            kAcrossStrategies,
+            setup_.tolerance,
             std::string(control),
             gap_between(expected, spoilt).largest};
   }

@@ -1,5 +1,6 @@
 // `ckpt verify CHECKPOINT`: tests a user's checkpoint, and compares it with the one it was converted from.
 #include <cmath>
+#include <ranges>
 
 #include "ckpt/ckpt.hpp"
 
@@ -122,6 +123,19 @@ void prove_same_trajectory(const Request& request, const OpenCheckpoint& other, 
                 {std::abs(static_cast<double>(*first.recorded_batch - *second.recorded_batch))});
 }
 
+/// The loss shows a bad step only one batch later. Masks may hold infinities on purpose, so parameters alone
+/// count.
+bool has_non_finite_state(const Ending& ending) {
+  ckpt::Checkpoint saved = ckpt::open(ending.checkpoint);
+  const auto is_trained = [&](const ckpt::Finding& finding) {
+    const auto names_it = [&](const std::string& name) { return finding.subject.ends_with(name); };
+    return finding.kind == ckpt::Finding::Kind::non_finite &&
+           (finding.subject.starts_with("optimizer") ||
+            std::ranges::any_of(ending.parameter_names | std::views::join, names_it));
+  };
+  return std::ranges::any_of(ckpt::check(saved).findings, is_trained);
+}
+
 ckpt::Note advice_on(const Wrappers& wrappers) {
   return {ckpt::Note::Level::warning,
           fmt::format(
@@ -141,6 +155,12 @@ Trial try_checkpoint(const Request& request, const OpenCheckpoint& other) {
   // variance. JSON holds such a loss as a string.
   if (!first.outcome.at("phases").front().at("loss").is_number())
     add_failure(trial, request, "finite evaluation loss");
+  const auto has_finite_loss = [](const Json& phase) {
+    return phase.at("type") == "test" || phase.at("loss").is_number();
+  };
+  if (!std::ranges::all_of(first.outcome.at("phases"), has_finite_loss) ||
+      (!request.config.test_only && has_non_finite_state(first)))
+    add_failure(trial, request, "finite training steps");
   if (!other) return trial;
 
   const bool has_one_release = is_release(request.resume()) != is_release(other());

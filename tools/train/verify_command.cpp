@@ -74,9 +74,10 @@ void print_trial(const std::string& path, const std::string& heading, const Tria
   console.print("{}: {}", heading, evaluation_text(outcome.at("phases").front()));
   const Json& losses = outcome.at("losses");
   if (losses.empty()) return;
+  const auto as_number = [](const Json& loss) { return loss.is_number() ? loss.get<double>() : NAN; };
   console.print("{} under ddp on {}: loss {:.4g} to {:.4g}", ckpt::counted(losses.size(), "batch", "batches"),
-                ckpt::counted(static_cast<std::uint64_t>(ranks), "rank"), losses.front().get<double>(),
-                losses.back().get<double>());
+                ckpt::counted(static_cast<std::uint64_t>(ranks), "rank"), as_number(losses.front()),
+                as_number(losses.back()));
 }
 
 class Verify final : public VerifyCommand {

@@ -41,6 +41,13 @@ enum class Action : std::uint8_t {
   list_new_parameters,  ///< TransferOptions::parameters.
   give_block_size,      ///< DequantizeOptions::block_size.
 
+  dequantize,  ///< dequantize().
+
+  // Supply what an export needs.
+  give_base_model,      ///< The pretrained model's folder or name.
+  give_adapter_config,  ///< The adapter_config.json of the run's adapter.
+  choose_prefix,        ///< The start of the model's keys. The value is that text.
+
   // Accept what is refused by default.
   allow_non_finite,  ///< CastOptions::allow_overflow, or `allow_non_finite` for check() and publish().
   accept_zeros,      ///< `accept_zeros` for check(), publish() and recover().

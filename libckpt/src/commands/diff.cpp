@@ -13,6 +13,7 @@
 #include "ops/selector.hpp"
 #include "tree/provenance.hpp"
 #include "workflows/side_files.hpp"
+#include "workflows/tied_weights.hpp"
 
 namespace ckpt::commands {
 
@@ -124,6 +125,8 @@ DiffResult run(const DiffRequest& request, const Context& context) {
   Checkpoint& first = result.keep(std::move(sides.front()));
   Checkpoint& second = result.keep(std::move(sides.back()));
   if (const LimitScope scope(context.limits); !options.weights_only) add_side_files(first, second);
+  restore_tied_weights(first, second);
+  restore_tied_weights(second, first);
   Selector selector(selection, 2);
   for (Checkpoint& side : result.checkpoints) {
     selector.apply(side);

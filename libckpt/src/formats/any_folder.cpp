@@ -141,6 +141,11 @@ Checkpoint read_folder_by_index(const DirectoryPtr& folder, const std::string& i
   });
 }
 
+Checkpoint read_hub_files(const DirectoryPtr& folder, const OpenOptions& options) {
+  return read_with(folder, Reading::strict,
+                   [&](const Folder& listed, Checkpoint& out) { read_hub_folder(listed, options, out); });
+}
+
 std::set<std::string> member_files(const DirectoryPtr& folder) {
   const auto record = std::make_shared<RecordingDirectory::Record>();
   std::set<std::string> names;

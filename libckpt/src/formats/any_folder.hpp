@@ -16,6 +16,9 @@ namespace ckpt {
 [[nodiscard]] Checkpoint read_folder_by_index(const DirectoryPtr& folder, const std::string& index,
                                               const OpenOptions& options, Reading reading);
 
+/// The Hub model in a folder, whatever else the folder holds.
+[[nodiscard]] Checkpoint read_hub_files(const DirectoryPtr& folder, const OpenOptions& options);
+
 /// All files of the checkpoint in a folder, relative to it, whether or not a given command reads them. A
 /// damaged checkpoint has members too.
 [[nodiscard]] std::set<std::string> member_files(const DirectoryPtr& folder);

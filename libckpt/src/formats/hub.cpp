@@ -20,7 +20,6 @@ namespace ckpt {
 namespace {
 
 constexpr std::uint64_t kLargestIndex = 256 * kMiB;
-constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
 
 /// The files from which the model could be opened. Of transformers' names, only the one that it would load.
 Names entry_points(const Folder& folder) {
@@ -30,9 +29,11 @@ Names entry_points(const Folder& folder) {
   }
   Names indexes = folder.listing.files;
   std::erase_if(indexes, [](const std::string& name) { return !name.ends_with(".index.json"); });
-  for (const char* extension : {".safetensors", ".bin"}) {
-    const std::string name = std::string(kDiffusersStem) + extension;
-    if (indexes.empty() && folder.has_file(name)) return {name};
+  for (const std::string_view stem : {kDiffusersStem, kAdapterStem}) {
+    for (const char* extension : {".safetensors", ".bin"}) {
+      const std::string name = std::string(stem) + extension;
+      if (indexes.empty() && folder.has_file(name)) return {name};
+    }
   }
   // A variant has its name inside that of the index: model.safetensors.index.fp16.json.
   for (const char* middle : {".safetensors.index.", ".bin.index."}) {
@@ -190,7 +191,9 @@ std::string why_hub_shard(const Checkpoint& file, const Folder* beside) {
 
 std::string hub_file_stem(const Folder* target, std::span<const Input> inputs) {
   if (target != nullptr) {
-    if (const Names old = entry_points(*target); old.size() == 1 && !old.front().starts_with("pytorch_model"))
+    if (const Names old = entry_points(*target); old.size() == 1 &&
+                                                 !old.front().starts_with("pytorch_model") &&
+                                                 !old.front().starts_with(kAdapterStem))
       return old.front().substr(0, std::min(old.front().find(".safetensors"), old.front().find(".bin")));
     if (target->has_file("config.json")) {
       const SourcePtr config = target->directory->file("config.json");

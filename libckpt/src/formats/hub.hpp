@@ -12,6 +12,9 @@
 
 namespace ckpt {
 
+constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
+constexpr std::string_view kAdapterStem = "adapter_model";
+
 [[nodiscard]] bool is_hub_folder(const Folder& folder);
 void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 

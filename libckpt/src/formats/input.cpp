@@ -11,6 +11,7 @@
 #include "formats/lone_file.hpp"
 #include "formats/packed/input.hpp"
 #include "formats/runs/run_folder.hpp"
+#include "formats/runs/trainers.hpp"
 #include "formats/salvage.hpp"
 #include "formats/search.hpp"
 #include "formats/table.hpp"
@@ -102,7 +103,9 @@ class InputReader {
     const Folder listed = in_file(directory->name(), [&] { return Folder(directory); });
     if (!member.empty()) return member_of(listed, member);
     const FolderReader* reader = in_file(listed.name(), [&] { return reader_for(listed); });
-    if (reader == nullptr || reader->is_mistaken != nullptr) {
+    if (reader == nullptr && model_folder_in(listed) != directory) return model_of_step(listed);
+    // The Trainer saves its final model into the run's folder, beside the steps.
+    if (reader == nullptr || reader->is_mistaken != nullptr || options_.step) {
       if (std::optional<Checkpoint> chosen = from_run(listed)) return std::move(*chosen);
     }
     if (reader != nullptr) {
@@ -122,15 +125,25 @@ class InputReader {
     if (reading_ != Reading::strict || folder.has_file(at.substr(0, at.find('/')))) return std::nullopt;
     return read_run(folder, options_, [&](const std::string& name) {
       return folder.has_file(name) ? any_file(folder.directory->file(name), {}, {})
-                                   : plain_folder(folder.directory->folder(name));
+                                   : model_of_step(folder.folder(name));
     });
+  }
+
+  [[nodiscard]] Checkpoint model_of_step(const Folder& step) const {
+    const DirectoryPtr inner = model_folder_in(step);
+    Checkpoint out = plain_folder(inner);
+    if (inner == step.directory) return out;
+    out.provenance->is_found_inside = true;
+    if (step.has_folder("critic"))
+      out.note(fmt::format("opened the actor; the critic is in {}/critic", step.name()));
+    return out;
   }
 
   [[nodiscard]] Checkpoint found_in(const Folder& folder) const {
     const Search found = find_checkpoints(folder);
     const std::string named = chosen_by_name(found, options_);
-    if (const std::optional<Folder> inner = named.empty() ? folder_of_all(folder, found) : std::nullopt) {
-      if (std::optional<Checkpoint> chosen = from_run(*inner)) return std::move(*chosen);
+    for (const Folder& inner : named.empty() ? folders_around_all(folder, found) : std::vector<Folder>()) {
+      if (std::optional<Checkpoint> chosen = from_run(inner)) return std::move(*chosen);
     }
     if (named.empty() && (found.paths.size() != 1 || !found.is_complete)) fail_to_choose(folder, found);
     const std::string& path = named.empty() ? found.paths.front() : named;

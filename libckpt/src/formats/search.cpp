@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <set>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -77,13 +76,19 @@ std::string chosen_by_name(const Search& found, const OpenOptions& options) {
   return averages.size() == 1 ? averages.front() : "";
 }
 
-std::optional<Folder> folder_of_all(Folder folder, const Search& found) {
-  std::set<std::string> parents;
-  for (const std::string& path : found.paths) parents.insert(path.substr(0, path.rfind('/') + 1));
-  if (!found.is_complete || parents.size() != 1 || parents.contains("")) return std::nullopt;
-  for (std::string rest = *parents.begin(); !rest.empty(); rest.erase(0, rest.find('/') + 1))
-    folder = folder.folder(rest.substr(0, rest.find('/')));
-  return folder;
+std::vector<Folder> folders_around_all(const Folder& folder, const Search& found) {
+  std::vector<Folder> folders;
+  if (!found.is_complete || found.paths.empty()) return folders;
+  const std::string& first = found.paths.front();
+  for (std::size_t start = 0, slash = 0; (slash = first.find('/', start)) != std::string::npos;
+       start = slash + 1) {
+    if (!std::ranges::all_of(found.paths, [&](const std::string& path) {
+          return path.starts_with(first.substr(0, slash + 1));
+        }))
+      break;
+    folders.push_back((folders.empty() ? folder : folders.back()).folder(first.substr(start, slash - start)));
+  }
+  return folders;
 }
 
 void fail_to_choose(const Folder& folder, const Search& found) {

@@ -21,8 +21,9 @@ struct Search {
 /// The checkpoint that the options choose by its name; empty if they choose none.
 [[nodiscard]] std::string chosen_by_name(const Search& found, const OpenOptions& options);
 
-/// The one subfolder that holds all that was found, as lightning_logs/version_0/checkpoints does.
-[[nodiscard]] std::optional<Folder> folder_of_all(Folder folder, const Search& found);
+/// The subfolders that hold all that was found, as lightning_logs/version_0/checkpoints does, outermost
+/// first.
+[[nodiscard]] std::vector<Folder> folders_around_all(const Folder& folder, const Search& found);
 
 /// Throws the error that says what the folder holds instead of one checkpoint.
 [[noreturn]] void fail_to_choose(const Folder& folder, const Search& found);

@@ -7,15 +7,16 @@
 
 #include "ckpt/walk.hpp"
 
+#include "architectures/model_config.hpp"
 #include "base/fail.hpp"
 #include "io/locations.hpp"
 #include "ops/block_sizes.hpp"
-#include "ops/model_config.hpp"
 #include "pytorch/quantization.hpp"
 #include "pytorch/roles.hpp"
 #include "pytorch/weight_kinds.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/source.hpp"
+#include "tensor/views.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
 

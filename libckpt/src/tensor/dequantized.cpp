@@ -153,37 +153,6 @@ class UnpackedFp4 final : public Tensor::Source {
   Tensor pairs_;
 };
 
-/// Lets a view be laid over computed elements.
-class ElementsAsBytes final : public ByteSource {
- public:
-  explicit ElementsAsBytes(Tensor tensor) : tensor_(std::move(tensor)) {}
-  [[nodiscard]] std::string name() const override { return {}; }
-  [[nodiscard]] std::uint64_t size() const override { return tensor_.byte_size(); }
-
- private:
-  void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
-    tensor_.read(static_cast<std::int64_t>(offset / element_size(tensor_.dtype())), out);
-  }
-
-  Tensor tensor_;
-};
-
-class Transposed final : public Tensor::Source {
- public:
-  Transposed(Tensor original, Tensor view)
-      : Source(view.dtype(), view.shape()), original_(std::move(original)), view_(std::move(view)) {}
-
-  void read(std::int64_t first, std::span<std::byte> out) const override { view_.read(first, out); }
-  void list_storages(std::vector<const Storage*>& out) const override {
-    original_.source().list_storages(out);
-  }
-  [[nodiscard]] bool scattered() const override { return true; }
-
- private:
-  Tensor original_;
-  Tensor view_;
-};
-
 }  // namespace
 
 Tensor dequantized(const ScaledCodes& scaled, const Shape& block, DType dtype, bool allow_overflow) {
@@ -192,15 +161,6 @@ Tensor dequantized(const ScaledCodes& scaled, const Shape& block, DType dtype, b
 
 Tensor unpacked_fp4(Tensor pairs, Shape shape) {
   return Tensor(std::make_shared<UnpackedFp4>(std::move(pairs), std::move(shape)));
-}
-
-Tensor transposed(const Tensor& tensor) {
-  Shape shape = tensor.shape();
-  Shape strides = contiguous_strides(shape);
-  for (Shape* sizes : {&shape, &strides}) std::swap(sizes->back(), (*sizes)[sizes->size() - 2]);
-  const auto elements = std::make_shared<Storage>(std::make_shared<ElementsAsBytes>(tensor));
-  return Tensor(std::make_shared<Transposed>(
-      tensor, strided_tensor(tensor.dtype(), shape, {.storage = elements, .strides = strides})));
 }
 
 }  // namespace ckpt

@@ -23,7 +23,4 @@ struct ScaledCodes {
 /// number too, and so the result is a float8_e4m3fn tensor of this shape.
 [[nodiscard]] Tensor unpacked_fp4(Tensor pairs, Shape shape);
 
-/// The tensor with its last two dimensions swapped.
-[[nodiscard]] Tensor transposed(const Tensor& tensor);
-
 }  // namespace ckpt

@@ -117,6 +117,8 @@ class AssembledTensor final : public Tensor::Source {
     for (const Piece& piece : pieces_) piece.source.source().list_storages(out);
   }
 
+  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+
  private:
   /// The number of the piece's elements that come before this position of the full tensor.
   std::int64_t elements_before(const Piece& piece, std::int64_t position) const {
@@ -266,6 +268,17 @@ Tensor assemble(DType dtype, Shape shape, std::vector<Piece> pieces,
   if (filled.size() == 1) return pieces[filled.front()].source;
   std::erase_if(pieces, [](const Piece& piece) { return piece.source.numel() == 0; });
   return Tensor(std::make_shared<AssembledTensor>(dtype, std::move(shape), std::move(pieces)));
+}
+
+Tensor with_pieces_for(const Tensor& tensor, std::int64_t first_row, std::int64_t rows) {
+  const auto* assembled = dynamic_cast<const AssembledTensor*>(&tensor.source());
+  if (assembled == nullptr) return tensor;
+  std::vector<Piece> pieces;
+  std::ranges::copy_if(assembled->pieces(), std::back_inserter(pieces), [&](const Piece& piece) {
+    return piece.origin.front() < first_row + rows &&
+           first_row < piece.origin.front() + piece.source.shape().front();
+  });
+  return Tensor(std::make_shared<AssembledTensor>(tensor.dtype(), tensor.shape(), std::move(pieces)));
 }
 
 Tensor deferred(DType dtype, Shape shape, std::string file, std::function<Tensor()> open) {

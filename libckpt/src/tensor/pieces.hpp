@@ -41,6 +41,10 @@ struct Piece {
 [[nodiscard]] Tensor assemble(DType dtype, Shape shape, std::vector<Piece> pieces,
                               const std::function<std::string(std::size_t)>& file_of);
 
+/// The same tensor, of which only these rows may be read. One layer of a stack then pays only for its own
+/// pieces.
+[[nodiscard]] Tensor with_pieces_for(const Tensor& tensor, std::int64_t first_row, std::int64_t rows);
+
 /// A tensor that calls `open` only when its elements are needed, and then checks the dtype and the shape.
 [[nodiscard]] Tensor deferred(DType dtype, Shape shape, std::string file, std::function<Tensor()> open);
 

@@ -111,6 +111,9 @@ struct Provenance {
   std::optional<Dequantization> dequantized;
   /// The run out of whose folder the checkpoint was chosen.
   std::optional<Run> run;
+  DirectoryPtr run_folder;
+  /// The dtype that the model had in training, if the weights are its wider master copies.
+  std::optional<DType> live_dtype;
 };
 
 void add_doubt(Checkpoint& checkpoint, Doubt::Kind kind, std::string text, Remedies remedies = {});

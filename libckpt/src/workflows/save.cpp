@@ -6,6 +6,7 @@
 #include "ckpt/roles.hpp"
 #include "ckpt/walk.hpp"
 
+#include "architectures/model_config.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/hub.hpp"
@@ -13,7 +14,6 @@
 #include "formats/torch/writer.hpp"
 #include "formats/writers.hpp"
 #include "ops/group_order.hpp"
-#include "ops/model_config.hpp"
 #include "pytorch/weight_kinds.hpp"
 #include "tree/doubts.hpp"
 #include "tree/provenance.hpp"
@@ -81,7 +81,9 @@ void add_plain_config(const Dequantization& done, bool overwrite, FolderTarget& 
     require_file_target(file, overwrite || own == done.input_config);
     target.superseded.emplace(kConfigFile, version_of(file));
   }
-  plan.add_text(kConfigFile, config.dequantized(done.dtype));
+  config.drop_quantization();
+  if (done.dtype) config.set_dtype(*done.dtype);
+  plan.add_text(kConfigFile, config.text());
   std::ranges::rotate(plan.files,
                       plan.files.end() - 1);  // the last file is the one that makes the folder open
 }

@@ -68,7 +68,7 @@ void ExportedModel::require_batch_of(std::int64_t samples) const {
 
 std::string ExportedModel::describe_mode() const {
   if (traits_.mode == Mode::either)
-    return name() + " has no batch norm and no dropout, so it runs alike in train mode and eval mode";
+    return name() + " has no layer that depends on the mode, so it runs alike in train mode and eval mode";
   if (traits_.mode == Mode::eval)
     return name() + " was exported in eval mode, so it can evaluate but cannot train";
   if (!can_evaluate())

@@ -83,6 +83,15 @@ Wrappers fit_keys(ckpt::Checkpoint& checkpoint, const Model& model, const ModelC
   std::optional<ckpt::Unlikeness> found =
       ckpt::compare_with_model(as_loaded(own.tree, saved(), own.root), own);
   if (!found) return wrappers;
+  // Taking a submodule would drop the optimizer, so a prefix that all keys have is better renamed.
+  for (ckpt::Remedy& remedy : found->remedies) {
+    const auto is_inside = [&](const std::string& key) {
+      return key.find(remedy.value + '.') != std::string::npos;
+    };
+    if (remedy.action == ckpt::Action::choose_submodule &&
+        std::ranges::all_of(ckpt::keys_of(saved()), is_inside))
+      remedy = {ckpt::Action::rename_like, "to change the prefixes", own.origin.name};
+  }
   // No other command can take a built-in model as its argument.
   if (!config.exported)
     std::erase_if(found->remedies,

@@ -30,8 +30,8 @@ class Model : public torch::nn::Module {
  public:
   explicit Model(BatchNormSync sync) : normalizer(sync) {}
 
-  /// Takes a tensor for each Feed. Returns the prediction, such as logits, and then the model's own loss if
-  /// it has one. The prediction is None if there is only a loss.
+  /// Takes a tensor for each Feed. Returns the prediction, such as logits. A model with its own loss returns
+  /// three values: the prediction or None, the loss's targets or None, and the loss.
   [[nodiscard]] Values forward(Values inputs) const;
   [[nodiscard]] const std::vector<Layer>& layers() const { return layers_; }
 

@@ -8,6 +8,13 @@
 namespace trainer {
 namespace {
 
+/// The default `ignore_index` of PyTorch's losses.
+constexpr std::int64_t kIgnoredTarget = -100;
+
+std::int64_t count_of_targets(const at::Tensor& classes) {
+  return classes.ne(kIgnoredTarget).sum().item<std::int64_t>();
+}
+
 [[noreturn]] void refuse_targets(const at::Tensor& prediction, const at::Tensor& target) {
   usage_error("the model's output has the shape {}, which does not fit targets of shape {}",
               ckpt::shape_text(prediction.sizes().vec()), ckpt::shape_text(target.sizes().vec()));
@@ -26,13 +33,15 @@ at::Tensor with_classes_last(const at::Tensor& logits, const at::Tensor& target)
 at::Tensor cross_entropy(const Config& config, const at::Tensor& logits, const at::Tensor& target,
                          const MixingShares& shares) {
   const std::int64_t classes = logits.size(-1);
-  const auto [lowest, highest] = at::aminmax(target);
+  const bool is_plain = shares.empty() && config.label_smoothing == 0;
+  const auto [lowest, highest] =
+      at::aminmax(is_plain ? target.masked_fill(target == kIgnoredTarget, 0) : target);
   if (lowest.item<std::int64_t>() < 0 || highest.item<std::int64_t>() >= classes) {
-    usage_error("the targets run from {} to {}, but the model has {} classes", lowest.item<std::int64_t>(),
-                highest.item<std::int64_t>(), classes);
+    usage_error("the targets of a batch run from {} to {}, but the model has {} classes",
+                lowest.item<std::int64_t>(), highest.item<std::int64_t>(), classes);
   }
   const at::Tensor rows = logits.flatten(0, -2).to(at::promote_types(logits.scalar_type(), at::kFloat));
-  if (shares.empty() && config.label_smoothing == 0) return at::cross_entropy_loss(rows, target.flatten());
+  if (is_plain) return at::cross_entropy_loss(rows, target.flatten());
 
   at::Tensor soft = at::one_hot(target, classes).type_as(rows);
   const auto count = static_cast<double>(classes);
@@ -53,6 +62,11 @@ Score with_own_loss(const Values& outputs, const Batch& batch) {
   const at::Tensor& losses = outputs.back().toTensor();
   Score score{
       .loss = losses.dim() == 0 ? losses : losses.mean(), .samples = batch.samples, .terms = batch.samples};
+  if (outputs[1].isTensor() && !outputs[1].toTensor().is_floating_point()) {
+    // A padded batch repeats its one sample.
+    score.terms =
+        count_of_targets(outputs[1].toTensor()) * batch.samples / batch.inputs.front().toTensor().size(0);
+  }
   const at::Tensor& target = batch.target;
   if (outputs.front().isTensor() && outputs.front().toTensor().dim() == 2 && target.defined() &&
       target.dim() == 1 && !target.is_floating_point()) {
@@ -85,6 +99,7 @@ Score score_of(const Config& config, const Values& outputs, const Batch& batch, 
   }
   score.logits = with_classes_last(prediction, target);
   score.classes = target.to(at::kLong);
+  score.terms = count_of_targets(score.classes);
   score.loss = cross_entropy(config, score.logits, score.classes, shares);
   return score;
 }

@@ -294,7 +294,8 @@ class Run {
     }
     const Score score = score_of(config_, outputs, batch, shares);
     const double value = outcome_.losses.emplace_back(score.loss.item<double>());
-    if (!std::isfinite(value))
+    // A trial goes on, and reports such a loss as a failed check.
+    if (!std::isfinite(value) && !request_.is_trial)
       usage_error("the loss is {} at step {}; the last checkpoint is unchanged", value, state_.step);
     parallel_->backward(score.loss);
     tally.add(score);

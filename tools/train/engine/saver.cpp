@@ -116,9 +116,11 @@ void Saver::end_run() {
 void Saver::save_if_new() {
   if (request_->folder.empty() || saved_batch_ == state_->batch) return;
   const bool has_saved = std::exchange(saved_batch_, state_->batch) >= 0;
-  require_finite(*state_->model, state_->step);
-  if (state_->average) require_finite(*state_->average, state_->step);
-  require_finite_state(*state_);
+  if (!request_->is_trial) {
+    require_finite(*state_->model, state_->step);
+    if (state_->average) require_finite(*state_->average, state_->step);
+    require_finite_state(*state_);
+  }
   own_version_ = save_last(*state_, *plan_, *request_, *group_, has_saved || request_->replaces_checkpoint,
                            own_version_);
   if (const std::string resumed = std::exchange(other_version_, {});

@@ -9,7 +9,7 @@ namespace trainer {
 void Tally::add(const Score& score) {
   samples_ += static_cast<double>(score.samples);
   terms_ += static_cast<double>(score.terms);
-  summed_loss_ += score.loss.item<double>() * static_cast<double>(score.terms);
+  if (score.terms > 0) summed_loss_ += score.loss.item<double>() * static_cast<double>(score.terms);
   if (!score.logits.defined()) return;
   std::set<std::int64_t> counted;
   for (const MeterConfig& meter : *meters_) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <unordered_map>
 
 #include <ATen/Parallel.h>
@@ -76,6 +77,13 @@ BatchNormReport update_batch_norm(ckpt::Checkpoint& checkpoint, const BatchNormU
   if (names.empty())
     usage_error("{}: the model has no batch norm layer in train mode, so there is nothing to update",
                 update.model->name());
+  const auto is_layer = [](const std::string& name) { return name.ends_with("running_var"); };
+  if (const auto layers = static_cast<std::size_t>(std::ranges::count_if(buffers.keys(), is_layer));
+      layers > report.layers)
+    checkpoint.warn(
+        fmt::format("{} of the {} layers with running statistics keep them, since the graph has them in eval "
+                    "mode or does not use them as batch norm",
+                    layers - report.layers, layers));
   store_buffers(checkpoint.tree, weights.value, *model, names);
   return report;
 }

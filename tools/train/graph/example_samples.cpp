@@ -1,8 +1,7 @@
 #include <ATen/Functions.h>
 
-#include "ckpt/torch.hpp"
-
 #include "engine/samples.hpp"
+#include "graph/operands.hpp"
 
 namespace trainer {
 namespace {
@@ -12,7 +11,7 @@ namespace {
 class ExampleSamples final : public GeneratedSamples {
  public:
   explicit ExampleSamples(ExportedModelPtr model) : model_(std::move(model)) {
-    for (const Feed& feed : model_->feeds()) examples_.push_back(ckpt::torch::to_torch(feed.input->example));
+    for (const Feed& feed : model_->feeds()) examples_.push_back(example_of(*feed.input));
   }
 
  private:
@@ -42,9 +41,11 @@ class ExampleSamples final : public GeneratedSamples {
 
   [[nodiscard]] Batch generate(std::int64_t index) const override {
     at::Generator generator = generator_for(index);
+    // Each round starts one row later, so that a rank, which takes every nth sample, sees all rows.
+    const std::int64_t rows = model_->example_batch_size();
     Batch sample;
     for (const Feed& feed : model_->feeds()) {
-      const at::Tensor row = examples_[sample.inputs.size()][index % model_->example_batch_size()];
+      const at::Tensor row = examples_[sample.inputs.size()][(index + (index / rows)) % rows];
       const at::Tensor own = feed.role == Feed::Role::input ? varied(row, generator) : row;
       sample.inputs.push_back(feed.twin ? sample.inputs[*feed.twin] : own);
     }

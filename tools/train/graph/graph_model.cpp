@@ -102,6 +102,7 @@ class GraphModel final : public Model {
     const ckpt::pt2::Traits& traits = exported_->traits();
     std::vector<Variable> outputs;
     if (traits.prediction) outputs.push_back(traits.prediction->variable);
+    if (traits.loss_targets) outputs.push_back(*traits.loss_targets);
     if (traits.loss) outputs.push_back(traits.loss->variable);
 
     add_layer({.apply = [this](const Values& batch) { return checked(batch); }});
@@ -116,7 +117,11 @@ class GraphModel final : public Model {
                    return run(segment, values);
                  }});
     }
-    if (!traits.prediction) add_layer({.apply = [](const Values& loss) { return Values{{}, loss.front()}; }});
+    if (!traits.loss) return;
+    add_layer({.apply = [&traits](const Values& found) {
+      return Values{traits.prediction ? found.front() : c10::IValue(),
+                    traits.loss_targets ? found[found.size() - 2] : c10::IValue(), found.back()};
+    }});
   }
 
   [[nodiscard]] Values checked(const Values& batch) const {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <ATen/Functions.h>
 #include <ATen/ScalarOps.h>
 
 #include "ckpt/torch.hpp"
@@ -53,6 +54,12 @@ c10::IValue as_type(const c10::IValue& value, const c10::TypePtr& type, std::siz
 
 at::ScalarType scalar_type_of(ckpt::DType dtype) {
   return ckpt::torch::to_torch(ckpt::Tensor::from_bytes(dtype, {0}, {})).scalar_type();
+}
+
+at::Tensor example_of(const ckpt::pt2::Input& input) {
+  const ckpt::Tensor& example = input.example;
+  return example.has_data() ? ckpt::torch::to_torch(example)
+                            : at::ones(example.shape(), scalar_type_of(example.dtype()));
 }
 
 c10::IValue value_of(const ckpt::pt2::Operand& operand, const Frame& frame) {

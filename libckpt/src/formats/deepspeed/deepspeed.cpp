@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ckpt/walk.hpp"
+
 #include "base/fail.hpp"
 #include "formats/deepspeed/experts.hpp"
 #include "formats/deepspeed/weights.hpp"
@@ -167,6 +169,14 @@ void doubt_if_frozen_were_excluded(const Stage& first, const Trained& trained) {
             "as the base model of a LoRA adapter");
 }
 
+/// DeepSpeed casts the whole model for 16-bit training. Even the placeholders of stage 3 have that dtype.
+std::optional<DType> narrow_dtype_in(Value weights) {
+  for (const auto& [name, tensor] : list_tensors(weights)) {
+    if (tensor.dtype() == DType::bfloat16 || tensor.dtype() == DType::float16) return tensor.dtype();
+  }
+  return std::nullopt;
+}
+
 void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   const Files files(tag);
   tag.announce(files.names());
@@ -178,6 +188,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
     unsupported("the run combined MoE experts with pipeline parallelism, which is not supported yet");
   if (is_pipeline) add_layers(first);
   if (has_experts) add_experts(first);
+  out.provenance->live_dtype = narrow_dtype_in(first.weights);
   Trained trained;
   const auto read = [&] {
     trained = read_trained(stages);

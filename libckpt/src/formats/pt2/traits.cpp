@@ -20,6 +20,32 @@ bool writes_to(const Node& node, const std::set<Variable>& variables) {
   return target != nullptr && variables.contains(*target);
 }
 
+std::optional<Variable> targets_behind(Variable loss, const Program& program) {
+  for (const Node& node : program.nodes) {
+    const auto* targets = node.argument("target").as<Variable>();
+    if (node.name == "cross_entropy_loss" && targets != nullptr &&
+        Operand{node.results}.variables() == std::vector{loss})
+      return *targets;
+  }
+  return std::nullopt;
+}
+
+/// The parameters that are frozen in a model of which others are trained.
+std::set<Variable> frozen_parameters(const Program& program) {
+  std::set<Variable> frozen;
+  for (const Weight& weight : program.weights) {
+    if (weight.kind == Weight::Kind::parameter && !weight.requires_grad) frozen.insert(weight.variable);
+  }
+  return std::ranges::any_of(program.weights, &Weight::requires_grad) ? frozen : std::set<Variable>();
+}
+
+/// A frozen backbone is kept in eval mode while the rest of the model trains.
+bool is_frozen_norm(const Node& node, const std::set<Variable>& frozen) {
+  const auto* weight = node.argument("weight").as<Variable>();
+  return node.name == "batch_norm" && !is_switched_on(node.argument("training")) && weight != nullptr &&
+         frozen.contains(*weight);
+}
+
 }  // namespace
 
 std::string_view mode_name(Mode mode) {
@@ -58,10 +84,12 @@ Traits traits_of(const Program& program) {
     if (weight.kind == Weight::Kind::parameter) parameters.insert(weight.variable);
   }
 
+  const std::set<Variable> frozen = frozen_parameters(program);
   Traits traits{.ignores_batch_size = true};
   for (const Node& node : program.nodes) {
     if (counts_a_batch(node, counters)) continue;
-    if (const std::string_view name = mode_argument(node); !name.empty() && traits.mode != Mode::train)
+    if (const std::string_view name = mode_argument(node);
+        !name.empty() && traits.mode != Mode::train && !is_frozen_norm(node, frozen))
       traits.mode = is_switched_on(node.argument(name)) ? Mode::train : Mode::eval;
     if (always_draws_random_numbers(node) || writes_to(node, weights))
       traits.obstacle_to_evaluation = node.name;
@@ -75,6 +103,7 @@ Traits traits_of(const Program& program) {
     std::optional<Output>& place = output.shape.empty() ? traits.loss : traits.prediction;
     if (!place && is_floating_point(output.dtype)) place = output;
   }
+  if (traits.loss) traits.loss_targets = targets_behind(traits.loss->variable, program);
   return traits;
 }
 

@@ -13,7 +13,7 @@ namespace ckpt::pt2 {
 enum class Mode : std::uint8_t {
   train,
   eval,
-  /// The model has no batch norm and no dropout, so nothing in the graph shows its mode.
+  /// The model has no dropout, and no batch norm but frozen layers, so nothing in the graph shows its mode.
   either,
 };
 
@@ -32,6 +32,8 @@ struct Traits {
   /// first with some.
   std::optional<Output> loss;
   std::optional<Output> prediction;
+  /// The targets of the cross entropy that gives the loss, if it is one. Those of -100 do not count.
+  std::optional<Variable> loss_targets;
 };
 
 [[nodiscard]] Traits traits_of(const Program& program);

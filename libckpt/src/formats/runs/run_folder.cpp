@@ -44,6 +44,7 @@ class RunLister {
 
   std::optional<Run> list() {
     for (const auto* names : {&folder_.listing.files, &folder_.listing.folders}) {
+      if (trainer_.numbers_folders && names == &folder_.listing.files) continue;
       for (const std::string& name : *names) {
         if (const std::optional<RunName> parsed = trainer_.read_name(name)) add(name, *parsed);
       }
@@ -66,16 +67,21 @@ class RunLister {
     Milestone& milestone = file.entry.milestone;
     std::optional<std::int64_t>& number = parsed.counts_steps ? milestone.step : milestone.epoch;
     try {
-      Checkpoint saved = folder_.has_file(name) ? read_file(folder_.directory->file(name))
-                                                : read_folder(folder_.directory->folder(name), options_);
+      Checkpoint saved = folder_.has_file(name)
+                             ? read_file(folder_.directory->file(name))
+                             : read_folder(model_folder_in(folder_.folder(name)), options_);
       milestone = milestone_in(saved.root, name);
+      if (trainer_.numbers_folders) {
+        number = parsed.number;
+        require_finished(name, parsed);
+      }
       if (!number || *number < 0 || (trainer_.has_written != nullptr && !trainer_.has_written(saved, name))) {
         strangers_.push_back(name);
         return;
       }
       if (parsed.number) offsets_.insert(*number - *parsed.number);
       for (const FileEntry& part : saved.origin.files) file.entry.size += part.size;
-      file.samples = samples_of_model(saved.root);
+      if (!trainer_.numbers_folders) file.samples = samples_of_model(saved.root);
       if (!newest_ || *number >= newest_number_) {
         newest_number_ = *number;
         newest_ = std::move(saved);
@@ -89,6 +95,13 @@ class RunLister {
     units_.insert(parsed.counts_steps);
     if (parsed.kind == RunName::Kind::best) run_.best_names.push_back(name);
     files_.push_back(std::move(file));
+  }
+
+  void require_finished(const std::string& name, const RunName& parsed) const {
+    if (trainer_.why_unfinished == nullptr) return;
+    if (const std::string why = trainer_.why_unfinished(folder_, name, parsed.number.value_or(0));
+        !why.empty())
+      corrupt("{}", why);
   }
 
   void join_copies() {
@@ -126,7 +139,7 @@ void judge_last(const Folder& folder, const RunTrainer& trainer, const Run& run,
   warn_of_absent_files(folder, out);
   for (const RunEntry& later : std::span(run.entries).subspan(run.chosen + 1))
     out.warn(
-        fmt::format("passed over {}, which may be newer but does not open: {}", later.name, later.damage));
+        fmt::format("passed over {}, which may be newer but is not whole: {}", later.name, later.damage));
   const std::optional<std::int64_t> highest =
       trainer.highest_number != nullptr ? trainer.highest_number(folder, run) : std::nullopt;
   if (highest && run.number_of(run.entries[run.chosen]) > highest)
@@ -158,6 +171,9 @@ std::optional<Checkpoint> read_run(const Folder& folder, const OpenOptions& opti
     out.note(fmt::format("these files are not part of the run: {}", list_some(lister.strangers())));
   if (step.kind == RunStep::Kind::last) judge_last(folder, *trainer, *run, out);
   out.provenance->is_found_inside = true;
+  if (step.kind == RunStep::Kind::numbered && !run->entries[run->chosen].damage.empty())
+    out.warn(fmt::format("{} may not be whole: {}", name, run->entries[run->chosen].damage));
+  out.provenance->run_folder = folder.directory;
   out.provenance->run = std::move(run);
   return out;
 }

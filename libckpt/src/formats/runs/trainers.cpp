@@ -5,6 +5,8 @@
 
 #include "base/bytes.hpp"
 #include "formats/runs/mmengine.hpp"
+#include "formats/runs/step_folders.hpp"
+#include "io/locations.hpp"
 #include "pytorch/milestones.hpp"
 
 namespace ckpt {
@@ -79,14 +81,39 @@ constexpr auto kRunTrainers = std::to_array<RunTrainer>({
      .read_name = lightning_name,
      .has_written = is_saved_by_lightning,
      .add_records = add_lightning_records},
+    {.name = "the transformers Trainer or accelerate",
+     .read_name = [](const std::string& name) { return numbered_step(name, "checkpoint-#"); },
+     .add_records = add_trainer_records,
+     .numbers_folders = true,
+     .why_unfinished = why_trainer_step_is_unfinished},
+    {.name = "accelerate",
+     .read_name =
+         [](const std::string& name) {
+           return numbered_step(name, name.starts_with("step") ? "step_#" : "checkpoint_#");
+         },
+     .numbers_folders = true},
+    {.name = "torchtitan or a similar trainer",
+     .read_name = [](const std::string& name) { return numbered_step(name, "step-#"); },
+     .numbers_folders = true},
+    {.name = "verl",
+     .read_name = [](const std::string& name) { return numbered_step(name, "global_step_#"); },
+     .numbers_folders = true,
+     .why_unfinished = why_step_is_untracked},
 });
 
 }  // namespace
 
+DirectoryPtr model_folder_in(const Folder& step) {
+  const bool is_of_verl =
+      step.has_folder("actor") &&
+      (step.has_file("data.pt") || numbered_step(base_name(step.name()), "global_step_#"));
+  return is_of_verl ? step.directory->folder("actor") : step.directory;
+}
+
 const RunTrainer* trainer_for(const Folder& folder) {
   const auto names_given = [&](const RunTrainer& trainer) {
     const auto is_given = [&](const std::string& name) { return trainer.read_name(name).has_value(); };
-    return std::ranges::count_if(folder.listing.files, is_given) +
+    return (trainer.numbers_folders ? 0 : std::ranges::count_if(folder.listing.files, is_given)) +
            std::ranges::count_if(folder.listing.folders, is_given);
   };
   const RunTrainer& likeliest = *std::ranges::max_element(kRunTrainers, {}, names_given);

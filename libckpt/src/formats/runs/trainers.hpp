@@ -32,7 +32,14 @@ struct RunTrainer {
   /// The highest number that the trainer's record of its last checkpoint allows for. It may have been killed
   /// just before it renewed that record.
   std::optional<std::int64_t> (*highest_number)(const Folder& folder, const Run& run) = nullptr;
+  /// Whether its checkpoints are folders that record their step only in their names.
+  bool numbers_folders = false;
+  /// Why the trainer had not finished a step's folder, although its weights may open. Empty if it had.
+  std::string (*why_unfinished)(const Folder& run, const std::string& name, std::int64_t number) = nullptr;
 };
+
+/// The folder with the model, in the folder of one step. verl keeps it in `actor`.
+[[nodiscard]] DirectoryPtr model_folder_in(const Folder& step);
 
 /// The trainer that would have given the most of the folder's names. Null if none would have given any.
 [[nodiscard]] const RunTrainer* trainer_for(const Folder& folder);

@@ -1,4 +1,4 @@
-#include "ops/model_config.hpp"
+#include "architectures/model_config.hpp"
 
 #include <algorithm>
 #include <array>
@@ -38,12 +38,13 @@ bool is_set(Value setting) {
 
 }  // namespace
 
-ModelConfig::ModelConfig(std::string text) {
+ModelConfig::ModelConfig(std::string text, std::string_view file_name) {
   for (const auto& [word, number] : kStandIns) text = replace_all(text, word, number);
   try {
     if (!text.empty()) root_ = parse_json(text, tree_);
+    if (!is_empty() && root_.mapping() == nullptr) corrupt("it must hold a JSON object");
   } catch (const Error& error) {
-    throw with_context(error, {}, kConfigFile);
+    throw with_context(error, {}, file_name);
   }
 }
 
@@ -100,15 +101,69 @@ std::string ModelConfig::unsupported_scheme() const {
   return is_set(quantization().get("transform_config")) ? "rotations (transform_config)" : "";
 }
 
-std::string ModelConfig::dequantized(std::optional<DType> dtype) {
+Value ModelConfig::get(std::string_view key) const {
   for (const Value section : sections()) {
-    std::vector<Dict::Entry> kept;
-    for (auto [key, value] : section.dict()) {
-      if (dtype && std::ranges::count(kDtypeKeys, key.text()) > 0) value = tree_.string(dtype_name(*dtype));
-      if (std::ranges::count(kQuantizationKeys, key.text()) == 0) kept.push_back({key, value});
-    }
+    if (!section.get(key).is_none()) return section.get(key);
+  }
+  return {};
+}
+
+std::string ModelConfig::text_of(std::string_view key) const {
+  return get(key).is(Kind::string) ? get(key).text() : "";
+}
+
+std::optional<std::int64_t> ModelConfig::size_of(std::string_view key) const {
+  const Value size = get(key);
+  return size.is(Kind::integer) && size.as_integer() > 0 ? std::optional(size.as_integer()) : std::nullopt;
+}
+
+void ModelConfig::set(std::string_view key, Value value) {
+  std::vector<Value> holders = sections();
+  std::erase_if(holders, [&](Value section) { return !section.dict().contains(key); });
+  for (const Value section : holders.empty() ? std::vector{root_} : holders) tree_.set(section, key, value);
+}
+
+void ModelConfig::erase(std::string_view key) {
+  for (const Value section : sections()) {
+    std::vector<Dict::Entry> kept(section.dict().begin(), section.dict().end());
+    std::erase_if(kept, [&](const Dict::Entry& entry) { return entry.key.is_string(key); });
     section.dict().assign(kept);
   }
+}
+
+const ModelFamily* ModelConfig::family() const {
+  return get("auto_map").is_none() ? family_of(text_of("model_type")) : nullptr;
+}
+
+std::string ModelConfig::architecture() const {
+  const Value classes = get("architectures");
+  return classes.is_sequence() && !classes.items().empty() ? classes.at(std::size_t{0}).text() : "";
+}
+
+Heads ModelConfig::heads() const {
+  const std::int64_t queries = size_of("num_attention_heads").value_or(0);
+  return {queries, size_of("num_key_value_heads").value_or(queries),
+          size_of("head_dim").value_or(queries == 0 ? 0 : size_of("hidden_size").value_or(0) / queries)};
+}
+
+void ModelConfig::set_dtype(DType dtype) {
+  // The vision tower and the other parts of a multimodal model each have one too.
+  std::vector<Value> parts = {root_};
+  for (const auto& [key, value] : root_.dict()) {
+    if (key.text().ends_with("_config") && value.mapping() != nullptr) parts.push_back(value);
+  }
+  for (const Value part : parts) {
+    for (const std::string_view key : kDtypeKeys) {
+      if (part.dict().contains(key)) tree_.set(part, key, tree_.string(dtype_name(dtype)));
+    }
+  }
+}
+
+void ModelConfig::drop_quantization() {
+  for (const std::string_view key : kQuantizationKeys) erase(key);
+}
+
+std::string ModelConfig::text() const {
   std::string text = to_json(root_, /*indent=*/true);
   for (const auto& [word, number] : kStandIns) text = replace_all(text, number, word);
   return text;
