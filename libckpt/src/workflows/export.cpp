@@ -42,7 +42,9 @@ class Exporter {
   }
 
  private:
-  void protect(const Location& file) {
+  void protect(const std::string& name) {
+    const std::vector<Input>& inputs = checkpoint_.provenance->inputs;
+    const Location file = inputs.empty() ? Location(name) : in_store_of(inputs.front().location, name);
     checkpoint_.provenance->inputs.push_back(
         {.location = file, .files = {file}, .role = Input::Role::settings});
   }

@@ -1,0 +1,130 @@
+"""`ckpt merge-lora` follows PEFT's formulas, and refuses what it cannot merge."""
+
+import pytest
+import torch
+
+from hub_models import (
+    EMBEDDING,
+    HEAD,
+    config_in,
+    llama,
+    lora_for,
+    merged,
+    save_adapter,
+    save_model,
+    weights_in,
+    without,
+)
+from judge import assert_same_values
+from program import ckpt, files_in, refusal
+
+Q, UP = "model.layers.0.self_attn.q_proj", "model.layers.1.mlp.up_proj"
+
+
+def merge(*options, out="out"):
+    ckpt("merge-lora", "base", "adapter", out, *options)
+    return weights_in(out)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 17), (1031, 523), (2, 300_001)])
+def test_any_shape_gives_the_sum_and_the_same_bytes_at_any_thread_count(shape):
+    weights = {"fc.weight": torch.randn(shape)}
+    tensors = lora_for(weights, ["fc"])
+    save_model("base", weights, config={"model_type": "unlisted"})
+    save_adapter("adapter", tensors)
+    torch.testing.assert_close(merge("--threads", 1, "--scale", -0.25), merged(weights, tensors, -0.5))
+    merge("--threads", 5, "--scale", -0.25, out="other")
+    assert files_in("out") == files_in("other")
+
+
+def test_the_sum_is_rounded_once():
+    weights = llama(dtype=torch.bfloat16)
+    tensors = {name: (one * 8).round() / 64 for name, one in lora_for(weights, [Q, UP]).items()}
+    save_model("base", weights)
+    save_adapter("adapter", tensors)
+    assert_same_values(merged(weights, tensors), merge())
+
+
+def test_the_first_pattern_that_matches_gives_rank_and_alpha():
+    weights = llama()
+    of_q, of_up = lora_for(weights, [Q], rank=4), lora_for(weights, [UP])
+    save_model("base", weights)
+    alphas = {"proj": 100, r"layers\.0\..*": 1.5, "q_proj": 9}
+    save_adapter("adapter", of_q | of_up, use_rslora=True, rank_pattern={"q_proj": 4}, alpha_pattern=alphas)
+    torch.testing.assert_close(merge(), merged(merged(weights, of_q, 1.5 / 2), of_up, 6 / 3**0.5))
+
+
+@pytest.mark.parametrize("is_conv1d", [False, True])
+def test_dora_gives_each_output_its_magnitude(is_conv1d):
+    weights, magnitudes = {"fc.weight": torch.randn(600, 600)}, torch.rand(600)
+    tensors = lora_for(weights, ["fc"])
+    turn = (lambda one: one.T.contiguous()) if is_conv1d else (lambda one: one)
+    save_model("base", {"fc.weight": turn(weights["fc.weight"])}, config={"model_type": "unlisted"})
+    save_adapter(
+        "adapter", tensors | {"fc.lora_magnitude_vector": magnitudes}, use_dora=True, fan_in_fan_out=is_conv1d
+    )
+    direction = torch.nn.functional.normalize(merged(weights, tensors)["fc.weight"])
+    torch.testing.assert_close(merge()["fc.weight"], turn(direction * magnitudes[:, None]))
+
+
+def test_lora_on_one_end_of_a_tie_unties_the_result():
+    weights = llama()
+    weights[HEAD] = weights[EMBEDDING]
+    tensors = lora_for(weights, ["lm_head"])
+    save_model("base", without(weights, HEAD), tie_word_embeddings=True)
+    save_adapter("adapter", tensors)
+    torch.testing.assert_close(merge(), merged(weights, tensors))
+    assert config_in("out")["tie_word_embeddings"] is False
+
+
+def test_a_new_head_changes_the_architecture_and_the_labels():
+    weights, score = llama(), {"score.weight": torch.randn(3, 16)}
+    tensors = lora_for(weights, [Q])
+    save_model("base", weights)
+    save_adapter("adapter", tensors | score, task_type="SEQ_CLS", modules_to_save=["classifier", "score"])
+    torch.testing.assert_close(merge(), without(merged(weights, tensors), HEAD) | score)
+    assert config_in("out")["architectures"] == ["LlamaForSequenceClassification"]
+    assert len(config_in("out")["id2label"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "more", "complaint"),
+    [
+        ({"peft_type": "IA3"}, {}, "IA3"),
+        ({"init_lora_weights": "pissa_niter_4"}, {}, "pissa_niter_4"),
+        ({"layer_replication": [[0, 2]]}, {}, "layer_replication"),
+        ({"use_newest_trick": True}, {}, "use_newest_trick"),
+        ({"r": 4}, {}, "rank 4"),
+        ({"lora_alpha": None}, {}, "lora_alpha"),
+        ({"use_dora": True}, {}, "use_dora"),
+        (
+            {},
+            {"model.gone.lora_A.weight": torch.ones(3, 2), "model.gone.lora_B.weight": torch.ones(2, 3)},
+            "model.gone",
+        ),
+        ({}, {f"{UP}.lora_A.weight": torch.ones(3, 16)}, UP),
+        ({}, {f"{Q}.lora_B.weight": torch.ones(9, 3)}, "another model"),
+        ({}, {f"{Q}.lora_E": torch.ones(3)}, "lora_E"),
+        ({}, {"stray.weight": torch.ones(3)}, "stray.weight"),
+        ({}, {EMBEDDING: torch.ones(15, 16)}, "vocabulary"),
+    ],
+)
+def test_nothing_is_skipped(settings, more, complaint):
+    weights = llama()
+    save_model("base", weights)
+    save_adapter("adapter", lora_for(weights, [Q]) | more, **settings)
+    assert complaint in refusal("merge-lora", "base", "adapter", "out")
+
+
+def test_a_quantized_target_needs_dequantize():
+    weights = llama()
+    codes = weights[f"{Q}.weight"].to(torch.float8_e4m3fn)
+    quantized = weights | {f"{Q}.weight": codes, f"{Q}.weight_scale": torch.tensor([0.5])}
+    save_model("base", quantized, quantization_config={"quant_method": "fp8"})
+    tensors = lora_for(weights, [Q])
+    save_adapter("adapter", tensors)
+    assert "--dequantize" in refusal("merge-lora", "base", "adapter", "out")
+    torch.testing.assert_close(
+        merge("--dequantize"), merged(weights | {f"{Q}.weight": codes.float() / 2}, tensors)
+    )
+    assert "quantization_config" not in config_in("out")
