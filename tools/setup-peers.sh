@@ -13,5 +13,7 @@ if ! cmp -s $requirements .peers/installed.txt; then
     --prefix "$PWD/.peers/torchvision" 'torchvision=0.28.0=cpu_py312*' >&2
   echo "$PWD"/.peers/torchvision/lib/python3.12/site-packages >.peers/lib/python3.12/site-packages/torchvision.pth
   DS_BUILD_OPS=0 .peers/bin/pip install --quiet --no-build-isolation --requirement $requirements >&2
+  # Megatron's own requirements are for GPUs.
+  .peers/bin/pip install --quiet --no-deps megatron-core==0.21.0 >&2
   cp $requirements .peers/installed.txt
 fi

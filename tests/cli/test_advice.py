@@ -11,6 +11,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from hub_models import save_model
 from program import ROOT, ckpt
 
 COMMANDS = [
@@ -36,6 +37,7 @@ COMMANDS = [
     "publish IN out --name net --like plain.pt",
     "check IN --like plain.pt",
     "transfer IN out.pt --to plain.pt",
+    "export IN out",
     "pack IN out.ckz",
     "unpack IN out.pt",
 ]
@@ -114,6 +116,15 @@ def existing_output():
     return "in.pt"
 
 
+def tensor_that_no_rule_knows():
+    os.mkdir("ranks")
+    Path("ranks/params.json").write_text(json.dumps({"dim": 2, "n_heads": 1}))
+    for rank in range(2):
+        own = {"layers.0.attention.wq.weight": torch.ones(1, 2), "fc.weight": torch.rand(2, 2)}
+        torch.save(own, f"ranks/consolidated.0{rank}.pth")
+    return "ranks"
+
+
 def many_dimensions():
     return saved({"fc.weight": torch.ones([1] * 65)})
 
@@ -142,6 +153,7 @@ INPUTS = {
         moved_base,
         unnamed_optimizer,
         existing_output,
+        tensor_that_no_rule_knows,
         many_dimensions,
     ]
 }
@@ -152,6 +164,7 @@ VALUES = {
     "TAG": "global_step3",
     "EARLIER": "archive/base.pt",
     "FILE": "params.json",
+    "MODEL": "pretrained",
     "N": "2",
     "rank=N": "rank=65",
 }
@@ -182,6 +195,7 @@ def test_every_remedy_can_be_followed(kind):
     path = INPUTS[kind]()
     torch.save(model(), "plain.pt")
     Path("params.json").write_text(json.dumps([["fc.weight"]]))
+    save_model("pretrained", config={"model_type": "custom"})
     before = set(os.listdir())
 
     def run(words):

@@ -22,7 +22,7 @@ def flags_of(command):
 
 
 def test_the_program_lists_its_commands_and_its_version():
-    assert len(COMMANDS) == 19
+    assert len(COMMANDS) == 21
     assert re.fullmatch(r"ckpt \d+\.\d+\.\d+\n", ckpt("--version").stdout)
     assert ckpt("help", "diff").stdout == ckpt("diff", "--rtol", "x", "-h").stdout
 

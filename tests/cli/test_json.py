@@ -16,7 +16,9 @@ import torch
 
 from configs import written
 from exported import ConvNet, export, images
+from hub_models import EMBEDDING, HEAD, llama, lora_for, prefixed, save_adapter, save_model, without
 from json_contract import Contract
+from megatron_runs import as_megatron, as_meta, save_meta, save_ranks
 from old_tar import save_as_tar
 from program import ROOT, ckpt
 
@@ -51,6 +53,13 @@ SUCCEEDING = """
     reshard fsdp-step-3 zero --to zero --world-size 2
     average deepspeed zero -o mean.pt
     transfer a.pt moved.pt --to new.pt --allow-mostly-new
+    export llama model
+    export top.pt completed --base-model llama
+    export adapter exported-adapter
+    export counts exported-counts
+    merge-lora llama adapter merged
+    inspect megatron
+    inspect meta
     inspect run
     publish run traced --name net
     publish sparse.pt dense --name net --exclude edges.*
@@ -140,7 +149,17 @@ def save_runs():
     torch.save(weights | {"edges.weight": torch.eye(2).to_sparse()}, "sparse.pt")
 
 
+def save_language_models():
+    save_model("llama", weights := llama(vocabulary=12))
+    torch.save(prefixed("net.", without(weights, EMBEDDING)), "top.pt")
+    save_adapter("adapter", lora_for(weights, ["model.layers.0.mlp.up_proj"]) | {HEAD: weights[HEAD]})
+    save_model("counts", {"counts.total": torch.ones(2).long()}, {"model_type": "custom"})
+    save_ranks("megatron", as_megatron(llama()))
+    save_meta("meta", as_meta(weights))
+
+
 def save_inputs():
+    save_language_models()
     save_runs()
     shutil.copy(ROOT / "samples/ddp.pt", "ddp.pt")
     shutil.copytree(ROOT / "samples/fsdp-step-3", "fsdp-step-3")

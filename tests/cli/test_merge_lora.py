@@ -128,3 +128,16 @@ def test_a_quantized_target_needs_dequantize():
         merge("--dequantize"), merged(weights | {f"{Q}.weight": codes.float() / 2}, tensors)
     )
     assert "quantization_config" not in config_in("out")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "module", "is_transposed"),
+    [("gpt_oss", Q, False), ("gpt2", "transformer.h.0.attn.c_proj", True), ("gpt2", "score", False)],
+)
+def test_the_kind_of_layer_says_whether_a_square_weight_is_transposed(model_type, module, is_transposed):
+    name, weight = f"{module}.weight", torch.randn(8, 8)
+    tensors = lora_for({name: weight}, [module])
+    turn = (lambda one: one.T.contiguous()) if is_transposed else (lambda one: one)
+    save_model("base", {name: turn(weight)}, config={"model_type": model_type})
+    save_adapter("adapter", tensors, fan_in_fan_out=not is_transposed)
+    torch.testing.assert_close(merge()[name], turn(merged({name: weight}, tensors)[name]))

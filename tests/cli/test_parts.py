@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from judge import assert_same_values, load
-from program import ckpt, ckpt_json, refusal
+from program import ckpt, refusal
 
 COMMANDS = [
     "convert {} out.pt",
@@ -62,10 +62,6 @@ def llama_rank_without_its_sibling():
     return "llama/consolidated.00.pth"
 
 
-def folder_of_that_rank():
-    return Path(llama_rank_without_its_sibling()).parent
-
-
 def rank_with_other_weights_than_its_sibling():
     for rank in range(2):
         torch.save(weights(), f"model_rank{rank}.pt")
@@ -109,7 +105,6 @@ def frozen_torchscript():
         shard_that_only_its_index_knows,
         megatron_stage,
         llama_rank_without_its_sibling,
-        folder_of_that_rank,
         rank_with_other_weights_than_its_sibling,
         piece_that_is_numbered_among_others,
         meta_s_rank_of_another_architecture,
@@ -172,23 +167,6 @@ def test_a_model_with_lora_layers_of_its_own_is_a_model():
     save_file({f"fc.{name}": torch.ones(2, 2) for name in ("weight", "lora_A", "lora_B")}, "in.safetensors")
     ckpt("convert", "in.safetensors", "hub", "--format", "hub")
     assert len(load_file("hub/model.safetensors")) == 3
-
-
-def test_megatron_keeps_its_common_state_and_its_optimizer_is_no_weights():
-    model = weights()
-    moments = {f"optimizer.state.exp_avg_sq.{name}": torch.full((4, 4), 1e-12) for name in model}
-    dcp.save(model | moments, checkpoint_id="iter", no_dist=True)
-    Path("iter/metadata.json").write_text(json.dumps({"sharded_backend": "torch_dist"}))
-    assert "common.pt" in refusal("consolidate", "iter", "full.pt")
-    torch.save({"iteration": 7}, "iter/common.pt")
-    ckpt("consolidate", "iter", "full.pt", "--dtype", "float16")
-    assert_same_values(
-        {name: weight.half() for name, weight in model.items()} | moments | {"iteration": 7}, load("full.pt")
-    )
-    ckpt("consolidate", "iter", "model.safetensors")
-    assert_same_values(model, load_file("model.safetensors"))
-    assert "holds only its weights" in refusal("hash", "--weights", "iter")
-    assert ckpt_json("publish", "iter", "release", "--name", "net")["totals"]["tensors"] == len(model)
 
 
 def test_a_schedule_s_milestones_are_numbers_again():

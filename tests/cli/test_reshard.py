@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import moved_runs
+from hub_models import llama, save_model
 from judge import assert_same_values, flip_bit, load
 from program import BINARY, ckpt, ckpt_json, files_in, refusal
 from python_sharded import read_dcp
@@ -166,6 +167,14 @@ def test_three_workers_write_the_bytes_of_one(command):
     assert job.returncode == 0
     assert files_in("alone") == files_in("together")
     assert sorted(os.listdir()) == ["alone", "in", "run.pt", "together"]
+
+
+def test_three_workers_export_the_bytes_of_one():
+    save_model("run", llama())
+    ckpt("export", "run", "alone", "--max-shard-size", "3kB")
+    job = under_torchrun("export", "run", "together", "--max-shard-size", "3kB")
+    assert job.communicate()[0].count("wrote together") == 1
+    assert files_in("alone") == files_in("together")
 
 
 def test_damage_fails_the_job():

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from hub_models import lora_for, save_adapter, save_model
 from program import BINARY, files_in
 from random_values import random_bits
 
@@ -17,6 +18,7 @@ COMMANDS = [
     "inspect ../a.pt --stats",
     "check ../a.pt",
     "average ../a.pt ../b.pt -o mean.pt",
+    "merge-lora ../base ../adapter merged",
     "pack ../a.pt a.ckz",
     "pack ../b.pt b.ckz --base a.ckz",
     "unpack b.ckz b.pt",
@@ -40,6 +42,9 @@ def test_each_width_equals_the_scalar_code(variant):
     any_bits = {f"bits {dtype}": random_bits((5003,), dtype) for dtype in FLOATS}
     codes = random_bits((70, 4099), torch.float8_e4m3fn)
     torch.save({"fc.weight": codes, "fc.weight_scale": torch.rand(70, 1)}, "fp8.pt")
+    base = {"fc.weight": torch.randn(70, 531), "half.weight": torch.randn(133, 67).bfloat16()}
+    save_model("base", base, {"model_type": "custom"})
+    save_adapter("adapter", lora_for(base, ["fc", "half"]))
     near = torch.randn(70_001)
     for path, values in {"a.pt": near, "b.pt": near * 1.001}.items():
         torch.save(any_bits | {f"normal {dtype}": values.to(dtype) for dtype in FLOATS}, path)

@@ -12,6 +12,7 @@
 #include "commands/average.hpp"
 #include "commands/convert.hpp"
 #include "commands/diff.hpp"
+#include "commands/export.hpp"
 #include "commands/hash.hpp"
 #include "commands/inspect.hpp"
 #include "commands/pack.hpp"
@@ -64,6 +65,7 @@ struct InMemory {
     store->put("other.pt", saved_bytes(adam_checkpoint(3, 1000, 3)));
     store->put("cut.pt", whole.substr(0, whole.size() / 2));
     store->put("model/config.json", "{}");
+    store->put("base/config.json", R"({"model_type": "custom"})");
     Checkpoint run = open(at("in.pt"));
     reshard(run, at("shards"), {.world_size = 2});
     pack(at("shards"), at("shards.ckz"));
@@ -130,6 +132,13 @@ std::vector<Writing> writing_commands() {
       {"reshard to dcp", [](M m) { return resharded(m, ShardLayout::dcp); }},
       {"reshard to deepspeed", [](M m) { return resharded(m, ShardLayout::deepspeed); }},
       {"reshard to zero", [](M m) { return resharded(m, ShardLayout::zero); }},
+      {"export",
+       [](M m) {
+         return written(
+             ExportRequest{
+                 .input = m.at("shards"), .output = m.at("out"), .options = {.base_model = m.at("base")}},
+             "out");
+       }},
       {"transfer",
        [](M m) {
          return written(

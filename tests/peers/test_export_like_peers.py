@@ -1,4 +1,4 @@
-"""transformers, PEFT, timm and diffusers load what `export` and `merge-lora` write, and get the live model's outputs."""
+"""transformers, PEFT, timm and diffusers get the live model's outputs from `export` and `merge-lora`."""
 
 from functools import partial
 from pathlib import Path
@@ -168,7 +168,7 @@ def test_a_real_model_that_was_fine_tuned_under_zero_3(has_lora):
 
 
 def test_timm_loads_a_model_with_a_new_head():
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=5).eval()
+    model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=5).eval()
     torch.save({"state_dict": prefixed("module.", model.state_dict())}, "last.pth.tar")
     ckpt("export", "last.pth.tar", "out", "--base-model", "timm/resnet18.a1_in1k", "--max-shard-size", "1MB")
     assert_same_values(model.state_dict(), timm.create_model("local-dir:out", pretrained=True).state_dict())

@@ -14,7 +14,7 @@ TOKENS = torch.tensor([[5, 9, 3, 12, 7, 4, 11, 6]])
 SIZES = {"vocab_size": 23, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4, "initializer_range": 0.2}
 SIZES |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
-EXPERTS = {"num_local_experts": 3, "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 6}
+EXPERTS = {"num_local_experts": 3, "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 
 
 def tiny(model_type, kind=transformers.AutoModelForCausalLM, **settings):
@@ -76,6 +76,7 @@ def fine_tune_under_zero_3(name, folder, has_lora):
         model,
         arguments,
         train_dataset=[{"input_ids": TOKENS[0] + step, "labels": TOKENS[0] + step} for step in range(8)],
+        data_collator=transformers.default_data_collator,
         processing_class=transformers.AutoTokenizer.from_pretrained(name),
     )
     trainer.train()

@@ -77,12 +77,12 @@ def drop_from_cache(folder: Path) -> None:
 
 
 def with_baseline(job: Job) -> str | None:
-    """None also for a job with an option that the baseline does not have yet."""
-    if "baseline" not in PROGRAMS:
+    """None also for a job with a command, an option or an input that the baseline does not know yet."""
+    if "baseline" not in PROGRAMS or job.kind.startswith("llama"):
         return None
     _, command, *words = job.ours.split()
-    known = subprocess.run([*PROGRAMS["baseline"], command, "--help"], capture_output=True, text=True).stdout
-    is_known = all(word in known for word in words if word.startswith("--"))
+    usage = subprocess.run([*PROGRAMS["baseline"], command, "--help"], capture_output=True, text=True)
+    is_known = usage.returncode == 0 and all(word in usage.stdout for word in words if word.startswith("--"))
     return job.ours.replace("ckpt", "baseline", 1) if is_known else None
 
 
@@ -116,6 +116,8 @@ def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
     ours, limit, python = costs[job.ours], costs.get(job.limit or ""), costs.get(job.python or "")
     ratio = ours.seconds / (limit or python or ours).seconds
     met = ours.mib < job.most_mib and (job.target is None or ratio <= job.target)
+    if job.share_of_python and python:
+        met = met and ours.seconds <= job.share_of_python * python.seconds
     against = f"`{limit_name(job.limit)}` {limit.seconds:.2f} s" if job.limit and limit else "Python"
     cells = [
         job.name,
@@ -137,6 +139,7 @@ def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
 def make_input(kind: str, size: int, folder: Path) -> int:
     """Returns the size that it came to."""
     script = "synthetic.py" if kind.startswith(("large", "fp8", "ranks-", "tensors-")) else "make_input.py"
+    script = "language_models.py" if kind.startswith("llama") else script
     run(shlex.join(["python", str(HERE / script), kind, str(size), "in"]), folder)
     size = sum(
         {path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}.values()

@@ -8,11 +8,11 @@ class Job:
     """Commands run in a folder where the input is `in`, and may write `out`.
 
     Beside a `ddp` input lie an equal `copy`, an `other` in which every tensor differs, and a `new` one with
-    another head. Beside an `fp8` input lies its dequantized `result`.
+    another head. Beside an `fp8` input lies its dequantized `result`, and beside a `llama` its `adapter`.
     """
 
     name: str
-    kind: str  # of input, as make_input.py or synthetic.py names it
+    kind: str  # of input, as the script that writes it names it
     ours: str
     limit: str | None
     python: str | None
@@ -20,6 +20,7 @@ class Job:
     cold: bool = False
     size: float | None = None  # in bytes, instead of --gigabytes
     most_mib: int = 128
+    share_of_python: float | None = None  # a second target, for a job that has a limit too
 
 
 CP = "cp in out"
@@ -27,6 +28,7 @@ CP_R = "cp -r in out"
 SHA256 = "openssl dgst -sha256 in"
 STRIP = "ckpt strip-prefix in out"
 CONSOLIDATE = "ckpt consolidate in out"
+EXPORT = "ckpt export in out"
 TO_DCP = "ckpt reshard in out --to dcp --world-size 6"
 TO_DEEPSPEED = "ckpt reshard in out --to deepspeed"
 DCP_TO_TORCH_SAVE = "snippet consolidate in out"
@@ -84,6 +86,20 @@ JOBS = [
     Job("reshard column shards", "columns", TO_DCP, CP_R, None, 2.0),
     Job("consolidate channels_last", "channels-last", CONSOLIDATE, CP_R, DCP_TO_TORCH_SAVE, 2.0),
     Job("reshard channels_last", "channels-last", TO_DCP, CP_R, None, 2.0),
+    Job("export", "llama", EXPORT, CP_R, "snippet resave in out", 1.0),
+    Job(
+        "merge-lora",
+        "llama",
+        "ckpt merge-lora in adapter out",
+        CP_R,
+        "snippet merge in adapter out",
+        1.5,
+        share_of_python=0.2,
+    ),
+    Job("consolidate mp_rank", "llama-mp-rank", CONSOLIDATE, CP_R, None, 1.0),
+    Job("export mp_rank", "llama-mp-rank", EXPORT, CP_R, None, 1.0),
+    Job("consolidate torch_dist", "llama-torch-dist", CONSOLIDATE, CP_R, None, 1.0),
+    Job("export torch_dist", "llama-torch-dist", EXPORT, CP_R, None, 1.0),
     Job("consolidate 256 ranks", "ranks-256", CONSOLIDATE, CP_R, None, size=0.5e9),
     Job("consolidate 1,024 ranks", "ranks-1024", CONSOLIDATE, CP_R, None, size=2e9, most_mib=512),
     Job("inspect 10,000 tensors", "tensors-10000", "ckpt inspect in", None, "snippet inspect in"),

@@ -84,6 +84,24 @@ def universal(source: str, target: str) -> None:
     ds_to_universal.main(ds_to_universal.parse_arguments())
 
 
+def resave(source: str, target: str) -> None:
+    from transformers import LlamaForCausalLM
+
+    start = time.perf_counter()
+    LlamaForCausalLM.from_pretrained(source).save_pretrained(target)
+    print(f"took {time.perf_counter() - start} s", file=sys.stderr)
+
+
+def merge(base: str, adapter: str, target: str) -> None:
+    from peft import PeftModel
+    from transformers import LlamaForCausalLM
+
+    start = time.perf_counter()
+    model = PeftModel.from_pretrained(LlamaForCausalLM.from_pretrained(base), adapter)
+    model.merge_and_unload().save_pretrained(target)
+    print(f"took {time.perf_counter() - start} s", file=sys.stderr)
+
+
 def inspect(source: str) -> None:
     torch.load(source, weights_only=True, mmap=True)
 
@@ -144,6 +162,8 @@ JOBS: dict[str, Callable[..., None]] = {
         average,
         consolidate,
         universal,
+        resave,
+        merge,
         inspect,
         statistics,
         diff,

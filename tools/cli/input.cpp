@@ -33,6 +33,11 @@ void declare_opening(Arguments& arguments, commands::Opening& opening, const std
         {{"zero", ShardedBy::zero}, {"oss", ShardedBy::oss}, {"oss-unfrozen", ShardedBy::oss_unfrozen}},
         "Name the optimizer that wrote the ranks' files, if they fit more than one");
     arguments.answers(Action::give_sharded_by);
+    arguments.repeated({"--split", "GLOB=AXIS[:PARTS]",
+                        "Say along which axis tensor parallelism cut the tensors that match. With 0:2, each "
+                        "rank holds its rows of two fused tensors, such as a gate and an up projection"},
+                       [&options](const std::string& text) { options.splits.push_back(parse_split(text)); });
+    arguments.answers(Action::give_split);
     arguments.flag("--allow-partial", options.allow_partial,
                    "Accept an input that is only a part of a model, such as one shard");
     arguments.answers(Action::allow_partial);

@@ -45,6 +45,18 @@ std::int64_t parse_count(std::string_view text, std::int64_t most) {
   return *count;
 }
 
+Split parse_split(std::string_view text) {
+  const std::size_t equals = text.rfind('=');
+  const std::string_view cut = equals == std::string_view::npos ? "" : text.substr(equals + 1);
+  const std::size_t colon = cut.find(':');
+  const auto axis = parse_number<std::size_t>(cut.substr(0, colon));
+  const auto parts =
+      parse_number<std::int64_t>(colon == std::string_view::npos ? "1" : cut.substr(colon + 1));
+  if (equals == 0 || !axis || !parts || *parts < 1)
+    bad_request("expected GLOB=AXIS or GLOB=AXIS:PARTS, as in '*.up.weight=0' or '*.gate_up.weight=0:2'");
+  return {std::string(text.substr(0, equals)), *axis, *parts};
+}
+
 RunStep parse_step(std::string_view text) {
   if (text == "last") return {RunStep::Kind::last};
   if (text == "best") return {RunStep::Kind::best};

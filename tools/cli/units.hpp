@@ -21,6 +21,9 @@ namespace ckpt::cli {
 /// A finite number.
 [[nodiscard]] double parse_real(std::string_view text);
 
+/// Takes GLOB=AXIS or GLOB=AXIS:PARTS.
+[[nodiscard]] Split parse_split(std::string_view text);
+
 /// Takes torch's names, with or without "torch.", and the short ones such as "bf16".
 [[nodiscard]] DType parse_dtype(std::string_view text);
 

@@ -19,6 +19,8 @@ enum class Format : std::uint8_t {
   dcp,         ///< A torch.distributed.checkpoint folder.
   deepspeed,   ///< A DeepSpeed folder of any ZeRO stage, or a universal checkpoint.
   rank_files,  ///< A folder in which each rank called torch.save by itself.
+  megatron,    ///< One iteration of a Megatron run, as torch_dist or as mp_rank folders.
+  meta_llama,  ///< The consolidated.NN.pth files of Meta's Llama code.
 };
 
 /// What save() writes.

@@ -32,6 +32,16 @@ struct RunStep {
   std::int64_t number = 0;
 };
 
+/// How tensor parallelism cut some tensors, in a layout that does not record it.
+struct Split {
+  /// A shell pattern for the whole names of the tensors, such as "*.adapter.up.weight".
+  std::string glob;
+  std::size_t axis = 0;
+  /// The number of fused tensors along that axis, each of which was cut by itself. It is 2 for a gate and an
+  /// up projection.
+  std::int64_t parts = 1;
+};
+
 struct OpenOptions {
   /// The tag to open in a DeepSpeed folder. By default it is the one that the file `latest` names.
   std::optional<std::string> tag;
@@ -64,6 +74,9 @@ struct OpenOptions {
   std::string at;
   /// Chooses in the same way the one that is named as an EMA, such as the `unet_ema` of diffusers.
   bool averaged = false;
+  /// For Megatron's mp_rank folders and Meta's Llama files. The first one that matches a tensor applies, also
+  /// where the library has a rule of its own.
+  std::vector<Split> splits;
 };
 
 }  // namespace ckpt

@@ -15,6 +15,7 @@ enum class Action : std::uint8_t {
   list_parameters,  ///< OpenOptions::parameters.
   give_world_size,  ///< OpenOptions::world_size.
   give_sharded_by,  ///< OpenOptions::sharded_by.
+  give_split,       ///< OpenOptions::splits. The value is an example, as in "fc.weight=0".
   give_base,        ///< OpenOptions::bases.
   allow_partial,    ///< OpenOptions::allow_partial.
   allow_mixed,      ///< OpenOptions::allow_mixed.

@@ -52,6 +52,7 @@ constexpr auto kMetaRules = std::to_array<NameRule>({
 });
 
 constexpr auto kMegatronRules = std::to_array<NameRule>({
+    {"*._extra_state", {}, Packing::dropped},
     {"embedding.word_embeddings.weight", {"model.embed_tokens.weight"}, Packing::same, Cut::rows},
     {"decoder.final_layernorm.*", {"model.norm.*"}},
     {"output_layer.weight", {"lm_head.weight"}, Packing::same, Cut::rows},
@@ -83,6 +84,15 @@ constexpr auto kMegatronRules = std::to_array<NameRule>({
      Cut::gate_up},
     {"decoder.layers.#.mlp.experts.local_experts.#.linear_fc2.*",
      {"model.layers.#.mlp.experts.#.down_proj.*"},
+     Packing::same,
+     Cut::columns},
+    // Transformer Engine's grouped experts
+    {"decoder.layers.#.mlp.experts.linear_fc1.weight#",
+     {"model.layers.#.mlp.experts.#.gate_proj.weight", "model.layers.#.mlp.experts.#.up_proj.weight"},
+     Packing::gate_up,
+     Cut::gate_up},
+    {"decoder.layers.#.mlp.experts.linear_fc2.weight#",
+     {"model.layers.#.mlp.experts.#.down_proj.weight"},
      Packing::same,
      Cut::columns},
     // The model class from before Megatron-Core

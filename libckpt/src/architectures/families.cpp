@@ -77,9 +77,9 @@ constexpr auto kGpt2 = std::to_array<ExpectedTensor>({
     {"transformer.h.#.attn.c_proj.bias", "H"},
     {"transformer.h.#.ln_2.weight", "H"},
     {"transformer.h.#.ln_2.bias", "H"},
-    {"transformer.h.#.mlp.c_fc.weight", "HI"},
-    {"transformer.h.#.mlp.c_fc.bias", "I"},
-    {"transformer.h.#.mlp.c_proj.weight", "IH"},
+    {"transformer.h.#.mlp.c_fc.weight", "HN"},
+    {"transformer.h.#.mlp.c_fc.bias", "N"},
+    {"transformer.h.#.mlp.c_proj.weight", "NH"},
     {"transformer.h.#.mlp.c_proj.bias", "H"},
 });
 
@@ -147,6 +147,7 @@ constexpr auto kOutdatedNames = std::to_array<NameRule>({
     {"*.masked_bias", {}, Packing::dropped},
     {"*gpt_neox.layers.#.attention.bias", {}, Packing::dropped},
     {"*rotary_emb.inv_freq", {}, Packing::dropped},
+    {"*EncDecAttention.relative_attention_bias.weight", {}, Packing::dropped},
     {"*embeddings.position_ids", {}, Packing::dropped},
 });
 
@@ -170,8 +171,14 @@ constexpr auto kFamilies = std::to_array<ModelFamily>({
      .tensors = {kGpt2},
      .backbone = "transformer.",
      .is_tied = true,
-     .has_transposed_weights = true},
-    {.model_type = "gpt_oss", .has_transposed_weights = true},
+     .transposed_weights = "*h.#.*"},
+    {.model_type = "t5", .backbone = "", .is_tied = true},
+    {.model_type = "bart", .is_tied = true},
+    {.model_type = "whisper", .is_tied = true},
+    {.model_type = "bert", .backbone = "bert.", .is_tied = true},
+    {.model_type = "roberta", .backbone = "roberta.", .is_tied = true},
+    {.model_type = "distilbert", .backbone = "distilbert.", .is_tied = true},
+    {.model_type = "gpt_oss", .transposed_weights = "*.experts.*"},
     {.model_type = "gpt_neox", .saved_names = kNeoxNames, .backbone = "gpt_neox."},
     {.model_type = "vit", .saved_names = kVitNames, .backbone = "vit."},
     {.model_type = "deit", .saved_names = kVitNames, .backbone = "deit."},

@@ -26,8 +26,8 @@ struct ModelFamily {
   std::string_view backbone = "model.";
   /// The default of `tie_word_embeddings`.
   bool is_tied = false;
-  /// Whether its Conv1D layers or its fused experts store their weights as [inputs, outputs].
-  bool has_transposed_weights = false;
+  /// The pattern of the weights that are stored as [inputs, outputs]: Conv1D layers, or fused experts.
+  std::string_view transposed_weights;
 };
 
 /// Null for a family without a table.

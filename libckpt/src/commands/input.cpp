@@ -43,7 +43,7 @@ bool is_for_main_input(const Remedy& remedy) {
 bool Opening::is_default() const {
   return !parameters_file && !options.parameters && !options.tag && !options.step && !options.sharded_by &&
          !options.world_size && options.bases.empty() && !options.allow_partial && !options.allow_mixed &&
-         !options.drop_metadata;
+         !options.drop_metadata && options.splits.empty();
 }
 
 Opening Opening::aimed_at(const Selection& selection) const {

@@ -107,7 +107,10 @@ std::string why_one_shard(Checkpoint& file, const Surroundings& around, const Op
   const Folder* beside = around.folder ? &*around.folder : nullptr;
   if (holds_dcp_pieces(file) || holds_one_ranks_parts(file.root) || is_deepspeed_shard(file, beside))
     return "the file is one rank's shard; open its folder instead";
-  if (const std::string why = why_model_is_split(file, beside); !why.empty())
+  for (const std::string& why : {why_megatron_rank(file.root), why_llama_rank(file, beside)}) {
+    if (!why.empty()) return why + "; open the folder that holds all ranks instead";
+  }
+  if (const std::string why = why_placeholders(file.root); !why.empty())
     return why + "; save the whole model from the framework that wrote it";
   if (const std::string why = why_hub_shard(file, beside); !why.empty())
     return why + "; open its folder instead";

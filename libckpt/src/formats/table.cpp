@@ -8,6 +8,9 @@
 #include "formats/dcp/dcp.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/hub.hpp"
+#include "formats/megatron/meta_llama.hpp"
+#include "formats/megatron/rank_folders.hpp"
+#include "formats/megatron/torch_dist.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/salvage.hpp"
@@ -69,6 +72,17 @@ constexpr auto kFormats =
              .folder = {.recognises = is_deepspeed_folder,
                         .read = read_deepspeed_folder,
                         .members = deepspeed_members}},
+            {.format = Format::megatron,
+             .name = "megatron",
+             .folder = {.recognises = megatron::is_torch_dist,
+                        .read = megatron::read_torch_dist,
+                        .members = megatron::torch_dist_members,
+                        .bad_shards = bad_dcp_shards}},
+            {.format = Format::megatron,
+             .name = "megatron",
+             .folder = {.recognises = megatron::has_rank_folders,
+                        .read = megatron::read_rank_folders,
+                        .members = megatron::rank_folder_members}},
             {.format = Format::dcp,
              .name = "dcp",
              .folder = {.recognises = is_dcp_folder,
@@ -82,6 +96,11 @@ constexpr auto kFormats =
                               return is_hub_folder(folder) && !has_optimizer_rank_files(folder);
                             },
                         .read = read_hub_folder}},
+            {.format = Format::meta_llama,
+             .name = "meta-llama",
+             .folder = {.recognises = is_meta_llama_folder,
+                        .read = read_meta_llama_folder,
+                        .members = meta_llama_members}},
             {.format = Format::rank_files,
              .name = "rank-files",
              .traits = {.takes_sharded_by = true},

@@ -134,7 +134,8 @@ class LoraMerger {
 
   /// Whether the weight is stored as [inputs, outputs]. PEFT goes by the layer's class, whatever its config
   /// says.
-  [[nodiscard]] bool is_transposed(const LoraLayer& layer, std::int64_t rows, std::int64_t columns) const {
+  [[nodiscard]] bool is_transposed(const std::string& name, const LoraLayer& layer, std::int64_t rows,
+                                   std::int64_t columns) const {
     const std::int64_t inputs = columns_of(layer.a.value());
     const std::int64_t outputs = layer.b.value().shape().front();
     const bool fits_plain = rows == outputs && columns == inputs && !layer.is_embedding;
@@ -145,7 +146,8 @@ class LoraMerger {
           "was trained on another model",
           inputs, outputs, rows, columns);
     if (fits_plain != fits_transposed) return fits_transposed;
-    return family_ != nullptr ? family_->has_transposed_weights : config_.has("fan_in_fan_out");
+    return family_ != nullptr ? match_pattern(family_->transposed_weights, name).has_value()
+                              : config_.has("fan_in_fan_out");
   }
 
   void merge_layer(const std::string& module, const LoraLayer& layer) {
@@ -156,7 +158,7 @@ class LoraMerger {
     }
     const Tensor weight = target(name);
     if (weight.shape().size() < 2) unsupported("its weight is not a matrix");
-    const bool turned = is_transposed(layer, weight.shape().front(), columns_of(weight));
+    const bool turned = is_transposed(name, layer, weight.shape().front(), columns_of(weight));
     if (layer.magnitudes && layer.magnitudes->numel() != layer.b.value().shape().front())
       corrupt("its magnitude vector is {}, which does not fit its outputs",
               shape_text(layer.magnitudes->shape()));
@@ -213,7 +215,7 @@ class LoraMerger {
       ambiguous("its experts are square, and nothing says whether they are stored transposed");
     const float scale = scale_for(parameter, layer, shape[0]);
     const auto factors = low_rank_factors(layer.a.value(), layer.b.value(), shape[0],
-                                          is_transposed(layer, shape[1], shape[2]));
+                                          is_transposed(name, layer, shape[1], shape[2]));
     std::vector<Tensor> experts;
     for (std::int64_t expert = 0; expert < shape[0]; ++expert)
       experts.push_back(
@@ -235,7 +237,7 @@ class LoraMerger {
     const std::int64_t rows = first.shape().front();
     const float scale = scale_for(parameter, layer, experts);
     const auto factors = low_rank_factors(layer.a.value(), layer.b.value(), experts,
-                                          is_transposed(layer, parts * rows, columns_of(first)));
+                                          is_transposed(parameter, layer, parts * rows, columns_of(first)));
     for (std::int64_t index = 0; index < experts * parts; ++index) {
       const std::string name = rule->target(static_cast<std::size_t>(index % parts), index / parts);
       if (!model_.weights.contains(name) || target(name).shape() != first.shape())

@@ -28,13 +28,6 @@ std::vector<float> floats_of(const Tensor& tensor) {
   return values;
 }
 
-/// One update as `left @ right`, padded with zeros to whole tiles.
-struct PackedProduct {
-  std::size_t rank = 0;
-  std::vector<float> left;   // [row][k]
-  std::vector<float> right;  // [tile of columns][k][column in the tile]
-};
-
 /// Adds `scale * left @ right` to kTileRows rows of `sums`, which are `width` apart.
 CKPT_VECTORISED void add_product(const float* left, const float* right, std::size_t rank, float scale,
                                  float* __restrict sums, std::size_t width) {
@@ -61,6 +54,12 @@ CKPT_VECTORISED void add_product(const float* left, const float* right, std::siz
 
 class LowRankFactors {
  public:
+  /// One update as `left @ right`, padded with zeros to whole tiles.
+  struct PackedProduct {
+    std::size_t rank = 0;
+    std::vector<float> left;   // [row][k]
+    std::vector<float> right;  // [tile of columns][k][column in the tile]
+  };
   using Products = std::shared_ptr<const std::vector<PackedProduct>>;
 
   LowRankFactors(Tensor a, Tensor b, std::int64_t experts, bool is_transposed)
@@ -157,7 +156,7 @@ class UpdatedWeight final : public Tensor::Source {
   template <typename Take>
   void for_each_sum(std::size_t begin, std::size_t end, const Take& take) const {
     const LowRankFactors::Products products = update_.factors->products();
-    const PackedProduct& product = (*products)[static_cast<std::size_t>(update_.expert)];
+    const LowRankFactors::PackedProduct& product = (*products)[static_cast<std::size_t>(update_.expert)];
     const std::size_t row_bytes = columns_ * element_size(weight_.dtype());
     // A few rows at a time stay in the cache from their read to their rounding.
     const std::size_t band = kTileRows * std::max<std::size_t>(128 * kKiB / (kTileRows * row_bytes), 1);
@@ -181,7 +180,8 @@ class UpdatedWeight final : public Tensor::Source {
     }
   }
 
-  void add_update(const PackedProduct& product, std::size_t first_row, std::vector<float>& sums) const {
+  void add_update(const LowRankFactors::PackedProduct& product, std::size_t first_row,
+                  std::vector<float>& sums) const {
     const auto add_to = [&](std::vector<float>& values) {
       add_product(&product.left[first_row * product.rank], product.right.data(), product.rank, update_.scale,
                   values.data(), width_);

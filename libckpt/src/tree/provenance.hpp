@@ -93,6 +93,8 @@ struct Provenance {
   bool is_partial_allowed = false;
   /// Whether it was opened without its optimizer state, because the files leave that ambiguous.
   bool is_optimizer_left_out = false;
+  /// Whether the files do not record their axes, so that OpenOptions::splits applies.
+  bool is_joined_by_name = false;
   /// Whether Origin::world_size is only the number of files found.
   bool is_world_size_counted = false;
 

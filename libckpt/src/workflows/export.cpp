@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <ranges>
 
+#include "architectures/dialects.hpp"
 #include "architectures/expected_shapes.hpp"
+#include "architectures/meta_model.hpp"
 #include "architectures/ties.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "codecs/json.hpp"
 #include "io/locations.hpp"
 #include "ops/model_prefix.hpp"
 #include "ops/peft_names.hpp"
+#include "ops/trained_config.hpp"
 #include "tree/provenance.hpp"
 #include "workflows/model_folder.hpp"
 #include "workflows/run_files.hpp"
@@ -64,6 +68,7 @@ class Exporter {
 
   HubModel take_weights() {
     const bool is_of_lightning = !checkpoint_.root.get("pytorch-lightning_version").is_none();
+    arguments_ = checkpoint_.root.get("args");
     use_pretrained_copy();
     Selection selection = options_.selection;
     selection.weights_only = true;
@@ -107,8 +112,21 @@ class Exporter {
           "no {} was saved with the checkpoint", kConfigFile);
   }
 
+  void use_saved_arguments(HubModel& model) {
+    const SourcePtr params =
+        dialect_of(names_of(model.weights)) == &meta_dialect() ? run_files_.find(kMetaParamsFile) : nullptr;
+    if (params && arguments_.is_none()) {
+      protect(params->name());
+      arguments_ =
+          in_file(params->name(), [&] { return parse_json(small_text_of(*params), checkpoint_.tree); });
+    }
+    trained_ = trained_model(model.weights, arguments_);
+    if (trained_) describe_in_config(*trained_, model);
+  }
+
   void complete(HubModel& model) {
     use_saved_names(model);
+    if (trained_) fit_to_weights(*trained_, model);
     report_.completeness = complete_model(model, base_ ? &base_->model : nullptr, has_own_config_);
     if (report_.completeness.checked_against != Reference::none) return;
     if (!checkpoint_.provenance->is_partial_allowed &&
@@ -122,6 +140,7 @@ class Exporter {
     if (options_.merge || options_.adapter_config)
       bad_request("the checkpoint holds no PEFT adapter; its keys are {}",
                   list_some(names_of(model.weights), 3));
+    use_saved_arguments(model);
     require_config(model);
     cast_as_asked(model.weights);
     complete(model);
@@ -234,6 +253,8 @@ class Exporter {
   std::optional<BaseModel> base_;
   Companions companions_;
   bool has_own_config_ = false;
+  Value arguments_;
+  std::optional<TrainedModel> trained_;
   ExportReport report_;
 };
 

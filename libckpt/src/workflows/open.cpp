@@ -103,6 +103,12 @@ void require_options_used(std::span<const Checkpoint> inputs, const OpenOptions&
   require(options.sharded_by.has_value(),
           "the sharding optimizer can be named only for a folder with one file per rank",
           [](const Origin& input) { return traits_of(input.format).takes_sharded_by; });
+  if (!options.splits.empty() && std::ranges::none_of(inputs, [](const Checkpoint& input) {
+        return input.provenance->is_joined_by_name;
+      }))
+    bad_request(
+        "a split can be given only for Megatron's mp_rank folders and Meta's Llama files, and no input is "
+        "one");
   if (options.step &&
       std::ranges::none_of(inputs, [](const Checkpoint& input) { return input.provenance->run.has_value(); }))
     bad_request("a step can be chosen only in the output folder of a run, and no input is one");

@@ -17,8 +17,10 @@ namespace ckpt {
 RunFiles::RunFiles(const Checkpoint& checkpoint) : is_sharded_(checkpoint.origin.world_size.has_value()) {
   const Provenance& provenance = *checkpoint.provenance;
   add(own_, provenance.folder);
-  if (!own_.empty() && own_.front().has_folder("huggingface"))
-    add(own_, provenance.folder->folder("huggingface"));
+  // verl and Megatron keep them in a folder inside the step.
+  for (const char* inner : {"huggingface", "tokenizer"}) {
+    if (!own_.empty() && own_.front().has_folder(inner)) add(own_, provenance.folder->folder(inner));
+  }
   add(nearby_, provenance.run_folder);
   if (provenance.inputs.empty() || !checkpoint.origin.compression.empty()) return;
 

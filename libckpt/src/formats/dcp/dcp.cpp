@@ -127,15 +127,6 @@ void merge_into(Checkpoint& out, Value addition, const std::string& suffix = {})
   }
 }
 
-/// Megatron keeps what is not sharded in common.pt, or from Megatron-Core 0.19 on in an item of its own.
-bool lacks_megatron_common_state(const Folder& folder, Value root) {
-  if (!folder.has_file("metadata.json")) return false;
-  const SourcePtr description = folder.directory->file("metadata.json");
-  return description->read(0, description->size()).find("\"sharded_backend\"") != std::string::npos &&
-         std::ranges::none_of(keys_of(root),
-                              [](const std::string& key) { return key.starts_with("common_state"); });
-}
-
 /// Announces the files that are parsed whole, of the folder and of Accelerate's folders inside it.
 void announce_descriptions(const Folder& folder, const OpenOptions& options) {
   for (const std::string& name : folder.listing.files) {
@@ -224,14 +215,7 @@ void read_dcp_folder(const Folder& folder, const OpenOptions& options, Checkpoin
     out.root = read_saved_dict(folder, options, out);
   }
   dcp::restore_keys(out);
-  if (is_plain_dcp(folder) && folder.has_file("common.pt")) {
-    out.origin.layout += " (Megatron)";
-    merge_into(out, out.tree.copy(folder.read("common.pt").root));
-  } else if (is_plain_dcp(folder) && lacks_megatron_common_state(folder, out.root)) {
-    add_doubt(out, Doubt::Kind::partial,
-              "the folder's common.pt, which holds the iteration, the arguments and the optimizer's "
-              "parameter groups, is missing; copy the folder again");
-  }
+
   dcp::doubt_if_optimizer_is_one_ranks(out, options);
 }
 

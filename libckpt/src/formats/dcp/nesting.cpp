@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "io/limits.hpp"
 #include "pytorch/optimizer_state.hpp"
+#include "pytorch/roles.hpp"
 #include "tree/paths.hpp"
 
 namespace ckpt::dcp {
@@ -109,6 +110,7 @@ void drop_optimizer_entries(std::vector<Entry>& entries) {
     if (groups != entry.path.end()) optimizers.emplace(entry.path.begin(), groups);
   }
   std::erase_if(entries, [&](const Entry& entry) {
+    if (is_training_state_key(entry.name) && entry.name.find("optimizer.") != std::string::npos) return true;
     for (auto step = entry.path.begin(); step != entry.path.end(); ++step) {
       if ((is_step(*step, "state") || is_step(*step, "param_groups")) &&
           optimizers.contains({entry.path.begin(), step}))

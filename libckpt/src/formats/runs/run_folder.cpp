@@ -34,15 +34,26 @@ std::string samples_of_model(Value root) {
   return samples;
 }
 
+std::uint64_t size_of_files(const Folder& folder, int depth = 1) {
+  std::uint64_t size = 0;
+  for (const std::string& name : folder.listing.files) size += folder.directory->file(name)->size();
+  for (const std::string& name : folder.listing.folders)
+    size += depth > 0 ? size_of_files(folder.folder(name), depth - 1) : 0;
+  return size;
+}
+
 class RunLister {
  public:
   RunLister(const Folder& folder, const RunTrainer& trainer, const OpenOptions& options)
       : folder_(folder),
         trainer_(trainer),
         options_({.skip_optimizer = true, .run = options.run}),
+        wants_last_(options.step.value_or(RunStep()).kind == RunStep::Kind::last),
         run_({.trainer = std::string(trainer.name), .folder = folder.name()}) {}
 
   std::optional<Run> list() {
+    if (const auto tracked = trainer_.tracked_step != nullptr ? trainer_.tracked_step(folder_) : std::nullopt)
+      return list_by_tracker(*tracked);
     for (const auto* names : {&folder_.listing.files, &folder_.listing.folders}) {
       if (trainer_.numbers_folders && names == &folder_.listing.files) continue;
       for (const std::string& name : *names) {
@@ -62,6 +73,25 @@ class RunLister {
   [[nodiscard]] const std::vector<std::string>& strangers() const { return strangers_; }
 
  private:
+  /// Opening each step of a large run would take minutes.
+  Run list_by_tracker(std::int64_t tracked) {
+    run_.counts_steps = true;
+    for (const std::string& name : folder_.listing.folders) {
+      const std::optional<std::int64_t> step = trainer_.read_name(name).value_or(RunName()).number;
+      if (!step) continue;
+      RunEntry& entry = run_.entries.emplace_back(RunEntry{.name = name});
+      entry.milestone.step = step;
+      entry.size = size_of_files(folder_.folder(name));
+      entry.damage = trainer_.why_unfinished(folder_, name, *step);
+    }
+    const auto step_of = [](const RunEntry& entry) { return entry.milestone.step; };
+    std::ranges::stable_sort(run_.entries, {}, step_of);
+    if (wants_last_ && std::ranges::count(run_.entries, tracked, step_of) == 0)
+      fail(ErrorKind::corrupt, folder_.name(), {{Action::choose_step, "to open another one"}},
+           "the run's tracker file names step {}, but the folder does not have it", tracked);
+    return std::move(run_);
+  }
+
   void add(const std::string& name, const RunName& parsed) {
     RunFile file{parsed, {.name = name}};
     Milestone& milestone = file.entry.milestone;
@@ -125,6 +155,7 @@ class RunLister {
   const Folder& folder_;
   const RunTrainer& trainer_;
   OpenOptions options_;
+  bool wants_last_;
   Run run_;
   std::vector<RunFile> files_;
   std::vector<std::string> strangers_;  // named like the run's files, but not written by its trainer

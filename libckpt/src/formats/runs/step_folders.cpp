@@ -55,10 +55,14 @@ void add_trainer_records(const Folder& folder, Value /*newest*/, Run& run) {
   });
 }
 
-std::string why_step_is_untracked(const Folder& run, const std::string& /*name*/, std::int64_t number) {
-  if (!run.has_file(kTrackerFile)) return {};
+std::optional<std::int64_t> step_in_tracker(const Folder& run) {
+  if (!run.has_file(kTrackerFile)) return std::nullopt;
   const std::string text = step_file_text(run, kTrackerFile);
-  const std::optional<std::int64_t> latest = parse_number<std::int64_t>(trimmed(text));
+  return trimmed(text) == "release" ? 0 : parse_number<std::int64_t>(trimmed(text));
+}
+
+std::string why_step_is_untracked(const Folder& run, const std::string& /*name*/, std::int64_t number) {
+  const std::optional<std::int64_t> latest = step_in_tracker(run);
   return latest && number > *latest
              ? fmt::format("{} names step {} as the last one that was finished", kTrackerFile, *latest)
              : "";

@@ -14,7 +14,8 @@ constexpr const char* kTrainerState = "trainer_state.json";
                                                          std::int64_t number);
 void add_trainer_records(const Folder& folder, Value newest, Run& run);
 
-/// verl and Megatron write the number of a finished step into a tracker file.
+/// verl and Megatron write the number of a finished step into a tracker file. Megatron's `release` is step 0.
+[[nodiscard]] std::optional<std::int64_t> step_in_tracker(const Folder& run);
 [[nodiscard]] std::string why_step_is_untracked(const Folder& run, const std::string& name,
                                                 std::int64_t number);
 

@@ -99,6 +99,14 @@ constexpr auto kRunTrainers = std::to_array<RunTrainer>({
      .read_name = [](const std::string& name) { return numbered_step(name, "global_step_#"); },
      .numbers_folders = true,
      .why_unfinished = why_step_is_untracked},
+    {.name = "Megatron",
+     .read_name =
+         [](const std::string& name) { return numbered_step(name == "release" ? "iter_0" : name, "iter_#"); },
+     .has_written = [](const Checkpoint& checkpoint,
+                       const std::string& /*name*/) { return checkpoint.origin.format == Format::megatron; },
+     .numbers_folders = true,
+     .why_unfinished = why_step_is_untracked,
+     .tracked_step = step_in_tracker},
 });
 
 }  // namespace

@@ -36,6 +36,9 @@ struct RunTrainer {
   bool numbers_folders = false;
   /// Why the trainer had not finished a step's folder, although its weights may open. Empty if it had.
   std::string (*why_unfinished)(const Folder& run, const std::string& name, std::int64_t number) = nullptr;
+  /// The step that the trainer would resume from. Where it has recorded one, the run's other steps are listed
+  /// without being opened.
+  std::optional<std::int64_t> (*tracked_step)(const Folder& run) = nullptr;
 };
 
 /// The folder with the model, in the folder of one step. verl keeps it in `actor`.

@@ -1,0 +1,13 @@
+// Megatron-Core's torch_dist: a DCP folder with flat keys, in which layers and experts are stacked.
+#pragma once
+
+#include "formats/folder.hpp"
+
+namespace ckpt::megatron {
+
+/// Also true for a zarr folder, so that it is refused by name.
+[[nodiscard]] bool is_torch_dist(const Folder& folder);
+void read_torch_dist(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+[[nodiscard]] std::vector<std::string> torch_dist_members(const Folder& folder);
+
+}  // namespace ckpt::megatron
