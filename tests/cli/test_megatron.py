@@ -19,7 +19,7 @@ from megatron_runs import (
     save_torch_dist,
     stacked,
 )
-from program import ckpt, ckpt_json, refusal
+from program import ckpt, ckpt_json, files_in, refusal
 
 
 def consolidated(*options, folder="run"):
@@ -55,6 +55,8 @@ def test_each_layout_gives_the_whole_model_and_its_export(layout, is_tied):
 
     assert "assumed that the model is a LlamaForCausalLM" in ckpt("export", "run", "out").stderr
     assert_same_values(weights, weights_in("out"))
+    ckpt("export", "full.pt", "again")
+    assert files_in("again") == files_in("out")
     wanted = {
         "rope_theta": 500,
         "rms_norm_eps": 1e-4,

@@ -10,6 +10,7 @@
 #include "codecs/json.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/hub.hpp"
+#include "formats/megatron/saved_state.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "tree/provenance.hpp"
 
@@ -17,6 +18,7 @@ namespace ckpt {
 namespace {
 
 std::string why_megatron_rank(Value root) {
+  if (!root.get(megatron::kConsolidatedKey).is_none()) return {};
   if (root.get("model").is_none() && root.get("model0").is_none()) return {};
   if (root.get("checkpoint_version").is_none() && root.get("iteration").is_none()) return {};
   for (const char* setting :

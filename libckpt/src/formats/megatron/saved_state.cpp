@@ -35,6 +35,7 @@ void set_root(Value model, Value optimizer, Value saved, Checkpoint& out) {
         name != "rerun_state_machine")
       out.root.dict().set(key, value);
   }
+  out.tree.set(out.root, kConsolidatedKey, Value::boolean(true));
 }
 
 void refuse_unnamed_optimizer(std::string_view form) {

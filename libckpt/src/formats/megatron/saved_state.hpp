@@ -10,6 +10,9 @@
 
 namespace ckpt::megatron {
 
+/// Marks a whole model, whose `args` still have the parallel sizes of its run.
+constexpr std::string_view kConsolidatedKey = "consolidated";
+
 struct ParallelSizes {
   explicit ParallelSizes(const SavedArguments& arguments);
 
