@@ -16,6 +16,9 @@ dependencies:
   - time=1.10  # GNU time, for peak memory
   - pip
   - zsh=5.9
+  # The Python module
+  - nanobind=2.12
+  - ml_dtypes=0.5
   # Sanitizers and libFuzzer
   - compiler-rt22=22.1.0
   # Linters

@@ -21,7 +21,7 @@ LEVELS = [
     ["libckpt/torch"],
     ["tools/cli"],
     ["tools/ckpt"],
-    ["tools/train"],
+    ["tools/train", "python/src"],
 ]
 LEVEL_OF = {layer: level for level, layers in enumerate(LEVELS) for layer in layers}
 PUBLIC = ("libckpt/include/", "libckpt/torch/include/")
@@ -31,7 +31,8 @@ SEARCHED = [*PUBLIC, "libckpt/src", "tools/cli", "tools/ckpt", "tools/train"]
 class Sources:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        files = sorted([*self.root.glob("libckpt/**/*.[ch]pp"), *self.root.glob("tools/**/*.[ch]pp")])
+        tops = "libckpt", "python/src", "tools"
+        files = sorted(file for top in tops for file in self.root.glob(f"{top}/**/*.[ch]pp"))
         self.includes = {self.name_of(file): list(self.included_by(file)) for file in files}
 
     def name_of(self, file: Path) -> str:

@@ -33,9 +33,9 @@ if ! is_installed environment.yml; then
 fi
 if [[ $mode != --program-only ]] && ! is_installed environment-dev.yml; then
   install update environment-dev.yml
-  settings=(-DCKPT_WITH_TORCH=ON -DCKPT_BUILD_TESTS=ON)
+  settings=(-DCKPT_WITH_TORCH=ON -DCKPT_WITH_PYTHON=ON -DCKPT_BUILD_TESTS=ON)
 elif ! is_installed environment-dev.yml; then
-  settings=(-DCKPT_WITH_TORCH=OFF -DCKPT_BUILD_TESTS=OFF)
+  settings=(-DCKPT_WITH_TORCH=OFF -DCKPT_WITH_PYTHON=OFF -DCKPT_BUILD_TESTS=OFF)
 fi
 settings+=("$@")
 

@@ -217,3 +217,12 @@ def test_a_run_with_an_adapter_gives_the_adapter_or_the_merged_model():
     assert not Path("adapter/config.json").exists()
     ckpt("export", "run/global_step_4", "model", "--merge")
     torch.testing.assert_close(weights_in("model"), merged(weights, tensors))
+
+
+def test_the_root_of_a_run_gives_its_tokenizer_and_is_never_replaced():
+    save_model("run/checkpoint-2", llama(), tokenizer=None)
+    Path("run/tokenizer.json").write_text("root")
+    ckpt("export", "run", "out", "--base-model", save_model("base"))
+    assert Path("out/tokenizer.json").read_text() == "root"
+    save_model("run", llama())
+    assert "a run is never replaced" in refusal("export", "out", "run", "--force")

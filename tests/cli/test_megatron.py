@@ -96,6 +96,11 @@ def test_the_tracker_chooses_the_iteration():
     assert_same_values(models[4], consolidated()["model"])
 
 
+def swap(one, other):
+    for old, new in (one, "spare"), (other, one), ("spare", other):
+        Path("run", old).rename(Path("run", new))
+
+
 def nudge(name, position):
     return lambda saved: saved["model"][name].view(-1)[position].add_(1)
 
@@ -114,6 +119,11 @@ def nudge(name, position):
         (
             lambda: change_rank("mp_rank_01_001", nudge("output_layer.weight", 77)),
             f"copies of {WORDS} differ",
+        ),
+        (lambda: swap("mp_rank_00_000", "mp_rank_01_000"), "saved by rank 1 and mp_rank_01_000 by rank 0"),
+        (
+            lambda: [swap(f"mp_rank_0{rank}_000", f"mp_rank_0{rank}_001") for rank in (0, 1)],
+            "holds the embedding",
         ),
     ],
 )
@@ -233,3 +243,44 @@ def test_metas_missing_last_rank_and_unrecorded_scaling_are_refused():
     assert "--base-model" in refusal("export", "run", "out")
     Path("run/consolidated.01.pth").unlink()
     assert "consolidated.01.pth" in refusal("consolidate", "run", "full.pt")
+
+
+@pytest.mark.parametrize(
+    ("save", "first", "second"),
+    [
+        (
+            lambda: save_ranks("run", as_megatron(llama())),
+            "mp_rank_00/model_optim_rng.pt",
+            "mp_rank_01/model_optim_rng.pt",
+        ),
+        (
+            lambda: save_meta("run", as_meta(llama(vocabulary=12))),
+            "consolidated.00.pth",
+            "consolidated.01.pth",
+        ),
+    ],
+)
+def test_a_copy_of_one_rank_in_place_of_another_is_refused(save, first, second):
+    save()
+    shutil.copy(f"run/{first}", f"run/{second}")
+    assert "a copy of another's" in refusal("consolidate", "run", "full.pt")
+
+
+def test_metas_first_file_alone_is_not_taken_for_the_model():
+    save_meta("run", as_meta(llama(vocabulary=12)))
+    for name in "params.json", "consolidated.01.pth":
+        Path("run", name).unlink()
+    assert "--world-size" in refusal("consolidate", "run", "full.pt")
+
+
+def test_a_lost_output_layer_is_neither_tied_nor_taken_from_the_base():
+    save_torch_dist("run", as_megatron(without(llama(), HEAD)), untie_embeddings_and_output_weights=True)
+    assert HEAD in refusal("export", "run", "out")
+    assert HEAD in refusal("export", "run", "out", "--base-model", save_model("base"))
+
+
+def test_weights_without_their_arguments_are_exported_with_a_warning():
+    save_torch_dist("run", as_megatron(llama()), rotary_seq_len_interpolation_factor=1, window_size=(-1, -1))
+    ckpt("export", "run", "checked")
+    consolidated("--weights-only")
+    assert "but not its args" in ckpt("export", "full.pt", "out", "--base-model", save_model("base")).stderr

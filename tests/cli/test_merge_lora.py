@@ -10,6 +10,7 @@ from hub_models import (
     llama,
     lora_for,
     merged,
+    prefixed,
     save_adapter,
     save_model,
     weights_in,
@@ -141,3 +142,57 @@ def test_the_kind_of_layer_says_whether_a_square_weight_is_transposed(model_type
     save_model("base", {name: turn(weight)}, config={"model_type": model_type})
     save_adapter("adapter", tensors, fan_in_fan_out=not is_transposed)
     torch.testing.assert_close(merge()[name], turn(merged({name: weight}, tensors)[name]))
+
+
+BERT = {"model_type": "bert", "architectures": ["BertForMaskedLM"], "vocab_size": 9}
+WORDS, QUERY = "bert.embeddings.word_embeddings", "bert.encoder.layer.0.query"
+
+
+def save_bert():
+    weights = {
+        f"{WORDS}.weight": torch.randn(9, 4),
+        f"{QUERY}.weight": torch.randn(4, 4),
+        "cls.predictions.bias": torch.ones(9),
+    }
+    save_model("base", weights, config=BERT)
+    return weights
+
+
+def test_a_tied_embedding_that_cannot_be_untied_is_refused():
+    save_bert()
+    save_adapter(
+        "adapter",
+        {f"{WORDS}.lora_embedding_A": torch.ones(3, 9), f"{WORDS}.lora_embedding_B": torch.ones(4, 3)},
+    )
+    assert "cannot be untied" in refusal("merge-lora", "base", "adapter", "out")
+
+
+@pytest.mark.parametrize(
+    ("head", "lost"), [({"classifier.weight": torch.ones(2, 4)}, "bert.pooler"), ({}, "the head for SEQ_CLS")]
+)
+def test_a_layer_that_would_be_random_is_refused(head, lost):
+    save_adapter(
+        "adapter", lora_for(save_bert(), [QUERY]) | head, task_type="SEQ_CLS", modules_to_save=["classifier"]
+    )
+    assert lost in refusal("merge-lora", "base", "adapter", "out")
+
+
+def test_a_base_that_is_deeper_or_incomplete_is_refused():
+    save_adapter("adapter", lora_for(weights := llama(), [Q]), target_modules=["q_proj"])
+    assert "fewer layers" in refusal("merge-lora", save_model("base", weights), "adapter", "out")
+    assert "model.norm.weight" in refusal(
+        "merge-lora", save_model("cut", without(weights, "model.norm")), "adapter", "out"
+    )
+
+
+def test_an_adapter_is_not_exported_without_the_other_weights_that_the_run_trained():
+    save_model("base", weights := llama())
+    save_adapter("adapter", tensors := lora_for(weights, [Q]))
+    live = {name.replace(Q, f"{Q}.base_layer"): one.bfloat16() for name, one in weights.items()}
+    live |= {name.replace(".weight", ".default.weight"): one for name, one in tensors.items()}
+    options = ["--base-model", "base", "--adapter-config", "adapter/adapter_config.json"]
+    torch.save(prefixed("base_model.model.", live), "frozen.pt")
+    ckpt("export", "frozen.pt", "out", *options)
+    live["model.norm.weight"] += 1
+    torch.save(prefixed("base_model.model.", live), "unfrozen.pt")
+    assert "model.norm.weight; merge" in refusal("export", "unfrozen.pt", "other", *options)

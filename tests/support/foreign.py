@@ -1,10 +1,21 @@
 """Objects that pickle like those of packages which the tests do not install."""
 
+import os
 import pickle
 import sys
 import types
 
 import torch
+
+
+class RunsCode:
+    """Runs a shell command when it is unpickled."""
+
+    def __init__(self, command):
+        self.command = command
+
+    def __reduce__(self):
+        return os.system, (self.command,)
 
 
 class StandIn:

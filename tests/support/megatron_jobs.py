@@ -43,6 +43,11 @@ class KernelStubs(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         pass
 
 
+class TorchWithoutGpu:
+    def __getattr__(self, name):
+        return (lambda *_: torch.device("cpu")) if name == "device" else getattr(torch, name)
+
+
 def start(run):
     sys.meta_path.insert(0, KernelStubs())
     torch.compiler.config.force_disable_caches = True
@@ -51,8 +56,10 @@ def start(run):
     torch.cuda.synchronize = lambda *_: None
     torch.Tensor.cuda = lambda tensor, *_, **__: tensor
     from megatron.core import parallel_state
+    from megatron.core.models.common.embeddings import rotary_pos_embedding
     from megatron.core.tensor_parallel import random
 
+    rotary_pos_embedding.torch = TorchWithoutGpu()
     random.CudaRNGStatesTracker.fork = lambda *_, **__: contextlib.nullcontext()
     parallel_state.initialize_model_parallel(run.tensor, run.pipeline, expert_model_parallel_size=run.expert)
     return parallel_state

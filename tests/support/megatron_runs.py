@@ -98,6 +98,7 @@ def save_ranks(folder, whole, ranks=2, stages=1, chunk_sizes=None, more=None, **
         whole, tensor_model_parallel_size=ranks, pipeline_model_parallel_size=stages, **settings
     )
     for rank, stage in product(range(ranks), range(stages)):
+        args.rank = stage * ranks + rank
         saved = {"args": args, "iteration": 3, "checkpoint_version": 3.0} | (more or {})
         for turn, index in enumerate(range(stage, len(sizes), stages)):
             chunk = chunk_of(

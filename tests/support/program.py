@@ -17,8 +17,8 @@ def ckpt(*arguments, code=0, **options):
     return done
 
 
-def ckpt_json(*arguments, code=0):
-    return json.loads(ckpt(*arguments, "--json", code=code).stdout)
+def ckpt_json(*arguments, **options):
+    return json.loads(ckpt(*arguments, "--json", **options).stdout)
 
 
 def files_in(folder):

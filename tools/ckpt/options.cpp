@@ -87,4 +87,28 @@ void declare_keep_inner_modules(Arguments& arguments, bool& keep) {
   arguments.answers(Action::keep_inner_modules);
 }
 
+void declare_changes(Arguments& arguments, commands::ConvertRequest& request) {
+  arguments.flag("--strip-prefix", request.strip_prefix,
+                 "Remove 'module.' and the other wrappers from the keys");
+  arguments.answers(Action::strip_prefix);
+  declare_keep_inner_modules(arguments, request.keep_inner_modules);
+  declare_dequantize(arguments, request.dequantize, request.block_size,
+                     "Multiply FP8, MXFP4 and int8 weights by their scales, and write them in --dtype, the "
+                     "config's dtype or bfloat16");
+  declare_dtype(arguments, request.dtype);
+  arguments.flag("--allow-non-finite", request.casting.allow_overflow,
+                 "Let values that are too large for --dtype overflow, instead of failing");
+  arguments.answers(Action::allow_non_finite);
+  arguments.choice<bool>("--device", request.to_cpu, {{"cpu", true}},
+                         "Make every tensor load on the CPU, whatever device it was saved from");
+  arguments.flag("--safe", request.safe,
+                 "Simplify or drop every object that torch.load refuses with weights_only=True");
+  arguments.answers(Action::make_safe);
+  arguments.choice<OptimizerKeys>(
+      "--optimizer-keys", request.arrangement.keys,
+      {{"name", OptimizerKeys::name}, {"index", OptimizerKeys::index}},
+      "Key the optimizer state by parameter name, or by position as torch.optim does");
+  declare_parameter_order(arguments, request.arrangement.order);
+}
+
 }  // namespace ckpt::cli

@@ -9,6 +9,7 @@
 #include "ckpt/select.hpp"
 
 #include "arguments.hpp"
+#include "commands/convert.hpp"
 
 namespace ckpt::cli {
 
@@ -27,5 +28,8 @@ void declare_dequantize(Arguments& arguments, bool& dequantize, std::optional<Bl
 void declare_accept_zeros(Arguments& arguments, bool& accept);
 void declare_anywhere(Arguments& arguments, bool& anywhere);
 void declare_keep_inner_modules(Arguments& arguments, bool& keep);
+
+/// All that `convert` can change, from --strip-prefix to --param-order.
+void declare_changes(Arguments& arguments, commands::ConvertRequest& request);
 
 }  // namespace ckpt::cli

@@ -88,7 +88,9 @@ void become_trainer(std::span<char*> words) {
   const fs::path trainer = fs::read_symlink("/proc/self/exe", ignored).replace_filename("ckpt-train");
   if (!fs::exists(trainer, ignored)) {
     usage_error(
-        "this '{}' needs {}; unpack the trainer's archive over this one, or build with -DCKPT_WITH_TORCH=ON",
+        "this '{}' needs {}, which neither the program's archive nor the Python package includes. Unpack the "
+        "trainer's archive over the program's and run that ckpt, or build from source with tools/setup.sh; "
+        "docs/install.md has the steps",
         words[1], trainer.string());
   }
   std::string lack = lack_of(trainer);

@@ -6,6 +6,8 @@
 
 #include <fmt/ranges.h>
 
+#include "base/bytes.hpp"
+
 namespace ckpt::cli {
 namespace {
 
@@ -49,10 +51,34 @@ std::string with_value(std::string_view flag, std::string_view value_name, const
                      remedy.value.empty() ? std::string(value_name) : quoted_for_shell(remedy.value));
 }
 
+/// Spells "--tag" with its value as `tag="step900"`.
+std::string as_keyword(std::string_view flag, std::string_view value_name, const Remedy& remedy) {
+  if (value_name.empty()) return keyword_of(flag) + "=True";
+  if (remedy.value.empty()) return fmt::format("{}={}", keyword_of(flag), value_name);
+  if (parse_number<std::int64_t>(remedy.value)) return fmt::format("{}={}", keyword_of(flag), remedy.value);
+  return fmt::format("{}={:?}", keyword_of(flag), remedy.value);
+}
+
+std::string other_step(const OtherCommand& other, const Remedy& remedy, Language language) {
+  if (language == Language::shell)
+    return fmt::format("run `ckpt {}`", with_value(other.words, other.value_name, remedy));
+  const std::size_t space = other.words.find(' ');
+  std::string call = fmt::format("call libckpt.{}()", keyword_of(other.words.substr(0, space)));
+  if (space == std::string_view::npos) return call;
+  return fmt::format("{} with {}", call, as_keyword(other.words.substr(space + 1), other.value_name, remedy));
+}
+
 }  // namespace
 
-std::string with_advice(std::string_view text, const Remedies& remedies,
-                        std::span<const Argument> arguments) {
+std::string keyword_of(std::string_view flag) {
+  std::string keyword(flag.substr(flag.find_first_not_of('-')));
+  std::ranges::replace(keyword, '-', '_');
+  return keyword;
+}
+
+std::string with_advice(std::string_view text, const Remedies& remedies, std::span<const Argument> arguments,
+                        Language language) {
+  const auto spelled = language == Language::shell ? with_value : as_keyword;
   std::vector<std::string> steps;
   std::vector<std::string> elsewhere;
   for (const Remedy& remedy : remedies) {
@@ -60,11 +86,10 @@ std::string with_advice(std::string_view text, const Remedies& remedies,
     const auto* other = std::ranges::find(kOtherCommands, remedy.action, &OtherCommand::action);
     // A flag that was given has not helped in this run, but may as a step of its own.
     if (own != arguments.end() && (own->flag == nullptr || !*own->flag)) {
-      steps.push_back(
-          fmt::format("pass {} {}", with_value(own->name, own->value_name, remedy), remedy.purpose));
+      steps.push_back(fmt::format("pass {} {}", spelled(own->name, own->value_name, remedy), remedy.purpose));
     } else if (other != kOtherCommands.end()) {
-      elsewhere.push_back(fmt::format("{}run `ckpt {}` {}", other->comes_first ? "first " : "",
-                                      with_value(other->words, other->value_name, remedy), remedy.purpose));
+      elsewhere.push_back(fmt::format("{}{} {}", other->comes_first ? "first " : "",
+                                      other_step(*other, remedy, language), remedy.purpose));
     }
   }
   steps.insert(steps.end(), elsewhere.begin(), elsewhere.end());

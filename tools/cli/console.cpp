@@ -46,9 +46,10 @@ std::string coloured(std::string_view text, Style style) {
 
 }  // namespace
 
-Console::Console(Settings settings, std::vector<Argument> arguments)
+Console::Console(Settings settings, std::vector<Argument> arguments, Host* host)
     : settings_(settings),
       arguments_(std::move(arguments)),
+      host_(host),
       colour_(takes_colour(STDOUT_FILENO)),
       width_(terminal_width(STDOUT_FILENO)) {}
 
@@ -60,6 +61,11 @@ commands::Context Console::context() {
   RunOptions run{.threads = static_cast<unsigned>(settings_.threads.value_or(0)),
                  .cancel = &interrupted(),
                  .memory = settings_.memory.value_or(0)};
+  if (host_ != nullptr) {
+    run.cancel = host_->cancel;
+    run.progress = host_->progress;
+    return {run, settings_.limits};
+  }
   if (!settings_.quiet && is_terminal(STDERR_FILENO)) {
     run.progress = [this](std::uint64_t done, std::uint64_t total) { progress_.update(done, total); };
   }
@@ -67,7 +73,7 @@ commands::Context Console::context() {
 }
 
 std::string Console::advised(std::string_view text, const Remedies& remedies) const {
-  return with_advice(text, remedies, arguments_);
+  return with_advice(text, remedies, arguments_, host_ != nullptr ? Language::python : Language::shell);
 }
 
 void Console::line(std::string_view text, Style style) {
@@ -75,6 +81,10 @@ void Console::line(std::string_view text, Style style) {
 }
 
 void Console::verbatim(std::string_view text) {
+  if (host_ != nullptr) {
+    host_->output += text;
+    return;
+  }
   progress_.erase();
   std::fwrite(text.data(), 1, text.size(), stdout);
 }
@@ -120,7 +130,9 @@ void Console::note(const Note& note) {
   const std::string text = advised(note.text, note.remedies);
   if (std::ranges::count(notes_, text, &Note::text) > 0) return;  // two inputs often have the same
   notes_.push_back({note.level, text});
-  if (note.level == Note::Level::warning) {
+  if (host_ != nullptr) {
+    host_->notes.push_back(notes_.back());
+  } else if (note.level == Note::Level::warning) {
     diagnostic("warning: ", Style::yellow, text);
   } else if (!settings_.quiet) {
     diagnostic("note: ", Style::dim, text);
@@ -136,6 +148,10 @@ void Console::error(std::string_view text) {
 }
 
 void Console::error(const Error& error) {
+  if (host_ != nullptr) {
+    host_->errors.push_back(error);
+    return;
+  }
   diagnostic("ckpt: ", Style::red, advised(error.what(), error.remedies()));
 }
 

@@ -33,13 +33,26 @@ struct Settings {
   Limits limits;
 };
 
+/// The Python module, which runs commands in its own process. It gets what the program would print, and keeps
+/// the signals to itself.
+struct Host {
+  const std::atomic<bool>* cancel = nullptr;
+  std::function<void(std::uint64_t done, std::uint64_t total)> progress;
+
+  std::string output;
+  std::vector<Note> notes;
+  /// Those after which the command went on.
+  std::vector<Error> errors;
+  std::vector<std::shared_ptr<const void>> results;
+};
+
 enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow };
 
 /// Text from a file may stand in any argument: control characters are escaped here.
 class Console {
  public:
   /// `arguments` are those of the running command, which alone its advice may name.
-  explicit Console(Settings settings = {}, std::vector<Argument> arguments = {});
+  explicit Console(Settings settings = {}, std::vector<Argument> arguments = {}, Host* host = nullptr);
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
   ~Console();
@@ -59,12 +72,12 @@ class Console {
   /// Threads, limits, the progress bar and Ctrl-C, for a call into the library.
   [[nodiscard]] commands::Context context();
 
-  /// Runs a command, and prints its notes and any JSON. The result lives to the end of the process, which
-  /// frees it faster than its destructor.
+  /// Runs a command, and prints its notes and any JSON. Without a host, the result lives to the end of the
+  /// process, which frees it faster than its destructor.
   template <typename Request>
   const auto& call(const Request& request) {
     const auto kept = std::make_shared<decltype(run(request, context()))>(run(request, context()));
-    results_.push_back(kept);
+    (host_ != nullptr ? host_->results : results_).push_back(kept);
     deferred_.reset();
     notes(kept->notes);
     if (json()) print_json_of(*kept);
@@ -109,6 +122,7 @@ class Console {
 
   Settings settings_;
   std::vector<Argument> arguments_;
+  Host* host_;
   bool colour_;
   std::optional<std::size_t> width_;
   bool is_muted_ = false;

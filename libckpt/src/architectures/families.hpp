@@ -28,6 +28,10 @@ struct ModelFamily {
   bool is_tied = false;
   /// The pattern of the weights that are stored as [inputs, outputs]: Conv1D layers, or fused experts.
   std::string_view transposed_weights;
+  /// The output layer of the causal language model, as it is named in memory.
+  std::string_view head = "lm_head.weight";
+  /// A weight before the last layer of the model for sequence classification, if that has one.
+  std::string_view pooling;
 };
 
 /// Null for a family without a table.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/bytes.hpp"
+#include "base/fail.hpp"
 
 namespace ckpt {
 namespace {
@@ -22,8 +23,6 @@ constexpr auto kMustBeOff = std::to_array<std::string_view>({
     "wide_residual_num_streams",
     // Attention
     "rotary_interleaved",
-    "rotary_seq_len_interpolation_factor",
-    "no_rope_freq",
     "mrope_section",
     "window_attn_skip_freq",
     "attention_output_gate",
@@ -50,7 +49,7 @@ constexpr auto kMustBeOff = std::to_array<std::string_view>({
 constexpr auto kMustBeOffWithExperts = std::to_array<std::string_view>(
     {"moe_shared_expert_intermediate_size", "moe_router_group_topk", "moe_router_enable_expert_bias",
      "moe_apply_probs_on_input", "moe_latent_size", "moe_mlp_glu_interleave_size", "moe_shortcut_connection",
-     "moe_num_hash_layers", "moe_router_force_load_balancing"});
+     "moe_num_hash_layers", "moe_router_force_load_balancing", "moe_router_force_biased"});
 
 void require_off(const SavedArguments& arguments, std::span<const std::string_view> names) {
   for (const std::string_view name : names) {
@@ -62,8 +61,17 @@ void require_text(const SavedArguments& arguments, std::string_view name, std::s
   if (arguments.has(name) && !arguments.get(name).is_string(text)) arguments.refuse(name, kNoSuchFamily);
 }
 
-void require_one(const SavedArguments& arguments, std::string_view name) {
-  if (arguments.has(name) && arguments.number_of(name) != 1) arguments.refuse(name, kNoSuchFamily);
+/// Some settings may be a list, with an item for each layer or each loss.
+std::vector<Value> items_of(Value setting) {
+  if (setting.is_none()) return {};
+  return setting.is_sequence() ? setting.items() : std::vector{setting};
+}
+
+void require_number(const SavedArguments& arguments, std::string_view name, double number) {
+  for (const Value item : items_of(arguments.get(name))) {
+    if ((!item.is(Kind::integer) && !item.is(Kind::real)) || item.as_real() != number)
+      arguments.refuse(name, kNoSuchFamily);
+  }
 }
 
 void require_llama_layers(const SavedArguments& arguments) {
@@ -74,16 +82,19 @@ void require_llama_layers(const SavedArguments& arguments) {
     require_text(arguments, "position_embedding_type", "rope");
   require_text(arguments, "rope_type", "rope");
   require_text(arguments, "softmax_type", "vanilla");
-  require_one(arguments, "rotary_percent");
+  require_number(arguments, "rotary_percent", 1);
+  require_number(arguments, "rotary_seq_len_interpolation_factor", 1);
+  require_number(arguments, "no_rope_freq", 0);
 }
 
 void add_experts(const SavedArguments& arguments, TrainedModel& model) {
   require_off(arguments, kMustBeOffWithExperts);
   require_text(arguments, "moe_router_score_function", "softmax");
-  require_one(arguments, "moe_router_topk_scaling_factor");
-  require_one(arguments, "moe_layer_freq");
-  if (arguments.get("moe_router_load_balancing_type").is_string("sinkhorn"))
-    arguments.refuse("moe_router_load_balancing_type", kNoSuchFamily);
+  require_number(arguments, "moe_router_topk_scaling_factor", 1);
+  require_number(arguments, "moe_layer_freq", 1);
+  for (const Value balancing : items_of(arguments.get("moe_router_load_balancing_type"))) {
+    if (balancing.is_string("sinkhorn")) arguments.refuse("moe_router_load_balancing_type", kNoSuchFamily);
+  }
   model.model_type = arguments.is_on("qk_layernorm") ? "qwen3_moe" : "mixtral";
   model.experts = arguments.required_size("num_experts");
   model.experts_per_token = arguments.required_size("moe_router_topk");
@@ -95,12 +106,13 @@ void add_attention_settings(const SavedArguments& arguments, TrainedModel& model
   if (arguments.is_on("use_rope_scaling")) {
     const double factor = arguments.number_of("rope_scaling_factor").value_or(8);
     // The versions that have `norm_epsilon` left it to the training script to pass the factor on.
-    model.rope_scaling = {factor == 8 || !arguments.has("norm_epsilon") ? std::optional(factor)
-                                                                        : std::nullopt};
+    model.rope_scaling = factor == 8 || !arguments.has("norm_epsilon")
+                             ? TrainedModel::RopeScaling{.factor = factor}
+                             : TrainedModel::RopeScaling{.doubtful_factor = factor};
   }
   const Value window = arguments.get("window_size");
   if (window.is_none()) return;
-  if (!window.is_sequence() || window.items().size() != 2 || window.items()[1].as_integer() != 0)
+  if (!window.is_sequence() || window.items().size() != 2 || window.items()[1].as_integer() > 0)
     arguments.refuse("window_size", kNoSuchFamily);
   // Megatron counts the tokens before the current one.
   if (const std::int64_t before = window.items()[0].as_integer(); before >= 0)
@@ -143,13 +155,18 @@ TrainedModel megatron_model(const SavedArguments& arguments, bool is_before_core
       arguments.is_on("group_query_attention") ? arguments.required_size("num_query_groups") : queries,
       arguments.size_of("kv_channels").value_or(model.hidden_size / queries)};
   if (is_before_core) {
-    // That class ignores `rotary_base`.
-    model.rope_theta = 10'000;
+    // That class ignores `rotary_base`. Megatron-DeepSpeed's copy of it takes `rope_theta`.
+    model.rope_theta = arguments.number_of("rope_theta").value_or(10'000);
+    if (arguments.number_of("rotary_base").value_or(*model.rope_theta) != model.rope_theta)
+      model.assumptions.push_back(fmt::format(
+          "assumed a rope_theta of {}, since the model class from before Megatron-Core ignores rotary_base",
+          *model.rope_theta));
     require_off(arguments,
                 std::to_array<std::string_view>({"use_rope_scaling", "window_size", "num_experts"}));
   } else {
     add_attention_settings(arguments, model);
   }
+  model.may_be_tied = !arguments.is_on("untie_embeddings_and_output_weights");
   model.model_type = dense_family(arguments, model);
   if (arguments.is_on("num_experts")) add_experts(arguments, model);
   return model;

@@ -39,7 +39,8 @@ TrainedModel meta_model(Value params) {
       .norm_epsilon = saved.number_of("norm_eps"),
       .rope_theta = saved.number_of("rope_theta"),
       .sliding_window = saved.size_of("sliding_window"),
-      .is_complete = false};
+      .is_complete = false,
+      .may_be_tied = saved.is_on("tied_embeddings")};
   // Llama 3.1 and 3.2 have different factors, and the same file.
   if (saved.is_on("use_scaled_rope")) model.rope_scaling = {saved.number_of("rope_scaling_factor")};
   return model;

@@ -7,12 +7,15 @@ namespace ckpt {
 namespace {
 
 // These are the ends of names, the most telling one first.
-constexpr auto kEmbeddings =
-    std::to_array<std::string_view>({"shared.weight", "decoder.embed_tokens.weight", "embed_tokens.weight",
-                                     "wte.weight", "word_embeddings.weight", "embed_in.weight"});
-constexpr auto kHeads =
-    std::to_array<std::string_view>({"lm_head.weight", "embed_out.weight", "predictions.decoder.weight",
-                                     "lm_head.decoder.weight", "vocab_projector.weight", "proj_out.weight"});
+constexpr auto kEmbeddings = std::to_array<std::string_view>(
+    {"shared.weight", "decoder.embed_tokens.weight", "embed_tokens.weight", "wte.weight",
+     "word_embeddings.weight", "embed_in.weight", "tok_embeddings.weight", "tokens_embed.weight",
+     "backbone.embeddings.weight"});
+constexpr auto kHeads = std::to_array<std::string_view>(
+    {"lm_head.weight", "embed_out.weight", "predictions.decoder.weight", "lm_head.decoder.weight",
+     "vocab_projector.weight", "proj_out.weight", "generator_lm_head.weight", "output_projection.weight"});
+/// ModernBERT's head. The name is too common to count as the end of a longer one.
+constexpr const char* kBareHead = "decoder.weight";
 
 constexpr auto kOtherTies = std::to_array<NameRule>({
     {"*encoder.embed_tokens.weight", {"*shared.weight"}},
@@ -38,11 +41,17 @@ std::string embedding_among(const Names& names) {
   return first_that_ends_in(names, kEmbeddings);
 }
 
+std::string head_among(const Names& names) {
+  return first_that_ends_in(names, kHeads);
+}
+
 std::vector<Tie> possible_ties(const Names& names) {
   std::vector<Tie> ties;
-  if (Tie head{embedding_among(names), first_that_ends_in(names, kHeads), true};
-      !head.original.empty() && !head.copy.empty())
-    ties.push_back(std::move(head));
+  Tie head{embedding_among(names), first_that_ends_in(names, kHeads), true};
+  if (head.copy.empty() && head.original.ends_with("tok_embeddings.weight") &&
+      std::ranges::count(names, kBareHead) > 0)
+    head.copy = kBareHead;
+  if (!head.original.empty() && !head.copy.empty()) ties.push_back(std::move(head));
   for (const std::string& name : names) {
     if (const std::optional<MatchedRule> matched = find_rule(kOtherTies, name);
         matched && std::ranges::count(names, matched->target()) > 0)

@@ -20,6 +20,9 @@ struct Tie {
 /// The name of the input embedding, or nothing.
 [[nodiscard]] std::string embedding_among(const Names& names);
 
+/// The name of the layer that predicts tokens, or nothing.
+[[nodiscard]] std::string head_among(const Names& names);
+
 /// Nullopt if neither the config nor the family's table says.
 [[nodiscard]] std::optional<bool> ties_embeddings(const ModelConfig& config);
 

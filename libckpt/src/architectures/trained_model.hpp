@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "architectures/name_rules.hpp"
 
@@ -13,6 +14,8 @@ struct TrainedModel {
   struct RopeScaling {
     /// Nothing if the arguments do not record it.
     std::optional<double> factor;
+    /// A factor that was saved, but that the training script may have ignored in favour of 8.
+    std::optional<double> doubtful_factor;
   };
 
   /// The likeliest family. A pretrained model's config may name another that computes the same.
@@ -35,6 +38,10 @@ struct TrainedModel {
   bool normalizes_routing = true;
   /// Whether a setting that the arguments lack was off. Meta's params.json leaves much to the code.
   bool is_complete = true;
+  /// Whether a model without an output layer has it tied to the embedding, and has not just lost it.
+  bool may_be_tied = true;
+  /// What the arguments leave open, as notes for the user.
+  std::vector<std::string> assumptions;
 };
 
 }  // namespace ckpt

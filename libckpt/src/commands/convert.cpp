@@ -54,6 +54,12 @@ Checkpoint open_what_is_needed(const ConvertRequest& request, const Opener& open
   return opener.open(request.input, Need::everything);
 }
 
+bool asks_to_arrange(const ConvertRequest& request) {
+  const ParameterOrder order = request.arrangement.order;
+  return request.arrangement.keys != OptimizerKeys::as_opened || order == ParameterOrder::model ||
+         order == ParameterOrder::saved || request.opening.parameters_file;
+}
+
 /// Optimizers are arranged first, while the model that names their parameters is still there.
 void arrange(Checkpoint& checkpoint, const ConvertRequest& request, const Opener& opener) {
   if (writes_only_weights(request)) return;
@@ -93,6 +99,16 @@ void select_and_dequantize(Checkpoint& checkpoint, const ConvertRequest& request
   select_entries(checkpoint, postponed);
 }
 
+void change(Checkpoint& checkpoint, const ConvertRequest& request, ConvertResult& result) {
+  select_and_dequantize(checkpoint, request, result);
+  if (request.safe) result.simplified = make_safe(checkpoint);
+  if ((request.strip_prefix || request.selection.anywhere) && result.renamed.empty())
+    result.renamed = strip_prefix(checkpoint, {.anywhere = request.selection.anywhere,
+                                               .keep_inner_modules = request.keep_inner_modules});
+  if (request.to_cpu) move_to_cpu(checkpoint);
+  if (request.dtype) result.cast = cast(checkpoint, *request.dtype, request.casting);
+}
+
 }  // namespace
 
 Json ConvertResult::json() const {
@@ -116,15 +132,19 @@ ConvertResult run(const ConvertRequest& request, const Context& context) {
   result.found = summarize(checkpoint.root).totals;
 
   arrange(checkpoint, request, opener);
-  select_and_dequantize(checkpoint, request, result);
-  if (request.safe) result.simplified = make_safe(checkpoint);
-  if ((request.strip_prefix || request.selection.anywhere) && result.renamed.empty())
-    result.renamed = strip_prefix(checkpoint, {.anywhere = request.selection.anywhere,
-                                               .keep_inner_modules = request.keep_inner_modules});
-  if (request.to_cpu) move_to_cpu(checkpoint);
-  if (request.dtype) result.cast = cast(checkpoint, *request.dtype, request.casting);
+  change(checkpoint, request, result);
   result.output = output.write(checkpoint, context, result);
   return result;
+}
+
+Checkpoint open_converted(const ConvertRequest& request, const Context& context) {
+  validate(request);
+  const Opener opener(request.opening.aimed_at(request.selection), context);
+  Checkpoint checkpoint = open_what_is_needed(request, opener);
+  if (!checkpoint.provenance->file || asks_to_arrange(request)) arrange(checkpoint, request, opener);
+  ConvertResult unused;
+  change(checkpoint, request, unused);
+  return checkpoint;
 }
 
 }  // namespace ckpt::commands

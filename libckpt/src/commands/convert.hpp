@@ -50,4 +50,8 @@ struct ConvertResult : Result {
 
 [[nodiscard]] ConvertResult run(const ConvertRequest& request, const Context& context = {});
 
+/// Does all of run() but the writing, for a caller that loads the result into memory. The optimizers of a
+/// single file stay as torch.load would return them, unless the request arranges them.
+[[nodiscard]] Checkpoint open_converted(const ConvertRequest& request, const Context& context);
+
 }  // namespace ckpt::commands

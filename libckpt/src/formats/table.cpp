@@ -86,7 +86,7 @@ constexpr auto kFormats =
             {.format = Format::dcp,
              .name = "dcp",
              .folder = {.recognises = is_dcp_folder,
-                        .read = read_dcp_folder,
+                        .read = megatron::read_plain_dcp,
                         .members = dcp_members,
                         .bad_shards = bad_dcp_shards}},
             {.format = Format::hub,

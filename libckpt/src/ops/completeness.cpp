@@ -35,7 +35,14 @@ struct Misfits {
     }
     if (faults.empty()) return;
     Remedies remedies;
-    if (resized.empty() && missing.empty())
+    const bool has_new_head = std::ranges::any_of(unexpected, [](const std::string& name) {
+      return name.starts_with("score.") || name.starts_with("classifier.") || name.starts_with("qa_outputs.");
+    });
+    if (has_new_head)
+      remedies.push_back({Action::give_base_model,
+                          "with a folder whose config.json names the trained model's class in "
+                          "\"architectures\", since the run has another head"});
+    if (resized.empty() && missing.empty() && !has_new_head)
       remedies.push_back({Action::exclude, "to leave out a tensor that the model does not need",
                           '*' + escaped_for_glob(unexpected.front())});
     if (resized.empty() && unexpected.empty())
@@ -133,6 +140,10 @@ class BaseComparison {
   }
 
   [[nodiscard]] bool may_be_resized(const std::string& name, const Shape& own, const Shape& theirs) {
+    if (name == "final_logits_bias" && own.size() == 2) {
+      settle_vocabulary(model_);
+      return model_.config.size_of("vocab_size") == own.back();
+    }
     if (own.empty() || theirs.empty() ||
         !std::ranges::equal(own | std::views::drop(1), theirs | std::views::drop(1)))
       return false;
@@ -142,7 +153,12 @@ class BaseComparison {
       for (const char* key : {"label_names", "label_descriptions"}) model_.config.erase(key);
       return true;
     }
-    if (base_config_.size_of("vocab_size") != theirs.front()) return has_own_config_ && is_head(name);
+    if (base_config_.size_of("vocab_size") != theirs.front()) {
+      if (has_own_config_ || !is_head(name)) return is_head(name);
+      if (!model_.config.architecture().ends_with("Classification")) return false;
+      set_label_count(model_, own.front());
+      return true;
+    }
     settle_vocabulary(model_);
     return model_.config.size_of("vocab_size") == own.front();
   }

@@ -12,6 +12,7 @@
 #include "architectures/expected_shapes.hpp"
 #include "architectures/ties.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "pytorch/quantized_weights.hpp"
 #include "tensor/source.hpp"
 
@@ -92,6 +93,27 @@ void settle_vocabulary(HubModel& model) {
   model.config.set("vocab_size", Value::integer(rows));
   model.note(
       fmt::format("changed vocab_size from {} to {}, the number of rows of {}", *stated, rows, embedding));
+}
+
+void set_label_count(HubModel& model, std::int64_t count) {
+  if (const Dict* old = model.config.get("id2label").mapping();
+      old != nullptr && std::cmp_equal(old->size(), count))
+    return;
+  constexpr std::int64_t kMostLabels = 1'000'000;
+  if (count > kMostLabels) unsupported("the head has more than {} labels", kMostLabels);
+  Tree& tree = model.config.tree();
+  const Value names = tree.dict();
+  const Value numbers = tree.dict();
+  for (std::int64_t label = 0; label < count; ++label) {
+    tree.set(names, std::to_string(label), tree.string(fmt::format("LABEL_{}", label)));
+    tree.set(numbers, fmt::format("LABEL_{}", label), Value::integer(label));
+  }
+  model.config.set("id2label", names);
+  model.config.set("label2id", numbers);
+  model.config.erase("num_labels");
+  model.note(fmt::format(
+      "the config has {} now, named LABEL_0 and so on, since the weights do not record their names",
+      counted(static_cast<std::uint64_t>(count), "label")));
 }
 
 void settle_dtype(HubModel& model) {

@@ -32,6 +32,9 @@ void settle_ties(HubModel& model, const RunOptions& run);
 /// Makes the config give the embedding's number of rows.
 void settle_vocabulary(HubModel& model);
 
+/// Gives the config numbered labels, unless it has that many.
+void set_label_count(HubModel& model, std::int64_t count);
+
 /// Makes the config give the weights' dtype, and call them quantized only if they are.
 void settle_dtype(HubModel& model);
 

@@ -1,10 +1,12 @@
 #include "ops/merge_lora.hpp"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "architectures/expected_shapes.hpp"
 #include "architectures/ties.hpp"
+#include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "ops/adapter_head.hpp"
@@ -39,6 +41,8 @@ class LoraMerger {
     MergeReport report{adapter_.layers.size(), names_of(replacements)};
     separate_tied_head(replacements);
     apply_replacements(model_, replacements, config_);
+    require_separable_embedding(replacements);
+    require_all_layers();
 
     for (const auto& entry : adapter_.layers) {
       try {
@@ -51,13 +55,75 @@ class LoraMerger {
   }
 
  private:
-  /// The name under which the model has a weight, or nothing.
-  [[nodiscard]] std::string saved_name(const std::string& live_name) const {
-    const std::string name = inner_prefix_ + live_name;
-    if (model_.weights.contains(name)) return name;
+  [[nodiscard]] std::string translated(const std::string& name) const {
     const std::optional<MatchedRule> rule =
         family_ != nullptr ? find_rule(family_->saved_names, name) : std::nullopt;
-    return rule && model_.weights.contains(rule->target()) ? rule->target() : "";
+    return rule && !model_.weights.contains(name) ? rule->target() : name;
+  }
+
+  /// The name under which the model has a weight, or nothing.
+  [[nodiscard]] std::string saved_name(const std::string& live_name) const {
+    const std::string name = translated(inner_prefix_ + live_name);
+    return model_.weights.contains(name) ? name : "";
+  }
+
+  /// Whether the model predicts tokens with a single matrix. BERT and its like have more layers there.
+  [[nodiscard]] bool has_plain_head() const {
+    if (family_ != nullptr && find_rule(family_->saved_names, family_->head))
+      return !is_bare_model(model_.config);
+    const std::string backbone = backbone_of(model_.weights);
+    return is_language_model(model_.config) &&
+           std::ranges::all_of(model_.weights | std::views::keys, [&](const std::string& name) {
+             return name.starts_with(backbone) || name == "lm_head.bias";
+           });
+  }
+
+  /// An embedding that changes by itself must not take a tied head with it, so the result has to have both.
+  void require_separable_embedding(const TensorMap& replacements) const {
+    Names changed;
+    for (const auto& [module, layer] : adapter_.layers) {
+      if (layer.is_embedding) changed.push_back(saved_name(module + ".weight"));
+    }
+    const Names names = names_of(model_.weights);
+    if (const std::string embedding = embedding_among(names);
+        replacements.contains(embedding) && is_saved_whole(embedding, config_))
+      changed.push_back(embedding);
+    const std::string kind = model_.config.architecture();
+    const bool predicts_tokens =
+        std::ranges::any_of(std::array{"LM", "LMHeadModel", "Generation", "PreTraining", "MTModel"},
+                            [&](const char* end) { return kind.ends_with(end); });
+    if (!predicts_tokens || ties_embeddings(model_.config) == false || config_.has("ensure_weight_tying"))
+      return;
+    for (const std::string& name : changed) {
+      if (name.empty() || model_.weights.at(name).shape().front() != model_.config.size_of("vocab_size"))
+        continue;
+      if (name.ends_with("shared.weight") ||
+          (head_among(names).empty() && !model_.config.is_true("is_encoder_decoder")))
+        unsupported(
+            "the adapter changes {} but not the layers that are tied to it, and they cannot be untied in a "
+            "{}; keep using the adapter unmerged",
+            name, kind);
+    }
+  }
+
+  /// An adapter of a shallower model would otherwise fit, if the widths are the same.
+  void require_all_layers() const {
+    if (!config_.settings().get("layers_to_transform").is_none() || config_.has("exclude_modules")) return;
+    for (const std::string& module : adapter_.layers | std::views::keys) {
+      const std::optional<Names> parts = match_pattern("*.#.*", module);
+      if (!parts) continue;
+      const std::string next = fmt::format(
+          "{}.{}.{}", parts->at(0), parse_number<std::uint32_t>(parts->at(1)).value_or(0) + 1, parts->at(2));
+      const bool is_targeted =
+          std::ranges::any_of(config_.names_in("target_modules"),
+                              [&](const std::string& target) { return next.ends_with('.' + target); });
+      if (is_targeted && !adapter_.layers.contains(next) && !saved_name(next + ".weight").empty() &&
+          !is_saved_whole(next + '.', config_))
+        bad_request(
+            "the adapter's config targets {}, but the adapter has no weights for it, so it was trained on a "
+            "model with fewer layers",
+            next);
+    }
   }
 
   /// The base may have been saved without a head and the adapter trained with one, or the other way round.
@@ -83,8 +149,9 @@ class LoraMerger {
     std::ranges::copy(replacements | std::views::keys, std::back_inserter(names));
     std::ranges::copy(expected_shapes(model_.config) | std::views::keys, std::back_inserter(names));
     for (const std::string& module : adapter_.layers | std::views::keys)
-      names.push_back(inner_prefix_ + module + ".weight");
-    if (is_language_model(model_.config)) names.emplace_back("lm_head.weight");
+      names.push_back(translated(inner_prefix_ + module + ".weight"));
+    if (head_among(names).empty() && has_plain_head())
+      names.push_back(translated(std::string(family_ != nullptr ? family_->head : ModelFamily().head)));
 
     for (const Tie& tie : possible_ties(names)) {
       if (!model_.weights.contains(tie.original) ||

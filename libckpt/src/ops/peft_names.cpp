@@ -8,6 +8,8 @@
 #include "architectures/name_rules.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "ops/cast.hpp"
+#include "tensor/numbers.hpp"
 
 namespace ckpt {
 namespace {
@@ -126,6 +128,36 @@ std::string adapter_config_from_verl(std::string meta, const TensorMap& weights,
   if (!saved_whole.empty()) config.set("modules_to_save", list_of(saved_whole));
   config.set("inference_mode", Value::boolean(true));
   return config.text();
+}
+
+void require_frozen(const PeftParts& parts, const TensorMap& pretrained) {
+  const auto is_plain = [](const Tensor& one) {
+    return is_floating_point(one.dtype()) && element_size(one.dtype()) > 1;
+  };
+  const auto sample = [](const Tensor& one) {
+    return peek(one, one.numel() / 2, std::min<std::int64_t>((one.numel() + 1) / 2, 64));
+  };
+  Names trained;
+  for (const auto& [name, tensor] : parts.base) {
+    const auto found = pretrained.find(name);
+    const std::string module = std::string(kPeftWrapper) + name.substr(0, name.rfind('.'));
+    const std::string leaf = name.substr(std::min(name.rfind('.'), name.size()));
+    if (found == pretrained.end() || found->second.shape() != tensor.shape() || !is_plain(tensor) ||
+        !is_plain(found->second) || parts.adapter.contains(module + leaf) ||
+        parts.adapter.contains(fmt::format("{}.base_layer{}", module, leaf)))
+      continue;
+    // The run may have loaded the base in a narrower dtype.
+    const auto own = sample(tensor);
+    const Tensor& original = found->second;
+    if (own != sample(original) && own != sample(cast_tensor(original, DType::bfloat16)) &&
+        own != sample(cast_tensor(original, DType::float16)))
+      trained.push_back(name);
+  }
+  if (!trained.empty())
+    bad_request({{Action::allow_partial, "to write the adapter without them"}},
+                "these weights are outside the adapter, but differ from the base model's: {}; merge the "
+                "adapter to keep them",
+                list_some(trained));
 }
 
 }  // namespace ckpt

@@ -25,4 +25,7 @@ struct PeftParts {
 [[nodiscard]] std::string adapter_config_from_verl(std::string meta, const TensorMap& weights,
                                                    const std::string& base_model);
 
+/// Throws if a sample shows that the run has also trained weights that its adapter does not hold.
+void require_frozen(const PeftParts& parts, const TensorMap& pretrained);
+
 }  // namespace ckpt

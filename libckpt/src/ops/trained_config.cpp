@@ -43,6 +43,7 @@ class ConfigWriter {
     is_derived_ ? start_config() : require_same_sizes();
     take_over("hidden_act", config().tree().string("silu"));
     if (trained_.norm_epsilon) take_over("rms_norm_eps", Value::real(*trained_.norm_epsilon));
+    for (const std::string& assumption : trained_.assumptions) model_.note(assumption);
     write_rope();
     write_window();
     if (trained_.experts) write_routing();
@@ -81,6 +82,8 @@ class ConfigWriter {
 
   /// Two models can have the same shapes, and yet cut them into different heads.
   void require_same_sizes() {
+    if (const Value share = config().get("partial_rotary_factor"); !share.is_none() && share.as_real() != 1)
+      bad_request("the config has a partial_rotary_factor, but the run rotated all of each head");
     const Heads heads = config().heads();
     for (const auto& [what, own, theirs] :
          {std::tuple("layers", trained_.layers, config().size_of("num_hidden_layers").value_or(0)),
@@ -134,6 +137,14 @@ class ConfigWriter {
   Value scaling_in_place_of(Value old) {
     if (!trained_.rope_scaling) return trained_.is_complete ? Value() : old;
     const std::optional<double> factor = trained_.rope_scaling->factor;
+    if (const std::optional<double> saved = trained_.rope_scaling->doubtful_factor) {
+      const double given = old.get("factor").is_none() ? 0 : old.get("factor").as_real();
+      if (given != 8 && given != saved)
+        bad_request({{Action::give_base_model, "with a config that has the factor which the run used"}},
+                    "the run set rope_scaling_factor to {}, but its version of Megatron used 8 unless the "
+                    "training script passed that on",
+                    *saved);
+    }
     if (!factor && !old.get("rope_type").is_string("llama3"))
       require_base("by which factor the rotary embedding was scaled (use_rope_scaling or use_scaled_rope)");
     if (!factor) return old;
@@ -218,7 +229,8 @@ void fit_to_weights(const TrainedModel& trained, HubModel& model) {
   cut_padding(trained, model);
   ModelConfig& config = model.config;
   if (trained.is_complete || config.get("tie_word_embeddings").is_none())
-    config.set("tie_word_embeddings", Value::boolean(!model.weights.contains(kHeadName)));
+    config.set("tie_word_embeddings",
+               Value::boolean(trained.may_be_tied && !model.weights.contains(kHeadName)));
   for (const auto& [key, name] :
        {std::pair("intermediate_size", "model.layers.0.mlp.up_proj.weight"),
         {"intermediate_size", "model.layers.0.block_sparse_moe.experts.0.w1.weight"},

@@ -1,5 +1,3 @@
-
-
 #include "stores/local_files.hpp"
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include <tuple>
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -47,7 +46,11 @@ class DescriptorPool {
   }
 
  private:
-  DescriptorPool() : slots_(capacity()) {}
+  DescriptorPool() : slots_(capacity()) {
+    // A forked child must not inherit the lock from a thread that it does not have.
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    ::pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
 
   static std::size_t capacity() {
     rlimit limit{};

@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <linux/falloc.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "base/bytes.hpp"
@@ -15,6 +16,14 @@
 
 namespace ckpt {
 namespace {
+
+/// How often this process and its parents have forked. Both sides of a fork go on reading the spill file that
+/// they share, so neither may append to it or free its blocks.
+unsigned fork_count() {
+  static std::atomic<unsigned> forks = 0;
+  [[maybe_unused]] static const int registered = ::pthread_atfork([] { ++forks; }, nullptr, nullptr);
+  return forks;
+}
 
 class SpillFile {
  public:
@@ -28,7 +37,7 @@ class SpillFile {
     static std::weak_ptr<SpillFile> current;
     const std::scoped_lock lock(mutex);
     std::shared_ptr<SpillFile> file = current.lock();
-    if (!file) {
+    if (!file || file->forks_ != fork_count()) {
       // /tmp is often held in memory; /var/tmp is on disk.
       const char* folder = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): only setenv would race
       if (folder == nullptr || *folder == '\0')
@@ -48,6 +57,7 @@ class SpillFile {
 
   /// Frees the room at once, where the file system can.
   void release(std::uint64_t offset, std::uint64_t size) const {
+    if (forks_ != fork_count()) return;
     ::fallocate(descriptor_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
                 static_cast<off_t>(size));
   }
@@ -55,6 +65,7 @@ class SpillFile {
  private:
   Descriptor descriptor_;
   std::atomic<std::uint64_t> size_ = 0;
+  unsigned forks_ = fork_count();
 };
 
 class SpilledSource final : public ByteSource {

@@ -2,12 +2,11 @@
 
 #include "base/fail.hpp"
 #include "io/byte_reader.hpp"
-#include "stream/checksums.hpp"
+#include "stream/shared_checksums.hpp"
 
 namespace ckpt {
-namespace {
 
-/// For each run: the storage's position in `uses`, the offset, the size and the CRC.
+// For each run: the storage's position in `uses`, the offset, the size and the CRC.
 std::string checked_runs(std::span<const StorageUse> uses) {
   std::string message;
   for (std::size_t index = 0; index < uses.size(); ++index) {
@@ -21,14 +20,10 @@ std::string checked_runs(std::span<const StorageUse> uses) {
   return message;
 }
 
-}  // namespace
-
-void verify_together(std::span<const NamedTensor> tensors, const Team& team, const RunOptions& run) {
-  const std::vector<StorageUse> uses = checksummed_storages(tensors);
-  const auto is_own = [&](std::uint64_t index) {
-    return std::cmp_equal(index % static_cast<std::uint64_t>(team.size), team.rank);
-  };
-  for (std::string& message : team.exchange(checked_runs(uses))) {
+void verify_share(Executor& executor, std::span<const StorageUse> uses, std::vector<std::string> messages,
+                  std::int64_t rank) {
+  const auto is_own = [&](std::uint64_t index) { return std::cmp_equal(index % messages.size(), rank); };
+  for (std::string& message : messages) {
     const std::size_t size = message.size();
     for (ByteReader in(memory_source("a member's message", std::move(message))); in.position() < size;) {
       const auto index = in.number<std::uint64_t>();
@@ -43,8 +38,13 @@ void verify_together(std::span<const NamedTensor> tensors, const Team& team, con
   for (std::size_t index = 0; index < uses.size(); ++index) {
     if (is_own(index)) own.push_back(uses[index]);
   }
-  Executor executor(run);
   verify_checksums(executor, own);
+}
+
+void verify_together(std::span<const NamedTensor> tensors, const Team& team, const RunOptions& run) {
+  const std::vector<StorageUse> uses = checksummed_storages(tensors);
+  Executor executor(run);
+  verify_share(executor, uses, team.exchange(checked_runs(uses)), team.rank);
   team.exchange({});  // nobody goes on before all is known to be sound
 }
 

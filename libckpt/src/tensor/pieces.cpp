@@ -58,6 +58,13 @@ class StripedTensor final : public Tensor::Source {
     for_each_run(0, numel(), [&](const Tensor& part, auto...) { part.source().list_storages(out); });
   }
 
+  void list_storages_in(std::int64_t first, std::int64_t count,
+                        std::vector<const Storage*>& out) const override {
+    for_each_run(first, count, [&](const Tensor& part, std::int64_t start, std::int64_t run) {
+      part.source().list_storages_in(start, run, out);
+    });
+  }
+
  private:
   template <typename Visit>
   void for_each_run(std::int64_t first, std::int64_t count, const Visit& visit) const {
@@ -115,6 +122,15 @@ class AssembledTensor final : public Tensor::Source {
 
   void list_storages(std::vector<const Storage*>& out) const override {
     for (const Piece& piece : pieces_) piece.source.source().list_storages(out);
+  }
+
+  void list_storages_in(std::int64_t first, std::int64_t count,
+                        std::vector<const Storage*>& out) const override {
+    for (const Piece& piece : pieces_) {
+      const std::int64_t begin = elements_before(piece, first);
+      if (const std::int64_t end = elements_before(piece, first + count); end > begin)
+        piece.source.source().list_storages_in(begin, end - begin, out);
+    }
   }
 
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }

@@ -41,6 +41,11 @@ class Tensor::Source {
   virtual void will_read(std::int64_t /*first*/, std::int64_t /*count*/) const {}
   /// Appends every storage that read() may use.
   virtual void list_storages(std::vector<const Storage*>& out) const = 0;
+  /// The same for a read of only these elements. A tensor of many shards leaves out the others.
+  virtual void list_storages_in(std::int64_t /*first*/, std::int64_t /*count*/,
+                                std::vector<const Storage*>& out) const {
+    list_storages(out);
+  }
   /// Whether neighbouring elements lie far apart, so that only large reads are efficient.
   [[nodiscard]] virtual bool scattered() const { return false; }
   [[nodiscard]] virtual bool has_data() const { return true; }

@@ -218,9 +218,7 @@ class StridedTensor final : public Tensor::Source {
   Axes axes() const { return simplified_axes(shape(), view_.strides, width()); }
 
   void read_reordered(std::int64_t first, std::span<std::byte> out) const {
-    // One lock serves all tensors, which few of them need and none for long.
-    static std::mutex mutex;
-    std::unique_lock lock(mutex);
+    std::unique_lock lock(mutex_);
     if (!reordered_) reordered_ = std::make_unique<Tensor>(reordered(dtype(), shape(), view_));
     lock.unlock();
     reordered_->source().will_read(first, std::ssize(out) / width());
@@ -230,6 +228,7 @@ class StridedTensor final : public Tensor::Source {
   View view_;
   mutable std::atomic<std::int64_t> elements_read_ = 0;
 
+  mutable std::mutex mutex_;
   mutable std::unique_ptr<Tensor> reordered_;
 };
 

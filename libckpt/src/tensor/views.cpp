@@ -1,10 +1,12 @@
 #include "tensor/views.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "io/storage.hpp"
+#include "tensor/oversized.hpp"
 #include "tensor/pieces.hpp"
 #include "tensor/source.hpp"
 
@@ -37,7 +39,22 @@ class Restrided final : public Tensor::Source {
                  [this](std::int64_t start, std::int64_t run) { inner_.source().will_read(start, run); });
   }
 
-  void list_storages(std::vector<const Storage*>& out) const override { inner_.source().list_storages(out); }
+  void list_storages(std::vector<const Storage*>& out) const override {
+    numel() == inner_.numel() ? inner_.source().list_storages(out) : list_storages_in(0, numel(), out);
+  }
+
+  void list_storages_in(std::int64_t first, std::int64_t count,
+                        std::vector<const Storage*>& out) const override {
+    std::unordered_set<const Storage*> seen;
+    std::vector<const Storage*> of_run;
+    for_each_run(first, count, [&](std::int64_t start, std::int64_t run) {
+      of_run.clear();
+      inner_.source().list_storages_in(start, run, of_run);
+      std::ranges::copy_if(of_run, std::back_inserter(out),
+                           [&](const Storage* one) { return seen.insert(one).second; });
+    });
+  }
+
   [[nodiscard]] bool has_data() const override { return inner_.has_data(); }
   [[nodiscard]] bool scattered() const override { return inner_.source().scattered(); }
 
@@ -76,10 +93,16 @@ class ElementsAsBytes final : public ByteSource {
   Tensor tensor_;
 };
 
-class Transposed final : public Tensor::Source {
+/// Has any strides over another tensor's row-major order, and gathers them as a view of a storage does.
+class Gathered final : public Tensor::Source {
  public:
-  Transposed(Tensor original, Tensor view)
-      : Source(view.dtype(), view.shape()), original_(std::move(original)), view_(std::move(view)) {}
+  Gathered(Tensor original, const Shape& shape, Shape strides)
+      : Source(original.dtype(), shape),
+        original_(std::move(original)),
+        view_(strided_tensor(
+            dtype(), shape,
+            {.storage = std::make_shared<Storage>(std::make_shared<ElementsAsBytes>(original_)),
+             .strides = std::move(strides)})) {}
 
   void read(std::int64_t first, std::span<std::byte> out) const override { view_.read(first, out); }
   void list_storages(std::vector<const Storage*>& out) const override {
@@ -110,6 +133,35 @@ Tensor sliced(const Tensor& tensor, std::size_t axis, std::int64_t first, std::i
   shape[axis] = count;
   return Tensor(std::make_shared<Restrided>(axis == 0 ? with_pieces_for(tensor, first, count) : tensor, shape,
                                             strides, first * strides[axis]));
+}
+
+Tensor sliced(const Tensor& tensor, std::span<const Slice> slices) {
+  require_not_oversized(tensor);
+  const View* stored = view_of(tensor);
+  View view = stored != nullptr ? *stored : View{.strides = contiguous_strides(tensor.shape())};
+  Shape shape = tensor.shape();
+  for (std::size_t axis = 0; axis < slices.size(); ++axis) {
+    const auto [first, count, step] = slices[axis];
+    const std::int64_t size = size_along(tensor, axis);
+    if (count < 0 || step < 1 ||
+        (count > 0 && (first < 0 || first >= size || count - 1 > (size - 1 - first) / step)))
+      corrupt("its shape, {}, does not have {} entries from {} on along axis {}", shape_text(tensor.shape()),
+              count, first, axis);
+    shape[axis] = count;
+    if (count > 0) view.offset += first * view.strides[axis];
+    if (count > 1) view.strides[axis] *= step;
+  }
+  if (shape == tensor.shape()) return tensor;
+  if (element_count(shape) == 0) return Tensor::from_bytes(tensor.dtype(), shape, {});
+  if (stored != nullptr) return strided_tensor(tensor.dtype(), shape, view);
+  // A step along the last axis would make each element a read of its own, so whole runs are read first.
+  const std::int64_t last_step = std::exchange(view.strides.back(), 1);
+  Shape runs = shape;
+  runs.back() = ((shape.back() - 1) * last_step) + 1;
+  const Tensor box(std::make_shared<Restrided>(tensor, runs, view.strides, view.offset));
+  Shape strides = contiguous_strides(runs);
+  strides.back() = last_step;
+  return last_step == 1 ? box : Tensor(std::make_shared<Gathered>(box, shape, strides));
 }
 
 Tensor chunk_of(const Tensor& tensor, std::size_t axis, std::int64_t index, std::int64_t parts) {
@@ -152,9 +204,7 @@ Tensor transposed(const Tensor& tensor) {
   Shape shape = tensor.shape();
   Shape strides = contiguous_strides(shape);
   for (Shape* sizes : {&shape, &strides}) std::swap(sizes->back(), (*sizes)[sizes->size() - 2]);
-  const auto elements = std::make_shared<Storage>(std::make_shared<ElementsAsBytes>(tensor));
-  return Tensor(std::make_shared<Transposed>(
-      tensor, strided_tensor(tensor.dtype(), shape, {.storage = elements, .strides = strides})));
+  return Tensor(std::make_shared<Gathered>(tensor, shape, strides));
 }
 
 Tensor concatenated(std::span<const Tensor> tensors, std::size_t axis) {

@@ -11,6 +11,16 @@ namespace ckpt {
 /// Like `tensor.narrow(axis, first, count)`.
 [[nodiscard]] Tensor sliced(const Tensor& tensor, std::size_t axis, std::int64_t first, std::int64_t count);
 
+/// `count` entries along one axis, `step` apart.
+struct Slice {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  std::int64_t step = 1;
+};
+
+/// Like `tensor[a:b:c, d:e:f]`, with a slice for each of the leading axes.
+[[nodiscard]] Tensor sliced(const Tensor& tensor, std::span<const Slice> slices);
+
 /// Like `tensor.chunk(parts, axis)[index]`, where the parts must be equal.
 [[nodiscard]] Tensor chunk_of(const Tensor& tensor, std::size_t axis, std::int64_t index, std::int64_t parts);
 

@@ -95,6 +95,9 @@ struct Provenance {
   bool is_optimizer_left_out = false;
   /// Whether the files do not record their axes, so that OpenOptions::splits applies.
   bool is_joined_by_name = false;
+  /// Whether the caller has made the root a dict of named tensors, all of which are to be written as they
+  /// are.
+  bool is_flat_by_request = false;
   /// Whether Origin::world_size is only the number of files found.
   bool is_world_size_counted = false;
 

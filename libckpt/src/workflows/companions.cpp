@@ -35,6 +35,12 @@ constexpr auto kCompanionNames = std::to_array<std::pair<std::string_view, Compa
     {"chat_template.json", CompanionKind::chat_template},
     {"additional_chat_templates/*.jinja", CompanionKind::chat_template},
     {"*processor_config.json", CompanionKind::processor},
+    // sentence-transformers
+    {"modules.json", CompanionKind::sentence_modules},
+    {"sentence_bert_config.json", CompanionKind::sentence_modules},
+    {"config_sentence_transformers.json", CompanionKind::sentence_modules},
+    {"#_Pooling/config.json", CompanionKind::sentence_modules},
+    {"#_Dense/*", CompanionKind::sentence_modules},
 });
 
 constexpr const char* kTemplateFolder = "additional_chat_templates";
@@ -68,18 +74,18 @@ std::string Companions::text_of(const std::string& name) const {
   return files_.contains(name) ? small_text_of(*files_.at(name)) : "";
 }
 
-void Companions::add_from(const Folder& folder) {
-  std::set<std::optional<CompanionKind>> taken = {std::nullopt};
+void Companions::add_from(const Folder& folder, std::optional<CompanionKind> except) {
+  std::set<std::optional<CompanionKind>> taken = {std::nullopt, except};
   std::ranges::transform(files_ | std::views::keys, std::inserter(taken, taken.end()), companion_kind);
   // A template in a file of its own would override the one inside the tokenizer's config.
   if (text_of("tokenizer_config.json").find("\"chat_template\"") != std::string::npos)
     taken.insert(CompanionKind::chat_template);
 
   Names names = folder.listing.files;
-  if (folder.has_folder(kTemplateFolder)) {
-    const Folder templates = folder.folder(kTemplateFolder);
-    for (const std::string& name : templates.listing.files)
-      names.push_back(fmt::format("{}/{}", kTemplateFolder, name));
+  for (const std::string& inner : folder.listing.folders) {
+    if (inner != kTemplateFolder && !match_pattern("#_*", inner)) continue;
+    const Folder contents = folder.folder(inner);
+    for (const std::string& name : contents.listing.files) names.push_back(fmt::format("{}/{}", inner, name));
   }
   for (const std::string& name : names) {
     if (!taken.contains(companion_kind(name))) files_.emplace(name, folder.directory->file(name));

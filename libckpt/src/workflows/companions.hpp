@@ -9,14 +9,21 @@
 
 namespace ckpt {
 
-enum class CompanionKind : std::uint8_t { config, generation, tokenizer, chat_template, processor };
+enum class CompanionKind : std::uint8_t {
+  config,
+  generation,
+  tokenizer,
+  chat_template,
+  processor,
+  sentence_modules
+};
 
 [[nodiscard]] std::optional<CompanionKind> companion_kind(std::string_view name);
 
 class Companions {
  public:
   /// Takes the kinds of files that no earlier folder had. The files of two tokenizers are thus never mixed.
-  void add_from(const Folder& folder);
+  void add_from(const Folder& folder, std::optional<CompanionKind> except = std::nullopt);
 
   /// By their names in a model's folder.
   [[nodiscard]] const std::map<std::string, SourcePtr>& files() const { return files_; }

@@ -57,6 +57,8 @@ class Exporter {
     for (const Folder& folder : run_files_.own()) companions_.add_from(folder);
     has_own_config_ = companions_.has(CompanionKind::config);
     if (base_) {
+      if (run_files_.root() != nullptr) companions_.add_from(*run_files_.root(), CompanionKind::config);
+      has_own_tokenizer_ = companions_.has(CompanionKind::tokenizer);
       companions_.add_from(base_->folder);
       add_inputs(checkpoint_, base_->checkpoint);
     }
@@ -122,12 +124,21 @@ class Exporter {
     }
     trained_ = trained_model(model.weights, arguments_);
     if (trained_) describe_in_config(*trained_, model);
+    if (!trained_ && dialect_of(names_of(model.weights)) == &megatron_dialect() && !model.config.is_empty())
+      model.notes.push_back({Note::Level::warning,
+                             "the checkpoint has Megatron's weights but not its args, so the config is "
+                             "trusted for the rotary embedding, the norms and the size of the vocabulary; "
+                             "export the run's own folder to have them checked"});
   }
 
   void complete(HubModel& model) {
     use_saved_names(model);
     if (trained_) fit_to_weights(*trained_, model);
     report_.completeness = complete_model(model, base_ ? &base_->model : nullptr, has_own_config_);
+    // These frameworks save frozen weights too, so the base would add layers that the run never had.
+    if (trained_ && !report_.completeness.from_base.empty())
+      bad_request("the run lacks {}, so it is incomplete or the base model is of another family",
+                  list_some(report_.completeness.from_base));
     if (report_.completeness.checked_against != Reference::none) return;
     if (!checkpoint_.provenance->is_partial_allowed &&
         std::ranges::count(checkpoint_.provenance->doubts, Doubt::Kind::frozen_weights_missing,
@@ -137,6 +148,13 @@ class Exporter {
   }
 
   ModelFolder without_adapter(HubModel& model) {
+    for (const std::string& name : checkpoint_.provenance->side_files) {
+      if (name.starts_with("adapter_model."))
+        ambiguous(
+            "the folder holds both a model and an adapter; name the file of the one that you mean, such as "
+            "{}",
+            name);
+    }
     if (options_.merge || options_.adapter_config)
       bad_request("the checkpoint holds no PEFT adapter; its keys are {}",
                   list_some(names_of(model.weights), 3));
@@ -159,6 +177,11 @@ class Exporter {
       if (!base_)
         model.notes.back().remedies = {{Action::give_base_model, "to take it from the pretrained model"}};
     }
+    if (base_ && !has_own_tokenizer_ && companions_.has(CompanionKind::tokenizer) &&
+        model.config.size_of("vocab_size") > base_->model.config.size_of("vocab_size"))
+      model.notes.push_back({Note::Level::warning,
+                             "the vocabulary has grown, but the run saved no tokenizer, so the folder has "
+                             "the base model's, which lacks the new tokens"});
     return folder_for_model(model, companions_);
   }
 
@@ -188,6 +211,8 @@ class Exporter {
     keep_resized_weights(parts);
     cast_as_asked(parts.adapter);
     check_adapter(parts, config_text);
+    if (base_ && !checkpoint_.provenance->is_partial_allowed && settings.text_of("init_lora_weights").empty())
+      require_frozen(parts, base_->model.weights);
     return folder_for_adapter(std::move(parts.adapter), std::move(config_text), companions_);
   }
 
@@ -232,7 +257,9 @@ class Exporter {
     if (parts.base.empty()) {
       model.weights = base_->model.weights;
       model.config = ModelConfig(base_->model.config.text());
-      report_.completeness.checked_against = Reference::base_model;
+      // The base itself may lack something. Checking it fills in its ties, so a copy is checked.
+      HubModel copy{model.weights, ModelConfig(model.config.text())};
+      report_.completeness = complete_model(copy, &base_->model, /*has_own_config=*/false);
     } else {
       model.weights = std::move(parts.base);
       complete(model);
@@ -253,6 +280,7 @@ class Exporter {
   std::optional<BaseModel> base_;
   Companions companions_;
   bool has_own_config_ = false;
+  bool has_own_tokenizer_ = false;
   Value arguments_;
   std::optional<TrainedModel> trained_;
   ExportReport report_;

@@ -10,6 +10,7 @@
 #include "pytorch/roles.hpp"
 #include "pytorch/weight_kinds.hpp"
 #include "tree/paths.hpp"
+#include "tree/provenance.hpp"
 
 namespace ckpt {
 namespace {
@@ -47,6 +48,12 @@ const Tensor& plain_tensor(const std::string& name, Value value) {
 
 Safetensors flat_weights(const Checkpoint& checkpoint, std::vector<Note>& notes) {
   const Value root = checkpoint.root;
+  if (checkpoint.provenance->is_flat_by_request) {
+    Safetensors content{.metadata = {{"format", "pt"}}};
+    for (const auto& [key, value] : root.dict())
+      content.tensors.push_back({key.text(), plain_tensor(key.text(), value)});
+    return content;
+  }
   const bool is_empty = root.mapping() != nullptr && root.mapping()->empty();
   const Part part = is_empty ? Part{.value = root} : choose_weights(root);
   Names left_out = entries_beside(root, part.path);

@@ -1,6 +1,7 @@
 #include "workflows/model_folder.hpp"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "base/fail.hpp"
@@ -26,6 +27,13 @@ void require_no_training_state(const Location& location) {
   if (const auto found = std::ranges::find_if(listing.files, is_state); found != listing.files.end())
     fail(ErrorKind::bad_request, location.name(),
          "the folder holds a run's {}, and a run is never replaced; name another folder", *found);
+  for (const std::string& name : listing.folders) {
+    if (std::ranges::any_of(
+            std::array{"checkpoint-#", "checkpoint_#", "global_step#", "global_step_#", "step-#", "iter_#"},
+            [&](const char* step) { return match_numbers(name, step).has_value(); }))
+      fail(ErrorKind::bad_request, location.name(),
+           "the folder holds a run's {}, and a run is never replaced; name another folder", name);
+  }
 }
 
 /// An older tokenizer or chat template that stayed would be loaded with the new model.

@@ -22,6 +22,7 @@ RunFiles::RunFiles(const Checkpoint& checkpoint) : is_sharded_(checkpoint.origin
     if (!own_.empty() && own_.front().has_folder(inner)) add(own_, provenance.folder->folder(inner));
   }
   add(nearby_, provenance.run_folder);
+  has_root_ = !nearby_.empty();
   if (provenance.inputs.empty() || !checkpoint.origin.compression.empty()) return;
 
   // The input may be a file, a tag or a DCP folder inside a step.

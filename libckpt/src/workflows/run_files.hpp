@@ -21,6 +21,9 @@ class RunFiles {
   /// The run's root, or the folder of a single file. What lies there may belong to something else.
   [[nodiscard]] const std::vector<Folder>& nearby() const { return nearby_; }
 
+  /// The output folder of the run, if the input is one.
+  [[nodiscard]] const Folder* root() const { return has_root_ ? &nearby_.front() : nullptr; }
+
   /// The first file of that name, or null.
   [[nodiscard]] SourcePtr find(const std::string& name) const;
 
@@ -33,6 +36,7 @@ class RunFiles {
   std::vector<Folder> own_;
   std::vector<Folder> nearby_;
   bool is_sharded_ = false;
+  bool has_root_ = false;
 };
 
 }  // namespace ckpt

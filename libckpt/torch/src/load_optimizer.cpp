@@ -6,8 +6,8 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "name_lookup.hpp"
 #include "optimizer_fields.hpp"
+#include "pytorch/name_lookup.hpp"
 #include "pytorch/optimizer_state.hpp"
 #include "tensor/numbers.hpp"
 #include "tree/provenance.hpp"
@@ -94,7 +94,9 @@ Groups pair_by_name(const Groups& saved, const optim::Optimizer& optimizer,
   Names names;
   for (const Group& group : saved)
     std::ranges::transform(group.slots, std::back_inserter(names), &Slot::name);
-  const NameLookup lookup(weights, names);
+  Names own_names;
+  std::ranges::transform(weights, std::back_inserter(own_names), &NamedTorchTensor::name);
+  const NameLookup lookup(own_names, names);
   std::unordered_map<const void*, std::pair<const Group*, const Slot*>> by_parameter;
   for (const Group& group : saved) {
     for (const Slot& slot : group.slots) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <unordered_set>
 
@@ -6,7 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "name_lookup.hpp"
+#include "pytorch/name_lookup.hpp"
 #include "pytorch/roles.hpp"
 
 namespace ckpt::torch {
@@ -74,7 +75,9 @@ LoadReport load_weights(Module& module, const Checkpoint& checkpoint, const Load
     Names keys = keys_of(saved);
     std::erase(keys, std::string(average_counter(keys)));
     const std::vector<NamedTorchTensor> weights = named_weights(module);
-    const NameLookup lookup(weights, keys);
+    Names own_names;
+    std::ranges::transform(weights, std::back_inserter(own_names), &NamedTorchTensor::name);
+    const NameLookup lookup(own_names, keys);
 
     LoadReport report;
     std::vector<std::pair<at::Tensor, NamedTensor>> copies;

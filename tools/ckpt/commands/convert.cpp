@@ -35,7 +35,7 @@ class Convert final : public Command {
                    "Write only the model's weights, as a plain state dict");
     arguments.answers(Action::weights_only);
     declare_selection(arguments, request_.selection);
-    declare_changes(arguments);
+    declare_changes(arguments, request_);
     output_.declare(arguments);
     if (join_) declare_distributed(arguments, is_distributed_);
     declare_opening(arguments, request_.opening);
@@ -62,30 +62,6 @@ class Convert final : public Command {
   }
 
  private:
-  void declare_changes(Arguments& arguments) {
-    arguments.flag("--strip-prefix", request_.strip_prefix,
-                   "Remove 'module.' and the other wrappers from the keys");
-    arguments.answers(Action::strip_prefix);
-    declare_keep_inner_modules(arguments, request_.keep_inner_modules);
-    declare_dequantize(arguments, request_.dequantize, request_.block_size,
-                       "Multiply FP8, MXFP4 and int8 weights by their scales, and write them in --dtype, the "
-                       "config's dtype or bfloat16");
-    declare_dtype(arguments, request_.dtype);
-    arguments.flag("--allow-non-finite", request_.casting.allow_overflow,
-                   "Let values that are too large for --dtype overflow, instead of failing");
-    arguments.answers(Action::allow_non_finite);
-    arguments.choice<bool>("--device", request_.to_cpu, {{"cpu", true}},
-                           "Make every tensor load on the CPU, whatever device it was saved from");
-    arguments.flag("--safe", request_.safe,
-                   "Simplify or drop every object that torch.load refuses with weights_only=True");
-    arguments.answers(Action::make_safe);
-    arguments.choice<OptimizerKeys>(
-        "--optimizer-keys", request_.arrangement.keys,
-        {{"name", OptimizerKeys::name}, {"index", OptimizerKeys::index}},
-        "Key the optimizer state by parameter name, or by position as torch.optim does");
-    declare_parameter_order(arguments, request_.arrangement.order);
-  }
-
   Help help_;
   commands::JoinTeam join_;
   bool is_distributed_ = false;

@@ -107,6 +107,7 @@ Tensor TensorJoiner::joined(const std::string& name, const Entry& entry) {
   }
   const std::optional<MatchedRule> matched = find_rule(rules_, name);
   if (!split && matched) split = split_by_rule(name, matched->rule->cut);
+  if (split && matched) look_for_duplicate(name, pieces);
   return split ? joined_along(pieces, *split) : one_of(name, pieces, matched.has_value());
 }
 
@@ -154,7 +155,27 @@ Tensor TensorJoiner::one_of(const std::string& name, const std::vector<Tensor>& 
                                               has_rule ? use_first : split_remedy(name)));
 }
 
+/// The first layer's matrices are enough. Embeddings are left out, since their padding may repeat.
+void TensorJoiner::look_for_duplicate(const std::string& name, const std::vector<Tensor>& pieces) {
+  if (pieces.size() < 2 || pieces.front().shape().size() != 2 || name.find("layers.0.") == std::string::npos)
+    return;
+  std::set<std::string> samples;
+  for (const Tensor& piece : pieces) {
+    const std::string sample = sample_of(piece);
+    const std::size_t width = element_size(piece.dtype());
+    const bool is_constant = sample.size() <= width || sample.starts_with(sample.substr(width));
+    if (is_constant || samples.insert(sample).second) continue;
+    duplicated_.push_back(name);
+    return;
+  }
+}
+
 void TensorJoiner::judge_differences() {
+  if (!duplicated_.empty())
+    add_doubt(
+        out_, Doubt::Kind::mixed,
+        fmt::format("two ranks have the same piece of {}, so one rank's file seems to be a copy of another's",
+                    list_some(duplicated_)));
   if (!differing_replicas_.empty()) add_doubt(out_, Doubt::Kind::mixed, replicas_differ(differing_replicas_));
   if (!differing_without_rule_.empty())
     add_doubt(out_, Doubt::Kind::partial,

@@ -45,6 +45,7 @@ class TensorJoiner {
   [[nodiscard]] std::optional<Split> split_by_rule(const std::string& name, Cut cut) const;
   [[nodiscard]] bool is_gated(const std::string& name) const;
   [[nodiscard]] Tensor one_of(const std::string& name, const std::vector<Tensor>& copies, bool has_rule);
+  void look_for_duplicate(const std::string& name, const std::vector<Tensor>& pieces);
   void judge_differences();
 
   NameRules rules_;
@@ -53,6 +54,7 @@ class TensorJoiner {
   Names order_;
   std::map<std::string, Entry> entries_;
   std::set<std::string> used_globs_;
+  Names duplicated_;
   Names differing_replicas_;
   Names differing_without_rule_;
 };

@@ -58,8 +58,7 @@ std::int64_t ranks_per_key_head(const Checkpoint& first, const SavedArguments& p
 }  // namespace
 
 bool is_meta_llama_folder(const Folder& folder) {
-  const std::size_t files = meta_rank_files(folder).size();
-  return files > (folder.has_file(kMetaParamsFile) ? 0 : 1);
+  return !meta_rank_files(folder).empty();
 }
 
 std::vector<std::string> meta_llama_members(const Folder& folder) {

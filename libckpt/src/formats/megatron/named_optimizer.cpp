@@ -86,6 +86,9 @@ class OptimizerReader {
     const Value masters = tree_.ordered_dict();
     for (const auto& [key, weight] : model_.dict()) {
       const std::string& name = key.text();
+      if (masters_.contains(name) && !is_floating_point(masters_.at(name).dtype()))
+        unsupported({{Action::weights_only, "to get the weights"}},
+                    "the optimizer saved only the low bits of its master weights (store_param_remainders)");
       if (masters_.contains(name) && masters_.at(name).dtype() != weight.tensor().dtype())
         masters.dict().set(key, tree_.tensor(masters_.at(name)));
       if (!states_.contains(name) && !masters_.contains(name)) continue;

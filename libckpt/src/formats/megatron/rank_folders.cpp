@@ -86,6 +86,32 @@ void require_one_save(const std::vector<Checkpoint>& files) {
   }
 }
 
+/// Each file records its global rank, which grows along every axis of parallelism. Converters give all files
+/// the same one.
+void doubt_misplaced_ranks(std::span<const Value> roots, const ParallelSizes& sizes, Checkpoint& out) {
+  std::vector<std::int64_t> ranks;
+  for (const Value root : roots)
+    ranks.push_back(SavedArguments(root.get("args")).size_of("rank").value_or(0));
+  if (std::ranges::min(ranks) == std::ranges::max(ranks)) return;
+  for (std::int64_t index = 0; index < std::ssize(ranks); ++index) {
+    const RankPlace place = place_of(index, sizes);
+    for (const auto& [position, step] : {std::pair(place.tensor, std::int64_t{1}),
+                                         {place.expert, sizes.tensor},
+                                         {place.stage, sizes.tensor * sizes.expert}}) {
+      if (position == 0) continue;
+      const std::int64_t own = ranks[static_cast<std::size_t>(index)];
+      const std::int64_t before = ranks[static_cast<std::size_t>(index - step)];
+      if (own > before) continue;
+      add_doubt(
+          out, Doubt::Kind::mixed,
+          fmt::format("{} was saved by rank {} and {} by rank {}, so the files seem to have been swapped or "
+                      "copied over each other",
+                      rank_folder_name(index - step, sizes), before, rank_folder_name(index, sizes), own));
+      return;
+    }
+  }
+}
+
 void require_joinable(const SavedArguments& arguments, const ParallelSizes& sizes) {
   constexpr std::string_view kAdvice =
       "mp_rank folders cannot be joined with that; save the run as torch_dist";
@@ -157,6 +183,7 @@ void read_rank_folders(const Folder& folder, const OpenOptions& options, Checkpo
                 .name = folder.name(),
                 .layout = sizes.describe("mp_rank"),
                 .world_size = std::ssize(roots)};
+  doubt_misplaced_ranks(roots, sizes, out);
   const Value saved = out.tree.copy(roots.front());
   const Value optimizer = options.skip_optimizer
                               ? Value()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "architectures/dialects.hpp"
 #include "base/bytes.hpp"
@@ -74,6 +75,7 @@ class StageJoiner {
         corrupt("the stages hold {} layers, but the saved arguments have {}", layers_before_.at(stack),
                 *expected);
     }
+    require_all_experts();
     return joiner_.state_dict();
   }
 
@@ -89,10 +91,28 @@ class StageJoiner {
       flatten_into(entries, rank.at(key), "");
       for (const auto& [name, value] : entries) {
         if (value.is_none() && (!name.ends_with("_extra_state") || has_local_modules(arguments_))) continue;
+        if (place.stage > 0) require_no_embedding(name);
         joiner_.add(whole_name(name, place, counts), {place.tensor, sizes_.tensor}, value);
       }
       if (place_of(index, sizes_).stage == place.stage) continue;
       for (const auto& [stack, count] : std::exchange(counts, {})) layers_before_[stack] += count;
+    }
+  }
+
+  /// Only multi-token prediction and an encoder-decoder model have one after the first stage.
+  void require_no_embedding(const std::string& name) const {
+    if (name.ends_with("embedding.word_embeddings.weight") && !arguments_.is_on("mtp_num_layers") &&
+        !arguments_.is_on("decoder_seq_length"))
+      corrupt(
+          "a later pipeline stage holds the embedding, so the stages' files were swapped or copied over each "
+          "other");
+  }
+
+  void require_all_experts() const {
+    for (const auto& [module, experts] : experts_) {
+      if (std::ssize(experts) != arguments_.required_size("num_experts"))
+        corrupt("the ranks hold {} experts for {}, but the saved arguments have {}", experts.size(), module,
+                arguments_.required_size("num_experts"));
     }
   }
 
@@ -106,8 +126,11 @@ class StageJoiner {
       counts[layer->before] = std::max(counts[layer->before], layer->number + 1);
       name = layer->plus(layers_before_[layer->before]);
     }
-    if (const std::optional<NumberedName> expert = expert_in(name))
-      return expert->plus(place.expert * (arguments_.required_size("num_experts") / sizes_.expert));
+    if (const std::optional<NumberedName> expert = expert_in(name)) {
+      const std::int64_t offset = place.expert * (arguments_.required_size("num_experts") / sizes_.expert);
+      experts_[expert->before].insert(expert->number + offset);
+      return expert->plus(offset);
+    }
     if (name.find(".experts.") != std::string::npos && !name.ends_with("_extra_state") &&
         sizes_.expert * sizes_.tensor > 1)
       unsupported(
@@ -131,6 +154,7 @@ class StageJoiner {
   ParallelSizes sizes_;
   TensorJoiner joiner_;
   LayerCounts layers_before_;
+  std::map<std::string, std::set<std::int64_t>> experts_;  // by the start of their names
 };
 
 }  // namespace

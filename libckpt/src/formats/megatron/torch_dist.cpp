@@ -87,4 +87,12 @@ void read_torch_dist(const Folder& folder, const OpenOptions& options, Checkpoin
            out);
 }
 
+void read_plain_dcp(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
+  read_dcp_folder(folder, options, out);
+  if (!out.root.get("common_state/shard_0_1").is_none())
+    add_doubt(out, Doubt::Kind::partial,
+              "Megatron saved the folder, but its metadata.json is missing, so the layers would stay "
+              "stacked; copy the folder again");
+}
+
 }  // namespace ckpt::megatron

@@ -10,4 +10,8 @@ namespace ckpt::megatron {
 void read_torch_dist(const Folder& folder, const OpenOptions& options, Checkpoint& out);
 [[nodiscard]] std::vector<std::string> torch_dist_members(const Folder& folder);
 
+/// Reads a folder that is_torch_dist() does not recognise. One that has only lost its metadata.json gets a
+/// doubt.
+void read_plain_dcp(const Folder& folder, const OpenOptions& options, Checkpoint& out);
+
 }  // namespace ckpt::megatron

@@ -58,7 +58,12 @@ void add_trainer_records(const Folder& folder, Value /*newest*/, Run& run) {
 std::optional<std::int64_t> step_in_tracker(const Folder& run) {
   if (!run.has_file(kTrackerFile)) return std::nullopt;
   const std::string text = step_file_text(run, kTrackerFile);
-  return trimmed(text) == "release" ? 0 : parse_number<std::int64_t>(trimmed(text));
+  const std::optional<std::int64_t> step =
+      trimmed(text) == "release" ? 0 : parse_number<std::int64_t>(trimmed(text));
+  if (!step)
+    corrupt("{} names no step, so the last save may not have finished; name the folder of one step",
+            kTrackerFile);
+  return step;
 }
 
 std::string why_step_is_untracked(const Folder& run, const std::string& /*name*/, std::int64_t number) {

@@ -1,0 +1,27 @@
+# pip shows little of a failed build, so all missing packages are named at once, with the command that installs them.
+set(missing "")
+function(require_header header package)
+  string(MAKE_C_IDENTIFIER "CKPT_HEADER_${header}" found)
+  find_path(${found} ${header})
+  if(NOT ${found})
+    set(missing "${missing} ${package}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+require_header(CLI/CLI.hpp libcli11-dev)
+require_header(libdeflate.h libdeflate-dev)
+require_header(fmt/format.h libfmt-dev)
+require_header(openssl/evp.h libssl-dev)
+require_header(utf8proc.h libutf8proc-dev)
+require_header(zstd.h libzstd-dev)
+require_header(nlohmann/json.hpp nlohmann-json3-dev)
+require_header(zlib.h zlib1g-dev)
+find_package(Python COMPONENTS Interpreter Development.Module)
+if(NOT Python_Development.Module_FOUND)
+  string(APPEND missing " python3-dev")
+endif()
+
+if(missing)
+  message(FATAL_ERROR "Building libckpt needs packages that are not installed. On Debian and Ubuntu, run:\n"
+                      "  sudo apt-get install${missing}\n")
+endif()
