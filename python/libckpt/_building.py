@@ -44,8 +44,8 @@ class _LoadedBuilder(Builder):
     def tensor(self, node: Node, python_class: Any, attributes: Any, quantizer: Any) -> Any:
         tensor, view = tensor_of(node), None
         if tensor.has_data:
-            position, *place = self.layout.placement(node)
-            view = View(self.storages[position], *place)
+            position, offset, strides, is_conjugated, is_negated = self.layout.placement(node)
+            view = View(self.storages[position], offset, strides, is_conjugated, is_negated)
         try:
             return self.framework.tensor(node, tensor, view, python_class, attributes, quantizer)
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:

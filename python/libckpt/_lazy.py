@@ -111,7 +111,7 @@ def _range_for(item: Any, size: int, axis: int) -> tuple[int, int, int]:
         if chosen.step < 0:
             raise ValueError("the step of a slice must be positive")
         return chosen.start, len(chosen), min(chosen.step, max(size, 1))
-    if isinstance(item, bool) or getattr(item, "ndim", 0) or not hasattr(item, "__index__"):
+    if isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):
         raise TypeError("a LazyTensor takes integers and slices; call read() first for any other index")
     if not -size <= operator.index(item) < size:
         raise IndexError(f"index {item} is out of range for axis {axis}, which has {size} entries")

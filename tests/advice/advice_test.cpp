@@ -23,6 +23,7 @@ std::vector<CommandPtr> all_commands() {
 std::string typed(const std::string& word) {
   if (word.starts_with("N|") || word == "N" || word == "SIZE") return "2";
   if (word == "NAME=N") return "depth=9";
+  if (word == "GLOB=AXIS[:PARTS]") return "a=0";
   if (word == "REGEX=REPLACEMENT") return "a=b";
   return word.substr(0, word.find('|'));
 }

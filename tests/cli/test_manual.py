@@ -11,7 +11,11 @@ from manual import FENCED, blocks_of, run_page
 from program import BINARY, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-WITH_EXAMPLES = [page for page in PAGES if any(block.language == "console" for block in blocks_of(page))]
+WITH_EXAMPLES = [
+    page
+    for page in PAGES
+    if any(block.language == "console" or "import libckpt" in block.text for block in blocks_of(page))
+]
 
 
 def name_of(page):

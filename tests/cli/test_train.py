@@ -402,7 +402,8 @@ def test_verify_does_not_pass_nan(here):
     saved = load("run/last.pt")
     saved["model"]["module.features.1.running_var"].fill_(torch.nan)
     torch.save(saved, "nan.pt")
-    assert "running_var" in refusal("verify", "nan.pt", "--config", config, "--against", "run/last.pt")
+    said = ckpt("verify", "nan.pt", "--config", config, "--against", "run/last.pt", code=1).stdout
+    assert "first difference is at model/features.1.running_var" in said
 
 
 @pytest.mark.parametrize("against", [[], ["--against", "negative.pt"]])

@@ -100,6 +100,8 @@ LORAS = {
         {"tie_word_embeddings": True},
         {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
     ),
+    "head with another saved name": ("gpt_neox", {}, {"target_modules": ["lm_head"]}),
+    "tied head with another name": ("biogpt", {}, {"target_modules": ["embed_tokens", "q_proj"]}),
     "dora": ("llama", {}, {"target_modules": ["embed_tokens", "k_proj"], "use_dora": True}),
     "conv1d": ("gpt2", {}, {"target_modules": ["c_proj", "lm_head"]}),
     "biases": ("qwen2", {}, {"bias": "lora_only"}),
@@ -126,12 +128,25 @@ def test_a_merged_model_gives_the_live_logits(case):
     )
 
 
-@pytest.mark.parametrize("name", ["tiny", "google-bert/bert-base-uncased", REAL_MODEL])
+@pytest.mark.parametrize(
+    "name",
+    ["tiny", "modernbert", "google-bert/bert-base-uncased", "distilbert/distilbert-base-uncased", REAL_MODEL],
+)
 def test_an_adapter_brings_a_new_head(name):
     tiny("llama").save_pretrained("tiny")
+    sizes = {
+        "vocab_size": 30,
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "pad_token_id": 0,
+    }
+    transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**sizes)).save_pretrained("modernbert")
+    targets = {"modernbert": ["Wqkv"], "distilbert/distilbert-base-uncased": ["q_lin"]}.get(name)
     live = shaken(
         get_peft_model(
-            CLASSIFIER.from_pretrained(name, num_labels=3), LoraConfig(r=2, lora_alpha=1, task_type="SEQ_CLS")
+            CLASSIFIER.from_pretrained(name, num_labels=3),
+            LoraConfig(r=2, lora_alpha=1, task_type="SEQ_CLS", target_modules=targets),
         )
     )
     live.save_pretrained("adapter")

@@ -28,7 +28,10 @@ def judge_with_real_numpy(monkeypatch):
     is_plain, same = trees._is_plain, trees.Comparison.same
 
     def same_array(self, want, got, at=""):
-        assert_same(want, got, at) if isinstance(want, np.ndarray) else same(self, want, got, at)
+        if not isinstance(want, np.ndarray):
+            return same(self, want, got, at)
+        # NumPy keeps an array's byte order only at protocol 5, and torch.save writes protocol 2.
+        assert_same(*(one.astype(one.dtype.newbyteorder("=")) for one in (want, got)), at)
 
     monkeypatch.setattr(
         trees,

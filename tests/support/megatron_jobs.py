@@ -53,6 +53,7 @@ def start(run):
     torch.compiler.config.force_disable_caches = True
     torch.compile = lambda function=None, **_: function or (lambda later: later)
     torch.cuda.current_device = lambda: "cpu"
+    torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.synchronize = lambda *_: None
     torch.Tensor.cuda = lambda tensor, *_, **__: tensor
     from megatron.core import parallel_state
@@ -92,6 +93,7 @@ def build(run, is_first=True, is_last=True):
         gated_linear_unit=True,
         activation_func=torch.nn.functional.silu,
         use_cpu_initialization=True,
+        moe_token_dispatcher_type="allgather",
         pipeline_dtype=torch.float32,
     )
     layers = get_gpt_layer_local_spec(

@@ -80,5 +80,6 @@ def fine_tune_under_zero_3(name, folder, has_lora):
         processing_class=transformers.AutoTokenizer.from_pretrained(name),
     )
     trainer.train()
-    save_on_rank_0(logits_of(trainer.model_wrapped.eval()), f"{folder}.pt")
+    trainer.model_wrapped.eval()
+    save_on_rank_0(logits_of(trainer.model_wrapped), f"{folder}.pt")
     dist.barrier()

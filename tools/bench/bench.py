@@ -26,7 +26,12 @@ PYTHON_RUNS = 1
 COLD_RUNS = 3
 
 
-OWN_TABLES = {"DDP step": "ddp_step.py", "rank memory": "rank_memory.py", "packing": "packing.py"}
+OWN_TABLES = {
+    "DDP step": "ddp_step.py",
+    "rank memory": "rank_memory.py",
+    "packing": "packing.py",
+    "Python module": "python_module.py",
+}
 
 
 @dataclass(frozen=True)

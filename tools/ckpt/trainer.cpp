@@ -89,7 +89,8 @@ void become_trainer(std::span<char*> words) {
   if (!fs::exists(trainer, ignored)) {
     usage_error(
         "this '{}' needs {}, which neither the program's archive nor the Python package includes. Unpack the "
-        "trainer's archive over the program's and run that ckpt, or build from source with tools/setup.sh; "
+        "trainer's archive over the program's and run that ckpt, or build from source with "
+        "-DCKPT_WITH_TORCH=ON; "
         "docs/install.md has the steps",
         words[1], trainer.string());
   }

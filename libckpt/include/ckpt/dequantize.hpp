@@ -13,12 +13,6 @@
 
 namespace ckpt {
 
-/// The size of the blocks of a weight matrix that share one scale.
-struct BlockSize {
-  std::int64_t rows = 0;
-  std::int64_t columns = 0;
-};
-
 struct DequantizeOptions {
   /// By default, it is the dtype in the model's config.json, or else bfloat16.
   std::optional<DType> dtype;

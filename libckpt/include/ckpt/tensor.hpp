@@ -65,6 +65,12 @@ class Tensor {
   std::shared_ptr<const Source> source_;
 };
 
+/// The size of the blocks of a weight matrix that share one scale.
+struct BlockSize {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+};
+
 struct NamedTensor {
   std::string name;
   Tensor tensor;

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "ckpt/dequantize.hpp"
 #include "ckpt/value.hpp"
 
 #include "architectures/families.hpp"
