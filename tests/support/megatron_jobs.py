@@ -44,8 +44,16 @@ class KernelStubs(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 class TorchWithoutGpu:
+    """For Megatron's modules that name the device "cuda" outright."""
+
+    def device(self, *_):
+        return torch.device("cpu")
+
+    def ones(self, *sizes, device=None, **options):
+        return torch.ones(*sizes, **options)
+
     def __getattr__(self, name):
-        return (lambda *_: torch.device("cpu")) if name == "device" else getattr(torch, name)
+        return getattr(torch, name)
 
 
 def start(run):
@@ -59,8 +67,9 @@ def start(run):
     from megatron.core import parallel_state
     from megatron.core.models.common.embeddings import rotary_pos_embedding
     from megatron.core.tensor_parallel import random
+    from megatron.core.transformer import utils
 
-    rotary_pos_embedding.torch = TorchWithoutGpu()
+    rotary_pos_embedding.torch = utils.torch = TorchWithoutGpu()
     random.CudaRNGStatesTracker.fork = lambda *_, **__: contextlib.nullcontext()
     parallel_state.initialize_model_parallel(run.tensor, run.pipeline, expert_model_parallel_size=run.expert)
     return parallel_state
