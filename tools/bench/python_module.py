@@ -1,5 +1,6 @@
 """Times the Python module beside PyTorch and safetensors, in fresh processes: python_module.py CKPT RUNS"""
 
+import mmap
 import os
 import re
 import subprocess
@@ -26,6 +27,14 @@ MOST_IMPORT_SECONDS = 0.05
 
 def status_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def warm_free_memory() -> None:
+    """A virtual machine gives idle free pages back to its host, and touching them again takes longer than any job."""
+    for advice in (mmap.MADV_HUGEPAGE, mmap.MADV_NOHUGEPAGE):
+        with mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE) as pages:
+            pages.madvise(advice)
+            pages[:: mmap.PAGESIZE] = bytes(len(pages) // mmap.PAGESIZE)
 
 
 def measure(job: str) -> float:
@@ -60,6 +69,8 @@ def measure(job: str) -> float:
         "clone": lambda: [tensor.clone() for tensor in weights.values()],
         "load_into": lambda: libckpt.load_into(model, "in.pt"),
     }
+    if job != "load_into":
+        warm_free_memory()
     before, start = status_mib("VmRSS"), time.perf_counter()
     _kept = (loads | others)[job]()
     return status_mib("VmHWM") - before if job == "load_into" else time.perf_counter() - start
