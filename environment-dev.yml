@@ -19,6 +19,11 @@ dependencies:
   # The Python module
   - nanobind=2.12
   - ml_dtypes=0.5
+  # Remote stores
+  - libcurl=8.20
+  - minio-server=2025.01.20.14.49.07
+  - boto3=1
+  - s5cmd=2.3
   # Sanitizers and libFuzzer
   - compiler-rt22=22.1.0
   # Linters

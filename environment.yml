@@ -9,8 +9,11 @@ dependencies:
   - cmake=4
   - ninja=1.13
   - ccache=4
+  - aws-c-auth=1.0
   - cli11=2.7
+  - expat=2
   - fmt=12.1
+  - libcurl=8.20  # later builds bring ICU, which would double the size of the archive and the wheels
   - libdeflate=1.26
   - libutf8proc=2.11
   - nlohmann_json=3.12

@@ -9,6 +9,8 @@ function(require_header header package)
 endfunction()
 
 require_header(CLI/CLI.hpp libcli11-dev)
+require_header(curl/curl.h libcurl4-openssl-dev)
+require_header(expat.h libexpat1-dev)
 require_header(libdeflate.h libdeflate-dev)
 require_header(fmt/format.h libfmt-dev)
 require_header(openssl/evp.h libssl-dev)

@@ -1,5 +1,10 @@
+import os
+
 import pytest
 import torch
+
+# No test may ask a cloud's instance metadata service for credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture(autouse=True)

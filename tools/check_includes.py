@@ -18,13 +18,13 @@ LEVELS = [
     ["libckpt/src/formats", "libckpt/src/ops"],
     ["libckpt/src/workflows"],
     ["libckpt/src/commands"],
-    ["libckpt/torch"],
+    ["libckpt/torch", "libckpt/remote"],
     ["tools/cli"],
     ["tools/ckpt"],
     ["tools/train", "python/src"],
 ]
 LEVEL_OF = {layer: level for level, layers in enumerate(LEVELS) for layer in layers}
-PUBLIC = ("libckpt/include/", "libckpt/torch/include/")
+PUBLIC = ("libckpt/include/", "libckpt/torch/include/", "libckpt/remote/include/")
 SEARCHED = [*PUBLIC, "libckpt/src", "tools/cli", "tools/ckpt", "tools/train"]
 
 

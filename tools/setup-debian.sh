@@ -2,8 +2,8 @@
 # Installs Debian's packages for the "system" preset, and those that tools/test-package.sh and the page tests need.
 set -euo pipefail
 
-build=(g++ cmake ninja-build libcli11-dev libdeflate-dev libfmt-dev libssl-dev libutf8proc-dev libzstd-dev
-  nlohmann-json3-dev zlib1g-dev)
+build=(g++ cmake ninja-build libcli11-dev libcurl4-openssl-dev libdeflate-dev libexpat1-dev libfmt-dev libssl-dev
+  libutf8proc-dev libzstd-dev nlohmann-json3-dev zlib1g-dev)
 tests=(chromium git groff-base)
 
 if [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "${build[@]}" "${tests[@]}" 2>&1 | sort -u) != installed ]]; then

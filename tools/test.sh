@@ -11,7 +11,7 @@ build/bin/trainer-tests
 if [[ ${1-} == --peers ]]; then
   shift
   tools/setup-peers.sh
-  PATH=$PWD/.conda/bin:$PATH .peers/bin/python -m pytest -q --numprocesses auto tests/cli tests/python tests/peers "$@"
+  PATH=$PWD/.conda/bin:$PATH .peers/bin/python -m pytest -q --numprocesses auto tests/cli tests/python tests/remote tests/peers "$@"
 else
   .conda/bin/python -m pytest -q --numprocesses auto "$@"
 fi

@@ -2,6 +2,12 @@
 include(${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/targets.cmake)
 
+# COMPONENTS remote gives ckpt::remote.
+if(remote IN_LIST ckpt_FIND_COMPONENTS)
+  include(${CMAKE_CURRENT_LIST_DIR}/remote-dependencies.cmake)
+  include(${CMAKE_CURRENT_LIST_DIR}/remote-targets.cmake)
+endif()
+
 set(ckpt_torch_FOUND FALSE)
 if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/torch-targets.cmake)
   if(NOT TARGET torch)

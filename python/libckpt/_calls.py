@@ -139,7 +139,11 @@ def open_root(path: Path, keywords: Mapping[str, Any], pairs_by_name: bool = Fal
     return root
 
 
+def is_url(path: Path) -> bool:
+    return re.match(r"[A-Za-z0-9]+://", os.fsdecode(path)) is not None
+
+
 def anchored(path: Path) -> str:
     """The same path after any later change of the current folder."""
     name = os.fsdecode(path)
-    return name and os.path.join(os.getcwd(), name)
+    return name if not name or is_url(name) else os.path.join(os.getcwd(), name)

@@ -19,7 +19,7 @@ from torch.distributed.checkpoint.storage import StorageReader
 
 from . import _native
 from ._building import loaded, tensor_of
-from ._calls import Path, anchored, open_root
+from ._calls import Path, anchored, is_url, open_root
 from ._errors import AmbiguousError, BadRequestError, UnsupportedError
 from ._filling import box_of, fill
 from ._frameworks import Torch
@@ -115,7 +115,7 @@ class Reader(StorageReader):
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
-        return os.path.exists(checkpoint_id)
+        return is_url(checkpoint_id) or os.path.exists(checkpoint_id)
 
 
 def _leaves(node: Node, keys: Keys, above: tuple[int, ...] = ()) -> Iterator[tuple[Keys, Node]]:

@@ -67,4 +67,4 @@ def test_it_says_how_to_get_the_trainer(environment):
 def test_a_build_by_pip_names_the_missing_packages():
     hidden = "-DCMAKE_IGNORE_PATH=/usr/include;/include"
     said = run("cmake", "-S", ROOT, "-B", "build", "-DSKBUILD=2", hidden, code=1).stderr
-    assert "apt-get install libcli11-dev libdeflate-dev" in said
+    assert "apt-get install libcli11-dev" in said

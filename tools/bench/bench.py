@@ -31,6 +31,7 @@ OWN_TABLES = {
     "rank memory": "rank_memory.py",
     "packing": "packing.py",
     "Python module": "python_module.py",
+    "S3": "object_store.py",
 }
 
 

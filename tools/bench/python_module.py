@@ -30,7 +30,7 @@ def status_mib(field: str) -> float:
 
 
 def warm_free_memory() -> None:
-    """A virtual machine gives idle free pages back to its host, and touching them again takes longer than any job."""
+    """A virtual machine gives idle free pages back to its host, and touching them again is very slow."""
     for advice in (mmap.MADV_HUGEPAGE, mmap.MADV_NOHUGEPAGE):
         with mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE) as pages:
             pages.madvise(advice)

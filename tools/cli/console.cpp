@@ -50,6 +50,7 @@ Console::Console(Settings settings, std::vector<Argument> arguments, Host* host)
     : settings_(settings),
       arguments_(std::move(arguments)),
       host_(host),
+      scope_({host != nullptr ? host->cancel : &interrupted(), settings.no_sign_request}),
       colour_(takes_colour(STDOUT_FILENO)),
       width_(terminal_width(STDOUT_FILENO)) {}
 

@@ -16,6 +16,7 @@
 
 #include "arguments.hpp"
 #include "commands/command.hpp"
+#include "io/call_scope.hpp"
 #include "progress.hpp"
 #include "signals.hpp"
 
@@ -28,6 +29,7 @@ struct Settings {
   bool json = false;
   bool quiet = false;
   bool help = false;
+  bool no_sign_request = false;
   std::optional<std::int64_t> threads;
   std::optional<std::uint64_t> memory;
   Limits limits;
@@ -123,6 +125,7 @@ class Console {
   Settings settings_;
   std::vector<Argument> arguments_;
   Host* host_;
+  CallScope scope_;
   bool colour_;
   std::optional<std::size_t> width_;
   bool is_muted_ = false;

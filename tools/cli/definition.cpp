@@ -35,6 +35,9 @@ void declare_common(Arguments& arguments, Settings& settings) {
                       "limit gives its name"},
                      [&settings](const std::string& text) { take_limit(text, settings.limits); });
   arguments.answers(Action::raise_limit);
+  arguments.flag("--no-sign-request", settings.no_sign_request,
+                 "Use s3:// without credentials, as public buckets allow");
+  arguments.answers(Action::skip_signing);
   arguments.flag("-h,--help", settings.help, "Print the command's help");
 }
 

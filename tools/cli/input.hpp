@@ -8,7 +8,8 @@
 
 namespace ckpt::cli {
 
-constexpr const char* kInputHelp = "The checkpoint to read: a file, a folder of shards or a Hub index";
+constexpr const char* kInputHelp =
+    "The checkpoint to read: a file, a folder of shards or a Hub index, on disk or at a URL";
 
 /// The flags of every command that opens a checkpoint.
 void declare_opening(Arguments& arguments, commands::Opening& opening,

@@ -14,6 +14,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "definition.hpp"
+#include "urls.hpp"
 #include "wrap.hpp"
 
 namespace ckpt::cli {
@@ -105,7 +106,7 @@ void parse_arguments(Words words, const Definition& command) {
     app.parse(backwards);
   } catch (const CLI::ParseError& error) {
     std::ignore = spare_words(app, command);
-    usage_error("{}; the usage is '{}'", error.what(), command.usage());
+    usage_error("{}; the usage is '{}'", without_secrets(error.what(), words), command.usage());
   }
   for (const Argument& argument : command.arguments) {
     // CLI11 passes over an option whose value was left out.
@@ -150,12 +151,14 @@ std::string answer(Words words, Definitions commands) {
   std::string hint = did_you_mean(first, known);
   if (std::error_code ignored; hint.empty() && std::filesystem::exists(first, ignored))
     hint = fmt::format("; did you mean 'ckpt inspect {}'?", first);
-  usage_error("unknown command \"{}\"{}", first, hint.empty() ? "; 'ckpt --help' lists them" : hint);
+  usage_error("unknown command \"{}\"{}", Location(first).name(),
+              hint.empty() ? "; 'ckpt --help' lists them" : hint);
 }
 
 }  // namespace
 
 Invocation parse(Words words, std::span<const CommandPtr> commands, Settings& settings) {
+  enable_urls();  // which become locations as they are parsed
   if (!words.empty() && words.front() == "--") words = words.subspan(1);
   for (const CommandPtr& command : commands) {
     if (words.empty() || command->help().name != words.front()) continue;

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "commands/json.hpp"
+#include "io/locations.hpp"
 #include "launch.hpp"
 #include "run_folder.hpp"
 #include "training.hpp"
@@ -124,6 +125,11 @@ class Train final : public TrainCommand {
     if (request_.config.test_only) return;
     request_.folder = folder_.value_or(request_.config.saving.folder);
     if (request_.folder.empty()) usage_error("name a folder for the checkpoints with --out");
+    if (const ckpt::Location folder(request_.folder); !ckpt::scheme_of(folder.name()).empty())
+      usage_error(
+          "the trainer cannot save to {}; name a folder on disk, and upload a checkpoint with 'ckpt convert' "
+          "or 'ckpt reshard'",
+          folder.name());
     run_folder_.emplace(request_.folder, resume_, overwrite_);
     request_.replaces_checkpoint = run_folder_->require_usable();
     request_.claim_folder = [this] { run_folder_->claim(); };

@@ -85,6 +85,9 @@ class ByteSink {
   /// Announces the file's final size. It is called once, before the first write.
   virtual void reserve(std::uint64_t size) = 0;
   virtual void write(std::uint64_t offset, std::span<const std::byte> bytes) = 0;
+  /// Return false if written bytes cannot be changed, as in an upload. Each byte is then written once, and
+  /// roughly in order.
+  [[nodiscard]] virtual bool can_rewrite() const { return true; }
 };
 
 /// How a call that moves tensor data runs. No result depends on these options.

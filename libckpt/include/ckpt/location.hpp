@@ -15,14 +15,17 @@ class Store;
 
 /// The place of a file or a folder. A string or a path converts to it implicitly, so `open("model.pt")`
 /// works. It is a plain value that threads may share, and making one touches no file.
+///
+/// A URL such as "s3://bucket/key" needs `register_remote_stores()` from ckpt/remote.hpp. Its Location and
+/// the copies of that remember what they have seen of the store, so make a new one to see later changes.
 class Location {
  public:
   Location() : Location(local_store(), {}) {}
 
-  /// A path on this machine.
+  /// A path on this machine, or a URL.
   template <std::convertible_to<std::filesystem::path> Path>
   Location(const Path& path)  // NOLINT(*-explicit-*): callers pass paths
-      : Location(local_store(), std::filesystem::path(path).string()) {}
+      : Location(named(std::filesystem::path(path).string())) {}
 
   Location(std::shared_ptr<const Store> store, std::string name)
       : store_(std::move(store)), name_(std::move(name)) {}
@@ -38,6 +41,7 @@ class Location {
 
  private:
   static std::shared_ptr<const Store> local_store();
+  static Location named(std::string name);
 
   std::shared_ptr<const Store> store_;
   std::string name_;

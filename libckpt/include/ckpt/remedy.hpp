@@ -20,6 +20,7 @@ enum class Action : std::uint8_t {
   allow_partial,    ///< OpenOptions::allow_partial.
   allow_mixed,      ///< OpenOptions::allow_mixed.
   drop_metadata,    ///< OpenOptions::drop_metadata.
+  skip_signing,     ///< RemoteOptions::no_sign_request.
   raise_limit,      ///< OpenOptions::limits. The value names the limit, as in "depth=N".
 
   // Use only a part of the checkpoint.

@@ -138,14 +138,17 @@ FilePlan plan_zip(std::vector<ZipRecord> records) {
   plan.add_bytes(central_directory(placed, std::vector<std::uint32_t>(placed.size())));
   plan.add_bytes(end_records(placed.size(), directory_offset, plan.size() - directory_offset));
 
-  plan.set_patcher([placed = std::move(placed), directory_offset](std::span<const std::uint32_t> crcs) {
+  plan.set_patcher([placed = std::move(placed), directory_offset](std::span<const std::uint32_t> crcs,
+                                                                  std::uint64_t begin, std::uint64_t end) {
     std::vector<FilePlan::Patch> patches;
-    for (std::size_t index = 0; index < placed.size(); ++index) {
+    const auto after = std::ranges::upper_bound(placed, begin, {}, &Placed::header_offset);
+    for (auto index = static_cast<std::size_t>(after - placed.begin()) - 1;
+         index < placed.size() && placed[index].descriptor_offset < end; ++index) {
       const Placed& record = placed[index];
       if (record.has_descriptor())
         patches.push_back({record.descriptor_offset, descriptor(record, crcs[index])});
     }
-    patches.push_back({directory_offset, central_directory(placed, crcs)});
+    if (end > directory_offset) patches.push_back({directory_offset, central_directory(placed, crcs)});
     return patches;
   });
   return plan;

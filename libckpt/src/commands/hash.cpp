@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands/json.hpp"
+#include "io/file_set.hpp"
 #include "io/locations.hpp"
 #include "ops/select.hpp"
 #include "ops/selector.hpp"
@@ -144,7 +145,19 @@ class Hasher {
                                counted(list.malformed_lines.size(), "line holds", "lines hold"),
                                list.malformed_lines.front())));
     }
-    for (const FileSum& sum : list.sums) check_file(in_store_of(input, sum.name), sum.digest);
+    for (const FileSum& sum : list.sums) check_file(listed_file(input, sum.name), sum.digest);
+  }
+
+  /// A remote list has no current folder to start from, so its names are those of the files beside it.
+  static Location listed_file(const Location& list, const std::string& name) {
+    if (!list.store()->is_remote()) return in_store_of(list, name);
+    const Location folder = parent_of(list);
+    const std::string inside = name.starts_with(folder.name() + '/')
+                                   ? name.substr(folder.name().size() + 1)
+                                   : name.substr(name.starts_with("./") ? 2 : 0);
+    if (!is_plain_relative_path(inside))
+      fail(ErrorKind::corrupt, list.name(), "it refers to \"{}\", which is outside its folder", name);
+    return folder / inside;
   }
 
   static std::string digest_that_name_gives(const std::string& name) {

@@ -10,6 +10,7 @@
 
 #include "base/fail.hpp"
 #include "exec/budget.hpp"
+#include "io/call_scope.hpp"
 #include "io/limits.hpp"
 
 namespace ckpt {
@@ -59,8 +60,9 @@ void Executor::run_jobs(std::size_t count, const std::function<void(std::size_t,
   std::size_t failed_job = count;
   std::exception_ptr failure;
 
-  const auto work = [&, limits = LimitScope::current()] {
+  const auto work = [&, limits = LimitScope::current(), call = CallScope::cancelled_by(options_.cancel)] {
     const LimitScope scope(limits);
+    const CallScope call_scope(call);
     Workspace workspace;
     for (std::size_t index = next++; index < count; index = next++) {
       try {
@@ -115,7 +117,7 @@ void Executor::advance(std::uint64_t bytes) {
 }
 
 void Executor::throw_if_cancelled() const {
-  if (options_.cancel != nullptr && *options_.cancel) fail(ErrorKind::cancelled, {}, "interrupted");
+  Call{options_.cancel}.throw_if_cancelled();
 }
 
 }  // namespace ckpt

@@ -63,11 +63,9 @@ bool starts_like_checkpoint(std::string_view head) {
   return reader_for(head) != nullptr;
 }
 
-void announce_ends(const ByteSource& file) {
-  // Fetching this much takes far less time than one more round trip.
-  constexpr std::uint64_t kEnd = 16 * kKiB;
-  file.will_read(0, kEnd);
-  file.will_read(file.size() - std::min(file.size(), kEnd), kEnd);
+void announce_ends(const ByteSource& file, std::uint64_t size) {
+  file.will_read(0, size);
+  file.will_read(file.size() - std::min(file.size(), size), size);
 }
 
 void announce_metadata(std::span<const SourcePtr> files) {
@@ -80,6 +78,12 @@ void announce_metadata(std::span<const SourcePtr> files) {
       if (reader != nullptr && reader->*step != nullptr)
         std::ignore = damage_in([&] { (reader->*step)(file); });
     }
+  }
+  // Readers compare the step counts of several files. Of a single one, they look at one.
+  for (const SourcePtr& file : files) {
+    const FileReader* reader = files.size() > 1 ? reader_for(head_of(*file)) : nullptr;
+    if (reader != nullptr && reader->announce_scalars != nullptr)
+      std::ignore = damage_in([&] { reader->announce_scalars(file); });
   }
 }
 

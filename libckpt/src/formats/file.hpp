@@ -7,6 +7,8 @@
 
 #include "ckpt/checkpoint.hpp"
 
+#include "base/bytes.hpp"
+
 namespace ckpt {
 
 enum class Reading : std::uint8_t {
@@ -24,7 +26,7 @@ constexpr std::uint64_t kHeadSize = 512;
 [[nodiscard]] bool starts_like_checkpoint(std::string_view head);
 
 /// Announces the start and the end of a file, where the formats keep what leads to everything else.
-void announce_ends(const ByteSource& file);
+void announce_ends(const ByteSource& file, std::uint64_t size = 16 * kKiB);
 
 /// Announces all that read_file() needs of these files, in three round trips however many they are.
 void announce_metadata(std::span<const SourcePtr> files);

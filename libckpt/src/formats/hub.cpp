@@ -11,6 +11,7 @@
 #include "codecs/json.hpp"
 #include "formats/file.hpp"
 #include "formats/lone_file.hpp"
+#include "io/file_set.hpp"
 #include "io/locations.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/roles.hpp"
@@ -129,6 +130,20 @@ bool is_hub_index(const ByteSource& file) {
   return trimmed(head_of(file)).starts_with('{') && file.size() <= kLargestIndex &&
          !starts_like_checkpoint(head_of(file)) &&
          file.read(0, file.size()).find("\"weight_map\"") != std::string::npos;
+}
+
+DirectoryPtr folder_named_by_index(const Location& index, const RunOptions& run) {
+  const DirectoryPtr folder = folder_at(parent_of(index));
+  FileSet set{
+      .name = folder->name(), .is_folder = true, .files = {{base_name(index.name()), file_at(index)}}};
+  const std::set<std::string> listed = files_in_index(*file_at(index));
+  const Names names(listed.begin(), listed.end());
+  std::vector<SourcePtr> shards(names.size());
+  Executor(run).run(names.size(), [&](std::size_t shard, Workspace& /*workspace*/) {
+    shards[shard] = folder->file(names[shard]);
+  });
+  for (std::size_t shard = 0; shard < names.size(); ++shard) set.files.emplace(names[shard], shards[shard]);
+  return directory_of(std::move(set));
 }
 
 void read_hub_index(const Folder& folder, const std::string& index_name, const OpenOptions& options,

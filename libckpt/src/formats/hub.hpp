@@ -32,4 +32,7 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
 [[nodiscard]] FolderPlan plan_hub_folder(const Safetensors& content, const std::string& stem,
                                          std::uint64_t max_shard_size);
 
+/// A folder of an index and its shards, for a store that cannot list its folders.
+[[nodiscard]] DirectoryPtr folder_named_by_index(const Location& index, const RunOptions& run);
+
 }  // namespace ckpt

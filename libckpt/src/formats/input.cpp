@@ -1,6 +1,7 @@
 #include "formats/input.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -22,6 +23,9 @@
 
 namespace ckpt {
 namespace {
+
+/// It holds the zip directory of some thousands of tensors.
+constexpr std::uint64_t kEndOfOnlyFile = 256 * kKiB;
 
 /// Makes `path` lead from the root to what is the root now.
 void put_under(std::string_view path, Checkpoint& checkpoint) {
@@ -48,8 +52,9 @@ class InputReader {
 
   [[nodiscard]] Checkpoint index() const {
     const Location parent = parent_of(location_);
-    return with_inputs(
-        read_folder_by_index(folder_at(parent), base_name(location_.name()), options_, reading_), parent);
+    const DirectoryPtr folder =
+        parent.store()->can_list() ? folder_at(parent) : folder_named_by_index(location_, options_.run);
+    return with_inputs(read_folder_by_index(folder, base_name(location_.name()), options_, reading_), parent);
   }
 
   /// `member` is a path inside the file, which is then an archive.
@@ -214,6 +219,11 @@ class InputReader {
 std::optional<Location> file_on_the_way_to(const Location& location) {
   const std::string& name = location.name();
   for (std::size_t slash = name.find('/', 1); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+    // Each question costs a request, and a web server has a page for most folders.
+    const auto is_archive = [&](std::string_view end) { return name.substr(0, slash).ends_with(end); };
+    if (location.store()->is_remote() &&
+        std::ranges::none_of(std::array{".tar", ".zip", ".gz", ".tgz", ".zst", ".ckz"}, is_archive))
+      continue;
     if (Location start = in_store_of(location, name.substr(0, slash)); is_file(start)) return start;
   }
   return std::nullopt;
@@ -229,7 +239,7 @@ Checkpoint read_input(const Location& location, const OpenOptions& options, Read
     return InputReader(*archive, options, reading)
         .file(file_at(*archive), {}, plain_path(location.name().substr(archive->name().size())));
   const SourcePtr file = file_at(location);
-  announce_ends(*file);
+  announce_ends(*file, kEndOfOnlyFile);
   if (is_hub_index(*file)) return reader.index();
   const Surroundings around(location);
   if (base_name(location.name()) == "data.pkl" && around.folder && is_unzipped_torch(*around.folder))

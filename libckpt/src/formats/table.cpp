@@ -40,6 +40,7 @@ constexpr auto kFormats =
              .file = {.recognises = starts_like_zip,
                       .announce_index = announce_zip_directory,
                       .announce_metadata = announce_torch_zip_records,
+                      .announce_scalars = announce_torch_zip_scalars,
                       .read = read_torch_zip,
                       .salvage = salvage_torch_zip,
                       .probe = probe_torch_zip},

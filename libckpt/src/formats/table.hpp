@@ -31,6 +31,7 @@ struct FileReader {
   /// Gets a file of which the ends are announced. Each call may read what the one before it has announced.
   void (*announce_index)(const SourcePtr& file) = nullptr;
   void (*announce_metadata)(const SourcePtr& file) = nullptr;
+  void (*announce_scalars)(const SourcePtr& file) = nullptr;
   Read read = nullptr;
   Read salvage = nullptr;
   /// Only where salvaging reads the tensors.

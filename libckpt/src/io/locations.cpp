@@ -1,5 +1,8 @@
 #include "io/locations.hpp"
 
+#include <algorithm>
+#include <cctype>
+
 #include "base/fail.hpp"
 
 namespace ckpt {
@@ -13,6 +16,18 @@ bool has_kind(const Location& location, StoreEntry::Kind kind) {
 }
 
 }  // namespace
+
+std::string scheme_of(std::string_view name) {
+  const std::size_t end = name.find("://");
+  std::string scheme(name.substr(0, end == std::string_view::npos ? 0 : end));
+  if (!std::ranges::all_of(scheme, [](unsigned char letter) { return std::isalnum(letter) != 0; })) return {};
+  for (char& letter : scheme) letter = static_cast<char>(std::tolower(letter));
+  return scheme;
+}
+
+bool share_names(const Location& one, const Location& other) {
+  return one.store() == other.store() || (one.store()->is_remote() && other.store()->is_remote());
+}
 
 SourcePtr file_at(const Location& location) {
   if (location.name().empty()) bad_request("the file name is empty");
@@ -62,12 +77,15 @@ std::string version_of(const Location& location) {
 }
 
 bool is_same_file(const Location& one, const Location& other) {
-  if (one.store() != other.store()) return false;
+  if (!share_names(one, other)) return false;
+  if (one.store()->is_remote()) return absolute(one).name() == absolute(other).name() && exists(one);
   const std::string identity = entry_at(one).value_or(StoreEntry()).identity;
   return !identity.empty() && identity == entry_at(other).value_or(StoreEntry()).identity;
 }
 
 bool lies_inside(const Location& folder, const Location& location) {
+  if (!share_names(folder, location)) return false;
+  if (folder.store()->is_remote()) return location.name().starts_with(absolute(folder).name() + '/');
   for (Path above = location.store()->resolve(location.name()); above.has_relative_path();) {
     above = above.parent_path();
     if (is_same_file(in_store_of(location, above), folder)) return true;

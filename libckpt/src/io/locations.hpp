@@ -8,6 +8,12 @@
 
 namespace ckpt {
 
+/// "s3" for "S3://bucket/key", and empty for a name that is not a URL.
+[[nodiscard]] std::string scheme_of(std::string_view name);
+
+/// Whether the same name means the same file in the stores of both.
+[[nodiscard]] bool share_names(const Location& one, const Location& other);
+
 /// Another name in the same store.
 [[nodiscard]] Location in_store_of(const Location& location, std::string name);
 [[nodiscard]] Location parent_of(const Location& location);

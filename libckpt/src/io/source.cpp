@@ -4,9 +4,12 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "io/latency.hpp"
 
 namespace ckpt {
 namespace {
+
+std::atomic<bool> latency_was_met = false;
 
 class MemorySource final : public ByteSource {
  public:
@@ -48,7 +51,13 @@ std::string ByteSource::read(std::uint64_t offset, std::uint64_t count) const {
 }
 
 void ByteSource::will_read(std::uint64_t offset, std::uint64_t count) const {
+  if (!has_latency()) return;
+  latency_was_met.store(true, std::memory_order_relaxed);
   if (offset < size() && count > 0) will_read_inside(offset, std::min(count, size() - offset));
+}
+
+bool has_met_latency() {
+  return latency_was_met;
 }
 
 SourcePtr memory_source(std::string name, std::string bytes) {

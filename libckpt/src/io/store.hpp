@@ -79,8 +79,9 @@ class Transaction {
   virtual void rename(const std::string& from, const std::string& to) = 0;
   virtual void discard(const std::string& name) = 0;
 
-  /// The staged files with their versions, which the commit keeps.
+  /// The staged files with their versions, which the commit keeps. A remote store knows them only after it.
   [[nodiscard]] virtual std::map<std::string, std::string> staged() const = 0;
+  /// A remote store can do this only in a collection.
   [[nodiscard]] virtual SourcePtr read_back(const std::string& name) const = 0;
 
   /// Makes the commit replace a file that the folder has, or remove it if none is staged under its name.
@@ -89,8 +90,13 @@ class Transaction {
 
   /// Waits until no other transaction holds the folder's lock, and then holds it until this one ends.
   virtual void lock() = 0;
-  /// For a leader: whether the staged files outlast a failure, for the next leader to find.
+  /// Whether the staged files outlast this object. A leader keeps them for the next leader to find, if
+  /// can_resume(), and a member keeps those that it has handed over.
   virtual void keep_on_failure(bool keeps) = 0;
+  [[nodiscard]] virtual bool can_resume() const { return true; }
+  /// Where a leader cannot see its members' files, it adopts what they hand over.
+  [[nodiscard]] virtual std::string hand_over() { return {}; }
+  virtual void adopt(const std::string& /*handed_over*/) {}
 
   /// Makes the staged files appear. `last` is the one that makes the folder loadable, so it is the first to
   /// be taken away and the last to be put in place.
@@ -114,6 +120,11 @@ class Store {
   /// A folder that does not exist yet appears at the commit. One that exists is filled, and never swapped.
   [[nodiscard]] virtual std::unique_ptr<Transaction> begin(const std::string& folder,
                                                            const WriteRules& rules) const = 0;
+
+  /// Whether its names are URLs. Each file then has just one name, and folders need not be made.
+  [[nodiscard]] virtual bool is_remote() const { return false; }
+  /// False if its folders seem empty, although their files can be opened by name.
+  [[nodiscard]] virtual bool can_list() const { return true; }
 
   /// Reads from front to back. A store that has pipes reads those too.
   [[nodiscard]] virtual Stream stream(const std::string& name) const;

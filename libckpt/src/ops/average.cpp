@@ -65,6 +65,10 @@ class MeanSource final : public Tensor::Source {
     }
   }
 
+  void will_read(std::int64_t first, std::int64_t count) const override {
+    for (const Tensor& tensor : tensors_) tensor.source().will_read(first, count);
+  }
+
   void list_storages(std::vector<const Storage*>& out) const override {
     for (const Tensor& tensor : tensors_) tensor.source().list_storages(out);
   }

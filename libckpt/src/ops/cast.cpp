@@ -48,6 +48,14 @@ class CastSource final : public Tensor::Source {
       out = out.subspan(count * to);
     }
   }
+
+  void will_read(std::int64_t first, std::int64_t count) const override {
+    original_.source().will_read(first, count);
+  }
+  void list_storages_in(std::int64_t first, std::int64_t count,
+                        std::vector<const Storage*>& out) const override {
+    original_.source().list_storages_in(first, count, out);
+  }
   void list_storages(std::vector<const Storage*>& out) const override {
     original_.source().list_storages(out);
   }

@@ -233,10 +233,16 @@ class Comparison {
  private:
   /// Equal bytes are the usual case, and cost no arithmetic.
   void compare_tiles() {
+    Lookahead lookahead(tiling_.size(), [this](std::size_t index) {
+      const Tile tile = tiling_[index];
+      return announce_tile(pairs_[tile.tensor].first.tensor, tile) +
+             announce_tile(pairs_[tile.tensor].second.tensor, tile);
+    });
     executor_.run_and_fold(
         tiling_.size(),
         [&](std::size_t index, Workspace& workspace) -> std::optional<TensorChange> {
           if (stopped_) return std::nullopt;
+          lookahead.reach(index);
           const Tile tile = tiling_[index];
           const auto& [one, other, is_packed] = pairs_[tile.tensor];
           const UncheckedTile first = read_unchecked(one, tile, workspace.first);

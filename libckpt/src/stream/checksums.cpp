@@ -36,7 +36,15 @@ void verify_checksums(Executor& executor, std::span<const StorageUse> uses) {
       executor.expect(range.size);
     }
   }
+  Lookahead lookahead(blocks.size(), [&](std::size_t index) {
+    const Tile block = blocks[index];
+    const Gap& gap = gaps[block.tensor];
+    const auto size = static_cast<std::uint64_t>(block.count);
+    gap.use.storage->will_read({gap.offset + static_cast<std::uint64_t>(block.first), size});
+    return size;
+  });
   executor.run(blocks.size(), [&](std::size_t index, Workspace& workspace) {
+    lookahead.reach(index);
     const Tile block = blocks[index];
     const Gap& gap = gaps[block.tensor];
     const auto bytes = workspace.first.take(static_cast<std::size_t>(block.count));

@@ -7,8 +7,18 @@
 #include "stream/checksums.hpp"
 #include "stream/tiles.hpp"
 #include "tensor/oversized.hpp"
+#include "tensor/source.hpp"
 
 namespace ckpt {
+namespace {
+
+void overlay(const FilePlan::Patch& patch, std::uint64_t offset, std::span<std::byte> block) {
+  const std::uint64_t begin = std::max(offset, patch.offset);
+  const std::uint64_t end = std::min(offset + block.size(), patch.offset + patch.bytes.size());
+  if (begin < end) std::memcpy(&block[begin - offset], &patch.bytes[begin - patch.offset], end - begin);
+}
+
+}  // namespace
 
 void FilePlan::add_bytes(std::string_view bytes) {
   if (bytes.empty()) return;
@@ -83,29 +93,75 @@ void FilePlan::write_unverified(ByteSink& sink, Executor& executor) const {
   write_blocks(sink, executor, /*needs_crcs=*/!patched_.empty());
 }
 
+void FilePlan::will_read(std::uint64_t offset, std::uint64_t count) const {
+  if (count == 0) return;
+  for (auto segment = std::prev(std::ranges::upper_bound(segments_, offset, {}, &Segment::offset));
+       segment != segments_.end() && segment->offset < offset + count; ++segment) {
+    if (segment->literal) continue;
+    const Tensor& tensor = tensors_[segment->index].tensor;
+    const std::uint64_t begin = std::max(offset, segment->offset) - segment->offset;
+    const std::uint64_t end = std::min(offset + count - segment->offset, segment->size);
+    const std::size_t width = element_size(tensor.dtype());
+    tensor.source().will_read(static_cast<std::int64_t>(begin / width),
+                              static_cast<std::int64_t>((end - begin) / width));
+  }
+}
+
+std::vector<FilePlan::Patch> FilePlan::patches_in(std::span<const std::uint32_t> crcs, std::uint64_t begin,
+                                                  std::uint64_t end) const {
+  std::vector<Patch> patches;
+  auto part = std::ranges::upper_bound(patched_, begin, {}, &PatchedPart::offset);
+  for (part -= part == patched_.begin() ? 0 : 1; part != patched_.end() && part->offset < end; ++part) {
+    for (Patch& patch : part->patcher(crcs.subspan(part->first_tensor, part->tensors),
+                                      std::max(begin, part->offset) - part->offset, end - part->offset))
+      patches.push_back({part->offset + patch.offset, std::move(patch.bytes)});
+  }
+  return patches;
+}
+
 std::vector<std::uint32_t> FilePlan::write_blocks(ByteSink& sink, Executor& executor, bool needs_crcs) const {
   sink.reserve(size_);
   std::vector<std::uint32_t> crcs(tensors_.size());
+  const auto add_crcs = [&](const std::vector<PartialCrc>& parts) {
+    for (const PartialCrc& part : parts)
+      crcs[part.tensor] = join_crcs(crcs[part.tensor], part.crc, part.size);
+  };
   // Blocks are cut by output offset, not by tensor: every write is page-aligned and large, however small
   // the tensors are.
-  executor.run_and_fold(
-      divide_up<std::uint64_t>(size_, block_size_),
-      [&](std::size_t index, Workspace& workspace) {
-        const std::uint64_t offset = index * block_size_;
-        const auto block = workspace.first.take(std::min<std::uint64_t>(block_size_, size_ - offset));
-        std::vector<PartialCrc> parts = fill(offset, block, needs_crcs);
-        sink.write(offset, block);
-        executor.advance(block.size());
-        return parts;
-      },
-      [&](std::size_t /*index*/, const std::vector<PartialCrc>& parts) {
-        for (const PartialCrc& part : parts)
-          crcs[part.tensor] = join_crcs(crcs[part.tensor], part.crc, part.size);
+  const std::size_t blocks = divide_up<std::uint64_t>(size_, block_size_);
+  const auto size_of = [&](std::size_t index) {
+    return std::min<std::uint64_t>(block_size_, size_ - (index * block_size_));
+  };
+  Lookahead lookahead(blocks, [&](std::size_t index) {
+    will_read(index * block_size_, size_of(index));
+    return size_of(index);
+  });
+  const auto write_block = [&](std::size_t index, Workspace& workspace, const Executor::InTurn& in_turn) {
+    lookahead.reach(index);
+    const std::uint64_t offset = index * block_size_;
+    const auto block = workspace.first.take(size_of(index));
+    std::vector<PartialCrc> parts = fill(offset, block, needs_crcs);
+    if (in_turn) {
+      in_turn([&] {
+        add_crcs(parts);
+        for (const Patch& patch : patches_in(crcs, offset, offset + block.size()))
+          overlay(patch, offset, block);
       });
-  for (const PatchedPart& part : patched_) {
-    for (const Patch& patch : part.patcher(std::span(crcs).subspan(part.first_tensor, part.tensors)))
-      sink.write(part.offset + patch.offset, bytes_of(patch.bytes));
+    }
+    sink.write(offset, block);
+    executor.advance(block.size());
+    return parts;
+  };
+
+  // Waiting for the blocks before costs time, so patches come last wherever the sink allows that.
+  if (!sink.can_rewrite()) {
+    executor.run_in_turns(blocks, write_block);
+    return crcs;
   }
+  executor.run_and_fold(
+      blocks, [&](std::size_t index, Workspace& workspace) { return write_block(index, workspace, {}); },
+      [&](std::size_t /*index*/, const std::vector<PartialCrc>& parts) { add_crcs(parts); });
+  for (const Patch& patch : patches_in(crcs, 0, size_)) sink.write(patch.offset, bytes_of(patch.bytes));
   return crcs;
 }
 

@@ -21,8 +21,10 @@ class FilePlan {
     std::uint64_t offset = 0;
     std::string bytes;
   };
-  /// Gets the CRC-32 of each tensor, in the order that they were added.
-  using Patcher = std::function<std::vector<Patch>(std::span<const std::uint32_t>)>;
+  /// Gets the CRC-32 of each tensor, in the order that they were added, and returns at least the patches that
+  /// overlap the bytes from `begin` to `end`. A patch may depend only on the tensors before it.
+  using Patcher = std::function<std::vector<Patch>(std::span<const std::uint32_t> crcs, std::uint64_t begin,
+                                                   std::uint64_t end)>;
 
   void add_bytes(std::string_view bytes);
   /// The tensor's elements in row-major order. size() must be a multiple of its element size.
@@ -41,6 +43,9 @@ class FilePlan {
   [[nodiscard]] std::span<const NamedTensor> tensors() const { return tensors_; }
   /// All that is not a tensor's elements, end to end.
   [[nodiscard]] std::string_view literal_bytes() const { return literals_; }
+
+  /// Announces what writing these bytes of the file will read.
+  void will_read(std::uint64_t offset, std::uint64_t count) const;
 
   /// Writes the file on all threads, and verifies every stored CRC of the data used before it returns.
   void write(ByteSink& sink, Executor& executor) const;
@@ -69,6 +74,8 @@ class FilePlan {
   };
 
   std::vector<PartialCrc> fill(std::uint64_t offset, std::span<std::byte> block, bool needs_crcs) const;
+  std::vector<Patch> patches_in(std::span<const std::uint32_t> crcs, std::uint64_t begin,
+                                std::uint64_t end) const;
   std::vector<std::uint32_t> write_blocks(ByteSink& sink, Executor& executor, bool needs_crcs) const;
 
   std::vector<Segment> segments_;

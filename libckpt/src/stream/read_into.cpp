@@ -18,7 +18,9 @@ void read_into(Executor& executor, std::span<const NamedTensor> tensors,
     jobs.add(named.tensor.numel(), static_cast<std::int64_t>(kJobSize / element_size(named.tensor.dtype())));
     executor.expect(named.tensor.byte_size());
   }
+  Lookahead lookahead = lookahead_for(jobs, tensors);
   executor.run(jobs.size(), [&](std::size_t index, Workspace& /*workspace*/) {
+    lookahead.reach(index);
     const Tile job = jobs[index];
     const NamedTensor& named = tensors[job.tensor];
     const std::size_t width = element_size(named.tensor.dtype());

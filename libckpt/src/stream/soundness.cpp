@@ -19,9 +19,13 @@ std::vector<std::string> find_damage(
     executor.expect(to_read.back().byte_size());
   }
   std::vector<std::string> damage(tensors.size());
+  Lookahead lookahead(tiling.size(), [&](std::size_t index) {
+    return announce_tile(to_read[tiling[index].tensor], tiling[index]);
+  });
   executor.run_and_fold(
       tiling.size(),
       [&](std::size_t index, Workspace& workspace) {
+        lookahead.reach(index);
         const Tile tile = tiling[index];
         const Tensor& tensor = to_read[tile.tensor];
         const auto bytes =

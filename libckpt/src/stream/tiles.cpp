@@ -28,6 +28,18 @@ Tile Tiling::operator[](std::size_t index) const {
           std::min(cut->tile_elements, cut->numel - first)};
 }
 
+std::uint64_t announce_tile(const Tensor& tensor, const Tile& tile) {
+  tensor.source().will_read(tile.first, tile.count);
+  return static_cast<std::uint64_t>(tile.count) * element_size(tensor.dtype());
+}
+
+Lookahead lookahead_for(const Tiling& tiling, std::span<const NamedTensor> tensors) {
+  return {tiling.size(), [&tiling, tensors](std::size_t index) {
+            const Tile tile = tiling[index];
+            return announce_tile(tensors[tile.tensor].tensor, tile);
+          }};
+}
+
 std::span<std::byte> read_tile(const NamedTensor& tensor, const Tile& tile, Buffer& buffer) {
   const auto bytes = buffer.take(static_cast<std::size_t>(tile.count) * element_size(tensor.tensor.dtype()));
   in_tensor(tensor.name, [&] { tensor.tensor.read(tile.first, bytes); });

@@ -10,6 +10,7 @@
 #include "ckpt/tensor.hpp"
 
 #include "exec/executor.hpp"
+#include "stream/lookahead.hpp"
 
 namespace ckpt {
 
@@ -43,6 +44,12 @@ class Tiling {
   std::vector<Cut> cuts_;
 };
 
+/// Announces a tile, and returns its size in bytes.
+std::uint64_t announce_tile(const Tensor& tensor, const Tile& tile);
+
+/// For jobs that each read one tile of these tensors.
+[[nodiscard]] Lookahead lookahead_for(const Tiling& tiling, std::span<const NamedTensor> tensors);
+
 /// Reads a tile into `buffer`. An error names the tensor.
 std::span<std::byte> read_tile(const NamedTensor& tensor, const Tile& tile, Buffer& buffer);
 
@@ -56,9 +63,11 @@ void scan(Executor& executor, std::span<const NamedTensor> tensors, const Measur
     tiling.add(named.tensor);
     executor.expect(named.tensor.byte_size());
   }
+  Lookahead lookahead = lookahead_for(tiling, tensors);
   executor.run_and_fold(
       tiling.size(),
       [&](std::size_t index, Workspace& workspace) {
+        lookahead.reach(index);
         const Tile tile = tiling[index];
         const std::span<const std::byte> bytes = read_tile(tensors[tile.tensor], tile, workspace.first);
         executor.advance(bytes.size());

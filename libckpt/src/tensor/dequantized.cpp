@@ -54,6 +54,11 @@ class Dequantized final : public Tensor::Source {
     }
   }
 
+  void will_read(std::int64_t first, std::int64_t count) const override {
+    scaled_.codes.source().will_read(first, count);
+    if (first == 0) scaled_.scales.source().will_read(0, scaled_.scales.numel());
+  }
+
   void list_storages(std::vector<const Storage*>& out) const override {
     scaled_.codes.source().list_storages(out);
     scaled_.scales.source().list_storages(out);

@@ -178,9 +178,9 @@ class AssembledTensor final : public Tensor::Source {
 
 class DeferredTensor final : public Tensor::Source {
  public:
-  DeferredTensor(DType dtype, Shape shape, std::string file, std::function<Tensor()> open)
-      : Source(dtype, std::move(shape)), stored_([this, file = std::move(file), open = std::move(open)] {
-          return in_file(file, [&] {
+  DeferredTensor(DType dtype, Shape shape, SourcePtr bytes, std::function<Tensor()> open)
+      : Source(dtype, std::move(shape)), bytes_(std::move(bytes)), stored_([this, open = std::move(open)] {
+          return in_file(bytes_->name(), [&] {
             Tensor tensor = open();
             require_layout(tensor, this->dtype(), this->shape());
             return tensor;
@@ -190,13 +190,24 @@ class DeferredTensor final : public Tensor::Source {
   void read(std::int64_t first, std::span<std::byte> out) const override { stored_.get().read(first, out); }
 
   void will_read(std::int64_t first, std::int64_t count) const override {
-    stored_.get().source().will_read(first, count);
+    constexpr std::uint64_t kLongestDescription = 16 * kKiB;
+    const std::uint64_t width = element_size(dtype());
+    const std::uint64_t elements = static_cast<std::uint64_t>(numel()) * width;
+    const std::uint64_t around =
+        std::min(bytes_->size() - std::min(bytes_->size(), elements), kLongestDescription);
+    if (first == 0) {
+      bytes_->will_read(0, around);
+      bytes_->will_read(bytes_->size() - around, around);
+    }
+    bytes_->will_read(static_cast<std::uint64_t>(first) * width,
+                      (static_cast<std::uint64_t>(count) * width) + around);
   }
   void list_storages(std::vector<const Storage*>& out) const override {
     stored_.get().source().list_storages(out);
   }
 
  private:
+  SourcePtr bytes_;
   Lazy<Tensor> stored_;
 };
 
@@ -297,8 +308,9 @@ Tensor with_pieces_for(const Tensor& tensor, std::int64_t first_row, std::int64_
   return Tensor(std::make_shared<AssembledTensor>(tensor.dtype(), tensor.shape(), std::move(pieces)));
 }
 
-Tensor deferred(DType dtype, Shape shape, std::string file, std::function<Tensor()> open) {
-  return Tensor(std::make_shared<DeferredTensor>(dtype, std::move(shape), std::move(file), std::move(open)));
+Tensor deferred(DType dtype, Shape shape, SourcePtr stored, std::function<Tensor()> open) {
+  return Tensor(
+      std::make_shared<DeferredTensor>(dtype, std::move(shape), std::move(stored), std::move(open)));
 }
 
 void require_layout(const Tensor& tensor, DType dtype, const Shape& shape) {

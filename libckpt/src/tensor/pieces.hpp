@@ -46,7 +46,9 @@ struct Piece {
 [[nodiscard]] Tensor with_pieces_for(const Tensor& tensor, std::int64_t first_row, std::int64_t rows);
 
 /// A tensor that calls `open` only when its elements are needed, and then checks the dtype and the shape.
-[[nodiscard]] Tensor deferred(DType dtype, Shape shape, std::string file, std::function<Tensor()> open);
+/// `stored` holds the elements and a small description of them, and serves to announce reads without opening
+/// it.
+[[nodiscard]] Tensor deferred(DType dtype, Shape shape, SourcePtr stored, std::function<Tensor()> open);
 
 /// Throws unless a stored tensor has this dtype and shape.
 void require_layout(const Tensor& tensor, DType dtype, const Shape& shape);

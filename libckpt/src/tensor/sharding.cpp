@@ -21,6 +21,10 @@ class ShiftedRows final : public Tensor::Source {
         shift_(shift * contiguous_strides(shape()).front()) {}
 
   void read(std::int64_t first, std::span<std::byte> out) const override { other_.read(first + shift_, out); }
+
+  void will_read(std::int64_t first, std::int64_t count) const override {
+    other_.source().will_read(first + shift_, count);
+  }
   void list_storages(std::vector<const Storage*>& out) const override { other_.source().list_storages(out); }
   bool has_data() const override { return other_.has_data(); }
   bool scattered() const override { return other_.source().scattered(); }

@@ -204,7 +204,9 @@ class StridedTensor final : public Tensor::Source {
 
   void list_storages(std::vector<const Storage*>& out) const override { out.push_back(view_.storage.get()); }
   void will_read(std::int64_t first, std::int64_t count) const override {
-    if (!view_.storage->has_latency() || view_.strides != contiguous_strides(shape())) return;
+    if (!view_.storage->has_latency()) return;
+    // A permuted view has its elements in another order, but a pass over it reads the same bytes in the end.
+    if (view_extent(shape(), view_.strides) > numel()) return;
     view_.storage->will_read({static_cast<std::uint64_t>((view_.offset + first) * width()),
                               static_cast<std::uint64_t>(count * width())});
   }

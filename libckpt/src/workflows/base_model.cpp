@@ -1,42 +1,24 @@
 #include "workflows/base_model.hpp"
 
-#include <cstdlib>
-
 #include "ckpt/open.hpp"
 
 #include "base/fail.hpp"
-#include "base/text.hpp"
 #include "formats/hub.hpp"
 #include "io/file_set.hpp"
 #include "io/locations.hpp"
+#include "stores/hub_cache.hpp"
 #include "workflows/companions.hpp"
 #include "workflows/flat_weights.hpp"
 
 namespace ckpt {
 namespace {
 
-Location hub_cache() {
-  for (const auto& [variable, below] : {std::pair("HF_HUB_CACHE", ""),
-                                        {"HF_HOME", "/hub"},
-                                        {"XDG_CACHE_HOME", "/huggingface/hub"},
-                                        {"HOME", "/.cache/huggingface/hub"}}) {
-    const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): the library sets no variable
-    if (value != nullptr && *value != '\0') return std::string(value) + below;
-  }
-  return {};
-}
-
 std::optional<Location> cached_snapshot(const std::string& name) {
   if (!is_plain_relative_path(name)) return std::nullopt;
   const std::size_t at = name.find('@');
-  std::string repository = "models--";
-  for (const char letter : name.substr(0, at))
-    repository += letter == '/' ? std::string("--") : std::string(1, letter);
-  const Location folder = hub_cache() / repository;
-  const std::string revision = at == std::string::npos ? "main" : name.substr(at + 1);
-  const std::string commit(trimmed(text_or_nothing(folder / "refs" / revision)));
-  const Location snapshot = folder / "snapshots" / (commit.empty() ? revision : commit);
-  return !revision.empty() && is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
+  const Location snapshot =
+      hub_snapshot("models/" + name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1));
+  return !name.ends_with('@') && is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
 }
 
 Location folder_of_model(const Location& given) {
@@ -47,10 +29,11 @@ Location folder_of_model(const Location& given) {
          kConfigFile);
   }
   if (const std::optional<Location> snapshot = cached_snapshot(given.name())) return *snapshot;
+  if (given.store()->is_remote()) fail(ErrorKind::not_found, given.name(), "there is no such folder");
   fail(ErrorKind::not_found, given.name(),
-       "there is no such folder, and no model of that name in the Hub's cache at {}; download it first, as "
-       "with `hf download`",
-       hub_cache().name());
+       "there is no such folder, and no model of that name in the Hub's cache at {}; download it with `hf "
+       "download`, or name it as hf://{}",
+       hub_cache().name(), given.name());
 }
 
 }  // namespace

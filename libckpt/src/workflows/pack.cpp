@@ -80,7 +80,7 @@ void require_packable(const FileSet& input, const PackOptions& options) {
 /// The input is often deleted next, and nothing would then restore it.
 void require_independent(const BaseFiles& base, const Input& input) {
   const auto resolved = [](const Location& file) {
-    return std::pair(file.store(), file.store()->resolve(file.name()));
+    return std::pair(file.store()->is_remote() ? nullptr : file.store(), file.store()->resolve(file.name()));
   };
   std::set<std::pair<std::shared_ptr<const Store>, std::string>> own;
   std::ranges::transform(input.files, std::inserter(own, own.end()), resolved);

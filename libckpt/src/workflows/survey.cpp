@@ -98,8 +98,12 @@ Survey survey(const Checkpoint& weights, const ByteSource* file, const RunOption
   }
   Survey result;
   std::vector<std::uint32_t> crcs(tensors.size());
+  Lookahead lookahead(tiling.size(), [&](std::size_t job) {
+    return announce_tile(tensors[order[tiling[job].tensor]].tensor, tiling[job]);
+  });
   executor.run_in_turns(
       tiling.size(), [&](std::size_t job, Workspace& workspace, const Executor::InTurn& in_turn) {
+        lookahead.reach(job);
         Tile tile = tiling[job];
         tile.tensor = order[tile.tensor];
         const NamedTensor& named = tensors[tile.tensor];

@@ -19,7 +19,7 @@ namespace {
 class InputFiles {
  public:
   /// Lists a folder's unread members only if the output lies in that folder, or around it.
-  InputFiles(Inputs inputs, const Location& output) : store_(output.store()) {
+  InputFiles(Inputs inputs, const Location& output) : output_(output) {
     for (const auto& [location, files, role] : inputs) {
       std::ranges::for_each(files, [this](const Location& file) { add(file); });
       const bool is_near =
@@ -37,17 +37,17 @@ class InputFiles {
 
  private:
   void add(const Location& file) {
-    if (const auto entry = file.store() == store_ ? entry_at(file) : std::nullopt;
+    if (const auto entry = share_names(file, output_) ? entry_at(file) : std::nullopt;
         entry && !entry->identity.empty())
       identities_.insert(entry->identity);
   }
 
-  std::shared_ptr<const Store> store_;
+  Location output_;
   std::set<std::string> identities_;
 };
 
 void require_parent_folder(const Location& location) {
-  if (const Location parent = parent_of(location); !is_folder(parent))
+  if (const Location parent = parent_of(location); !location.store()->is_remote() && !is_folder(parent))
     fail(ErrorKind::not_found, location.name(), "cannot create: there is no folder {}", parent.name());
 }
 
@@ -124,7 +124,7 @@ std::string FileOutput::commit() {
   file_->finish();
   std::string version = transaction_->staged().at(name_);
   transaction_->commit(name_);
-  return version;
+  return version.empty() ? transaction_->staged().at(name_) : version;
 }
 
 void write_text(Transaction& transaction, const std::string& name, std::string_view text) {

@@ -50,7 +50,10 @@ class Unpacker {
       restore(record, *file);
       file->finish();
     }
-    target.commit(*transaction, {});
+    const auto opens_folder = std::ranges::find_if(index.files, [](const packed::FileRecord& record) {
+      return record.name == ".metadata" || record.name == "latest" || record.name.ends_with(".index.json");
+    });
+    target.commit(*transaction, opens_folder == index.files.end() ? "" : opens_folder->name);
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "stream/checksums.hpp"
+#include "stream/lookahead.hpp"
 #include "tensor/rank_loads.hpp"
 #include "workflows/receipts.hpp"
 
@@ -47,7 +48,12 @@ class FolderWriter {
       if (error.kind() == ErrorKind::corrupt) receipts.disown();
       throw;
     }
-    if (team.rank == 0) {
+    const std::vector<std::string> handed_over =
+        team.exchange(team.rank == 0 ? "" : transaction_->hand_over());
+    if (team.rank != 0) {
+      transaction_->keep_on_failure(true);
+    } else {
+      for (const std::string& files : handed_over) transaction_->adopt(files);
       receipts.discard(plan_);
       finish();
     }
@@ -69,7 +75,7 @@ class FolderWriter {
     rules_.role = team.rank == 0 ? WriteRules::Role::leader : WriteRules::Role::member;
     if (team.rank != 0) team.exchange({});
     transaction_ = target_.begin(rules_);
-    Receipts receipts(*transaction_, job);
+    Receipts receipts(*transaction_, transaction_->can_resume() ? job : "");
     if (team.rank == 0) {
       receipts.take_over();
       team.exchange({});
@@ -102,7 +108,13 @@ class FolderWriter {
     const auto small = std::ranges::stable_partition(
         files, [](const PlannedFile* file) { return file->plan.size() > 64 * kMiB; });
     for (const PlannedFile* file : std::span(files.begin(), small.begin())) work(*file, executor_);
+    Lookahead lookahead(small.size(), [&](std::size_t index) {
+      const FilePlan& plan = std::span(small)[index]->plan;
+      plan.will_read(0, plan.size());
+      return plan.size();
+    });
     executor_.run(small.size(), [&](std::size_t index, Workspace& /*workspace*/) {
+      lookahead.reach(index);
       const PlannedFile& file = *std::span(small)[index];
       Executor one_thread({.threads = 1, .cancel = options_.run.cancel});
       work(file, one_thread);

@@ -8,12 +8,10 @@
 #include "formats/dcp/agreement.hpp"
 #include "formats/dcp/items.hpp"
 #include "formats/dcp/nesting.hpp"
-#include "formats/step_counts.hpp"
+#include "formats/dcp/step_entries.hpp"
 #include "pytorch/names.hpp"
-#include "tensor/numbers.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
-#include "tree/scalar.hpp"
 
 namespace ckpt {
 namespace {
@@ -63,24 +61,6 @@ std::vector<dcp::Entry> read_entries(const Folder& folder, const OpenOptions& op
   return entries;
 }
 
-/// Nothing in a data file says which save it is from, but the optimizer's step counts are spread over them
-/// all.
-void count_steps(std::map<std::string, StepCounts>& by_optimizer, const dcp::Entry& entry,
-                 dcp::Items& items) {
-  const std::size_t state = entry.name.find("state.");
-  if (!entry.name.ends_with(".step") || state == std::string::npos || entry.chunks.size() != 1) return;
-  std::vector<dcp::Chunk> copies = entry.replicas;
-  copies.push_back(entry.chunks.front());
-  Tree scratch;
-  for (const dcp::Chunk& copy : copies) {
-    const Value value = items.load(
-        {.name = entry.name, .dtype = entry.dtype, .shape = entry.shape, .chunks = {copy}}, scratch);
-    if (const std::optional<double> step = in_tensor(entry.name, [&] { return scalar_of(value); })) {
-      by_optimizer[entry.name.substr(0, state)].add(items.file_name(copy), entry.name, *step);
-    }
-  }
-}
-
 /// Every rank writes a file, even with nothing in it. A file with data that the metadata does not refer to is
 /// from an earlier save.
 std::int64_t count_ranks(const Folder& folder, const std::vector<dcp::Entry>& entries) {
@@ -105,14 +85,13 @@ Value read_saved_dict(const Folder& folder, const OpenOptions& options, Checkpoi
     if (options.skip_optimizer) dcp::drop_optimizer_entries(entries);
     const Value root = out.tree.dict();
     dcp::Items items(folder);
-    items.announce(entries);
-    std::map<std::string, StepCounts> steps;
+    const dcp::StepEntries steps(entries);
+    items.announce(entries, steps.sample());
     for (const dcp::Entry& entry : entries) {
       const Value value = items.load(entry, out.tree);
-      if (!folder.is_salvaging()) count_steps(steps, entry, items);
       in_tensor(entry.name, [&] { dcp::insert_at(out.tree, root, entry.path, value); });
     }
-    for (const auto& [optimizer, counts] : steps) counts.require_one_save(out);
+    if (!folder.is_salvaging()) steps.require_one_save(items, out);
     if (!folder.is_salvaging()) dcp::require_same_copies(entries, items, root, out);
     return root;
   });

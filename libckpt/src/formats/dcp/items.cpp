@@ -23,13 +23,17 @@ namespace ckpt::dcp {
 
 namespace {
 
-/// Objects, scalars, and tensors that several ranks saved.
-std::vector<std::pair<const Entry*, ItemPlace>> items_read_on_opening(std::span<const Entry> entries) {
-  std::vector<std::pair<const Entry*, ItemPlace>> items;
+/// Objects, and tensors that several ranks saved.
+std::vector<std::pair<const Entry*, ItemPlace>> items_read_on_opening(std::span<const Entry> entries,
+                                                                      std::span<const Entry* const> more) {
+  std::vector<const Entry*> chosen(more.begin(), more.end());
   for (const Entry& entry : entries) {
-    if (entry.dtype && element_count(entry.shape) != 1 && entry.replicas.empty()) continue;
-    for (const auto* chunks : {&entry.chunks, &entry.replicas}) {
-      for (const Chunk& chunk : *chunks) items.emplace_back(&entry, chunk.location);
+    if (!entry.dtype || !entry.replicas.empty()) chosen.push_back(&entry);
+  }
+  std::vector<std::pair<const Entry*, ItemPlace>> items;
+  for (const Entry* entry : chosen) {
+    for (const auto* chunks : {&entry->chunks, &entry->replicas}) {
+      for (const Chunk& chunk : *chunks) items.emplace_back(entry, chunk.location);
     }
   }
   return items;
@@ -51,9 +55,13 @@ class Items::File {
 
   const ByteSource& source() const { return *source_; }
 
+  SourcePtr bytes_of(const ItemPlace& location) const {
+    return window(source_, location.offset, location.length);
+  }
+
   /// An item is a whole torch.save file.
   Checkpoint open_item(const ItemPlace& location) const {
-    const SourcePtr stored = window(source_, location.offset, location.length);
+    const SourcePtr stored = bytes_of(location);
     return read_file(location.zstd ? unzstd_to_spill(stored) : stored);
   }
 
@@ -92,10 +100,10 @@ std::shared_ptr<Items::File> Items::file_of(const ItemPlace& location) {
   return found->second;
 }
 
-void Items::announce(std::span<const Entry> entries) {
+void Items::announce(std::span<const Entry> entries, std::span<const Entry* const> more) {
   std::map<std::string, SourcePtr> files;
   std::vector<std::pair<const Entry*, ItemPlace>> needed;
-  for (const auto& [entry, item] : items_read_on_opening(entries)) {
+  for (const auto& [entry, item] : items_read_on_opening(entries, more)) {
     if (!folder_.has_file(item.file)) continue;
     SourcePtr& file = files[item.file];
     if (!file) file = folder_.directory->file(item.file);
@@ -182,7 +190,9 @@ Value Items::load_sound(const Entry& entry, Tree& tree) {
     const auto open = [file = file_of(chunk.location), name = entry.name, location = chunk.location] {
       return file->open_chunk(name, location);
     };
-    pieces.push_back({deferred(*entry.dtype, chunk.shape, file_name(chunk), open), chunk.origin});
+    pieces.push_back(
+        {deferred(*entry.dtype, chunk.shape, file_of(chunk.location)->bytes_of(chunk.location), open),
+         chunk.origin});
   }
   return tree.tensor(assemble(*entry.dtype, entry.shape, std::move(pieces),
                               [&](std::size_t index) { return file_name(entry.chunks[index]); }));

@@ -17,8 +17,8 @@ class Items {
  public:
   explicit Items(const Folder& folder) : folder_(folder) {}
 
-  /// Announces the items that opening reads: values that are not tensors, scalars, and the ranks' copies.
-  void announce(std::span<const Entry> entries);
+  /// Announces the items that opening reads: values that are not tensors, the ranks' copies, and `more`.
+  void announce(std::span<const Entry> entries, std::span<const Entry* const> more);
 
   /// A tensor's chunks are opened when first read; here it is only checked that their files are long enough.
   [[nodiscard]] Value load(const Entry& entry, Tree& tree);

@@ -119,12 +119,20 @@ Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint&
 }
 
 void announce_torch_zip_records(const SourcePtr& file) {
+  const ZipReader zip(file);
+  for (const ZipReader::Entry& entry : zip.entries()) {
+    const std::string& name = entry.name;
+    if (name.ends_with("/data.pkl") || name.ends_with("/byteorder") || name.ends_with(".py") ||
+        name.ends_with(".json"))
+      zip.announce(entry);
+  }
+}
+
+void announce_torch_zip_scalars(const SourcePtr& file) {
   constexpr std::uint64_t kLargestScalar = 16;
   const ZipReader zip(file);
   for (const ZipReader::Entry& entry : zip.entries()) {
-    const bool is_parsed =
-        entry.name.ends_with("/data.pkl") || entry.name.ends_with(".py") || entry.name.ends_with(".json");
-    if (is_parsed || entry.size <= kLargestScalar) zip.announce(entry);
+    if (entry.size <= kLargestScalar) zip.announce(entry);
   }
 }
 

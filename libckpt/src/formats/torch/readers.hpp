@@ -23,6 +23,7 @@ void probe_torch_zip(const SourcePtr& file, Checkpoint& out);
 
 /// Announces the records that are not tensor data, and the scalars, such as step counts.
 void announce_torch_zip_records(const SourcePtr& file);
+void announce_torch_zip_scalars(const SourcePtr& file);
 void announce_torch_tar(const SourcePtr& file);
 
 /// The format that torch.save wrote until 2017.

@@ -1,0 +1,70 @@
+"""What a job costs, counted at the server."""
+
+import json
+import struct
+import time
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+
+from program import ckpt
+
+LAYERS = 300
+
+
+@pytest.fixture
+def adam_folder(bucket):
+    """4 ranks and 1,200 items: a weight, two moments and a step count for each layer."""
+    names = [f"layers.{layer}.weight" for layer in range(LAYERS)]
+    state = {
+        name: {
+            "step": torch.tensor(3.0),
+            "exp_avg": torch.randn(256, 256),
+            "exp_avg_sq": torch.rand(256, 256),
+        }
+        for name in names
+    }
+    optimizer = {
+        "state": state,
+        "param_groups": [{"lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-8, "params": names}],
+    }
+    saved = {"model": {name: torch.randn(256, 256) for name in names}, "optimizer": optimizer}
+    dcp.save(saved, storage_writer=dcp.FileSystemWriter("run", thread_count=4))
+    return bucket.upload("run")
+
+
+def test_inspecting_a_file_takes_its_two_ends(bucket, proxy):
+    torch.save({f"layers.{layer}.weight": torch.zeros(50_000) for layer in range(LAYERS)}, "model.pt")
+    ckpt("convert", "model.pt", "model.safetensors")
+    for name in ("model.pt", "model.safetensors"):
+        proxy.requests.clear()
+        ckpt("inspect", bucket.upload(name))
+        assert len(proxy.requests) <= 4
+        assert proxy.bytes_sent() <= 2e6
+
+
+def test_a_folder_of_shards_is_read_sparingly(adam_folder, proxy):
+    # The wait lets the requests of one round overlap, so that rounds can be told apart.
+    proxy.fault = lambda *_: time.sleep(0.5)
+    ckpt("inspect", adam_folder)
+    assert len(proxy.requests) <= 40
+    assert proxy.rounds() <= 6
+
+    proxy.fault, proxy.requests = lambda *_: None, []
+    ckpt("consolidate", adam_folder, "weights.pt", "--weights-only")
+    assert proxy.bytes_sent() <= 1.1 * LAYERS * 256 * 256 * 4
+    ckpt("diff", "--weights", "weights.pt", "run")
+
+
+def test_a_terabyte_gets_parts_that_are_large_enough(bucket, proxy):
+    size = 10**12
+    header = json.dumps({"weight": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    with open("huge.safetensors", "wb") as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+        file.truncate(file.tell() + size)
+    proxy.fault = lambda _, request: 403 if request.method == "PUT" else None
+    ckpt("convert", "huge.safetensors", f"{bucket.url}/huge.pt", code=2)
+    (part_size,) = {len(request.body) for request in proxy.requests if request.method == "PUT"}
+    assert 1e8 <= part_size < 1.1e8
+    assert not bucket.open_uploads()
