@@ -7,7 +7,7 @@ namespace ckpt::remote {
 namespace {
 
 /// Somewhat more than Lookahead announces.
-constexpr std::uint64_t kBudget = 120 * kMiB;
+constexpr std::uint64_t kBudget = 168 * kMiB;
 constexpr std::uint64_t kPageSize = sizeof(Extent::Page);
 
 }  // namespace
@@ -48,8 +48,9 @@ bool Extents::make_room(std::uint64_t size, bool is_urgent) {
     for (auto next = uses_.begin(); next != uses_.end() && held_ + size > kBudget;) {
       const Use& use = *next++;
       const std::uint64_t length = use.extent->end - use.extent->begin;
-      // What was announced and then passed over must not stay for ever.
-      const bool is_done = use.bytes_read >= length - (length / 16) || clock_ - use.time > kBudget;
+      // Padding is never read, and what was announced and then passed over must not stay for ever.
+      const std::uint64_t patience = use.bytes_read >= length - (length / 16) ? 8 * kMiB : kBudget;
+      const bool is_done = clock_ - use.time > patience;
       if (use.extent->is_ready && (is_done || takes_any)) drop(*use.extent);
     }
   }

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <deque>
 #include <thread>
+#include <vector>
 
 #include "extents.hpp"
 #include "io/call_scope.hpp"
@@ -16,7 +17,7 @@ namespace ckpt::remote {
 namespace {
 
 constexpr int kMostDownloads = 32;
-constexpr std::uint64_t kLargestRequest = 4 * kMiB;
+constexpr std::uint64_t kLargestRequest = 9 * kMiB;
 constexpr std::uint64_t kSmallestGuess = 16 * kKiB;
 constexpr std::uint64_t kLargestGuess = 64 * kMiB;
 
@@ -45,13 +46,14 @@ class Fetcher {
   /// Nothing is fetched until the next read, so that a batch of announcements is joined first.
   void announce(const ObjectPtr& object, std::uint64_t begin, std::uint64_t end) {
     const std::scoped_lock lock(mutex_);
-    want(object, {object->id, begin, end});
+    announced_.emplace_back(object, Range{object->id, begin, end});
   }
 
   void read(const ObjectPtr& object, std::uint64_t offset, std::span<std::byte> out) {
     const Call call = CallScope::current();
     while (!out.empty()) {
       std::unique_lock lock(mutex_);
+      for (const auto& [other, range] : std::exchange(announced_, {})) want(other, range);
       const ExtentPtr extent = extent_for(object, offset, offset + out.size());
       const std::span<std::byte> part = out.first(std::min<std::uint64_t>(out.size(), extent->end - offset));
       if (extent->is_guess) guess_ahead(object, offset, part.size());
@@ -73,6 +75,7 @@ class Fetcher {
   void close(OpenObject& object) {
     object.is_closed = true;
     const std::scoped_lock lock(mutex_);
+    std::erase_if(announced_, [&](const auto& entry) { return entry.second.file == object.id; });
     objects_.erase(object.id);
     wanted_.drop_file(object.id);
     extents_.drop_file(object.id);
@@ -95,6 +98,12 @@ class Fetcher {
     }
   }
 
+  /// A range is cut into equal requests, since a small rest would cost a round trip too.
+  static std::uint64_t first_request_of(const Range& range) {
+    const std::uint64_t size = range.end - range.begin;
+    return divide_up(size, divide_up(size, kLargestRequest));
+  }
+
   /// A range that nobody has started on goes to the front of the queue.
   ExtentPtr extent_for(const ObjectPtr& object, std::uint64_t offset, std::uint64_t end) {
     if (ExtentPtr held = extents_.containing(object->id, offset)) return held;
@@ -105,7 +114,7 @@ class Fetcher {
         extents_.next_begin(range.file, range.begin) <= offset ||
         extents_.containing(range.file, range.begin))
       range.begin = offset;
-    extents_.make_room(std::min(range.end - range.begin, kLargestRequest), /*is_urgent=*/true);
+    extents_.make_room(first_request_of(range), /*is_urgent=*/true);
     return urgent_.emplace_back(object, claim(range)).second;
   }
 
@@ -125,8 +134,8 @@ class Fetcher {
   /// may be.
   ExtentPtr claim(Range range) {
     const ExtentPtr held = extents_.containing(range.file, range.begin);
-    range.end = std::min({range.end, range.begin + kLargestRequest,
-                          held ? held->end : extents_.next_begin(range.file, range.begin)});
+    range.end = std::min(range.end, held ? held->end : extents_.next_begin(range.file, range.begin));
+    range.end = range.begin + first_request_of(range);
     wanted_.remove(range);
     return held ? nullptr : extents_.add({range.file, range.begin, range.end, range.is_guess});
   }
@@ -145,7 +154,7 @@ class Fetcher {
   }
 
   bool has_room() {
-    return extents_.make_room(std::min(wanted_.oldest().end - wanted_.oldest().begin, kLargestRequest),
+    return extents_.make_room(first_request_of(wanted_.oldest()),
                               /*is_urgent=*/false);
   }
 
@@ -197,6 +206,7 @@ class Fetcher {
   std::condition_variable has_jobs_;
   std::condition_variable arrived_;
   std::map<std::uint64_t, ObjectPtr> objects_;
+  std::vector<std::pair<ObjectPtr, Range>> announced_;
   WantedRanges wanted_;
   Extents extents_;
   std::deque<Job> urgent_;

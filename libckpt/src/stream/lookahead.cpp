@@ -11,9 +11,9 @@ Lookahead::Lookahead(std::size_t jobs, std::function<std::uint64_t(std::size_t)>
     : jobs_(has_met_latency() ? jobs : 0), announce_(std::move(announce)) {}
 
 void Lookahead::reach(std::size_t job) {
-  constexpr std::uint64_t kWindow = 96 * kMiB;
+  constexpr std::uint64_t kWindow = 144 * kMiB;
   // Announcing in batches lets neighbouring ranges become one request.
-  constexpr std::uint64_t kBatch = 16 * kMiB;
+  constexpr std::uint64_t kBatch = 32 * kMiB;
   constexpr std::uint64_t kSmallestJob = 16 * kKiB;
   if (jobs_ == 0) return;
   const std::scoped_lock lock(mutex_);

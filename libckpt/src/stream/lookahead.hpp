@@ -8,7 +8,7 @@
 
 namespace ckpt {
 
-/// Announces what a list of jobs will read, some tens of megabytes ahead of the threads that run them. A
+/// Announces what a list of jobs will read, over a hundred megabytes ahead of the threads that run them. A
 /// remote source can then keep many requests under way, and fetches nothing that is not needed.
 class Lookahead {
  public:
