@@ -21,8 +21,10 @@ endfunction()
 
 install_program(ckpt ckpt "$ORIGIN/${from_program}")
 if(CKPT_BUNDLE_LIBRARIES)
-  install(RUNTIME_DEPENDENCY_SET libraries-of-ckpt PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|dl|m|pthread|rt)\\.so)"
+  install(RUNTIME_DEPENDENCY_SET libraries-of-ckpt PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|dl|m|pthread|resolv|rt)\\.so)"
           LIBRARY DESTINATION ${own_libraries} COMPONENT ckpt)
+  include(${CMAKE_CURRENT_LIST_DIR}/licences.cmake)
+  install_licences(${PROJECT_SOURCE_DIR}/.conda ckpt ${CMAKE_INSTALL_DATADIR}/licenses/ckpt)
 endif()
 
 if(CKPT_WITH_TORCH)

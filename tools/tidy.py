@@ -48,7 +48,8 @@ if __name__ == "__main__":
     build = Path(sys.argv[1]).resolve()
     (build / "tidy").mkdir(exist_ok=True)
     # The slow files, which hold all LibTorch code, come last in the list and should start first.
-    entries = reversed(json.loads((build / "compile_commands.json").read_text()))
+    listed = reversed(json.loads((build / "compile_commands.json").read_text()))
+    entries = [entry for entry in listed if "/.conda/" not in entry["file"]]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(Unit.passes, (Unit(build, entry) for entry in entries)))
     sys.exit(0 if all(results) else 1)

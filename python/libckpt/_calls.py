@@ -23,6 +23,11 @@ Path = str | os.PathLike[str]
 logger = logging.getLogger("libckpt")
 
 _PROGRAM_ONLY = ("--distributed", "--help", "--json", "--quiet")
+_HINTS = {
+    "map_location": "; pass device=... instead",
+    "weights_only": "; no code from a file ever runs, and weights=True selects the model's state dict",
+    "mmap": "; libckpt.open reads tensors only when they are needed",
+}
 PARAMETER_LISTS = ("params", "old_params")
 
 
@@ -47,6 +52,12 @@ def _text_of(value: object) -> str:
     if isinstance(value, tuple):  # a block size
         return "x".join(map(str, value))
     return value.__name__ if isinstance(value, type) else str(value)  # such as numpy.float16
+
+
+def _name_of(path: Path) -> str:
+    if hasattr(path, "closed"):
+        raise TypeError("libckpt takes a path or a URL, and not an open file")
+    return os.fsdecode(path)
 
 
 def _words_for(option: "Argument", value: Any) -> Iterator[str]:
@@ -77,12 +88,12 @@ def command_line(command: str, paths: Sequence[Path], keywords: Mapping[str, Any
         words = [command]
         for keyword, value in keywords.items():
             if keyword not in options:
-                raise TypeError(f"got an unexpected keyword argument {keyword!r}")
+                raise TypeError(f"got an unexpected keyword argument {keyword!r}{_HINTS.get(keyword, '')}")
             if keyword in PARAMETER_LISTS and isinstance(value, list | tuple):
                 value = _as_file(value, cleanup)
             if value is not None:
                 words += _words_for(options[keyword], value)
-        line = [os.fsencode(word) for word in (*words, "--", *paths)]
+        line = [os.fsencode(word) for word in (*words, "--", *map(_name_of, paths))]
         if any(b"\0" in word for word in line):
             raise BadRequestError("an argument holds a null byte")
         try:
@@ -145,5 +156,5 @@ def is_url(path: Path) -> bool:
 
 def anchored(path: Path) -> str:
     """The same path after any later change of the current folder."""
-    name = os.fsdecode(path)
+    name = _name_of(path)
     return name if not name or is_url(name) else os.path.join(os.getcwd(), name)

@@ -46,7 +46,8 @@ def load_into(
     ranks = Ranks(own.values())
     with reporting(progress) as callback:
         with ranks.together():
-            if optimizer is None:
+            # Taking the weights alone would drop the counter of an AveragedModel.
+            if optimizer is None and ("n_averaged" not in own or options.get("ema")):
                 root, at = open_root(path, {"weights": True, "at": at, **options}), ""
             else:
                 root, at = open_root(path, options, pairs_by_name=True), at or ""

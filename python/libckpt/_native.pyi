@@ -46,7 +46,8 @@ class Node:
     is_plain_tensor: bool
     is_parameter: bool
     requires_grad: bool
-    has_versions: bool
+    versions: Node | None
+    is_counter: bool
     source: str
     source_format: str
     source_layout: str
@@ -58,7 +59,7 @@ class Node:
         self, model_at: str, optimizer_at: str, /
     ) -> tuple[list[tuple[Node, list[tuple[str, Node]]]], list[str]]:
         """Each group's settings with its parameters' names and states, and the guessed names."""
-    def key_optimizers_by_name(self) -> None: ...
+    def key_optimizers_by_name(self) -> bool: ...
 
 class Layout:
     """The storages that the tensors at or below a node need."""

@@ -15,6 +15,19 @@ from ._native import Node
 _OWN_SETTINGS = ("params", "param_names", "foreach", "fused", "capturable", "differentiable")
 # A state dict does not name its optimizer's class, but each of these settings belongs to only some.
 _TELLING_SETTINGS = ("betas", "nesterov", "centered", "rho", "lr_decay")
+# The entry of a parameter's state without which an optimizer of PyTorch cannot step.
+_NEEDED_STATE = {
+    "ASGD": "ax",
+    "Adadelta": "acc_delta",
+    "Adagrad": "sum",
+    "Adam": "exp_avg_sq",
+    "AdamW": "exp_avg_sq",
+    "Adamax": "exp_inf",
+    "NAdam": "mu_product",
+    "RAdam": "exp_avg_sq",
+    "RMSprop": "square_avg",
+    "Rprop": "prev",
+}
 
 
 class _Slot(NamedTuple):
@@ -99,11 +112,12 @@ class OptimizerPlan:
             index for index, group in enumerate(self.optimizer.param_groups) for _ in group["params"]
         ]
         by_position = dict(zip(map(id, self.parameters), self.slots, strict=False))
-        fits = own_groups == [slot.group for slot in self.slots] and not any(self._misfits(by_position))
+        has_same_shapes = len(own_groups) == len(self.slots) and not any(self._misfits(by_position))
+        fits = has_same_shapes and own_groups == [slot.group for slot in self.slots]
         guess = self._by_name(guessed_names) if guessed_names else None
         if fits and (guess is None or guess == by_position):
             return by_position
-        if guess is not None and not fits:
+        if guess is not None and (not has_same_shapes or guess == by_position):
             logger.info(
                 "the checkpoint does not name the optimizer's parameters, so each of its groups is assumed "
                 "to be in the model's order"
@@ -111,7 +125,7 @@ class OptimizerPlan:
             return guess
         problem = (
             "their shapes fit both this optimizer's order and the model's"
-            if fits
+            if has_same_shapes and guess is not None
             else "this optimizer has other groups or another order"
         )
         self._refuse(
@@ -163,6 +177,12 @@ class OptimizerPlan:
                     f"the saved optimizer has the setting {setting}, so its state cannot be loaded into "
                     f"{type(self.optimizer).__name__}"
                 )
+        kind = type(self.optimizer)
+        needed = _NEEDED_STATE.get(kind.__name__) if kind.__module__.startswith("torch.optim.") else None
+        if needed and any(slot.state and needed not in slot.state for slot in self.slots):
+            self._refuse(
+                f"the saved optimizer state has no {needed}, so it cannot be loaded into {kind.__name__}"
+            )
         sources = [
             {self.pairing[id(one)].group for one in group["params"] if id(one) in self.pairing}
             for group in own

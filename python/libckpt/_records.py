@@ -1,9 +1,12 @@
 """Inert stand-ins for the classes, functions and objects that a file names."""
 
+import collections
+import copy
 import dataclasses
 import enum
 import reprlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn, SupportsIndex
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +22,12 @@ class Global:
 
     def __repr__(self) -> str:
         return f"Global({self.qualified_name!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Global":
+        return self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> NoReturn:
+        _refuse_pickling(self.qualified_name)
 
 
 class Construction(enum.IntEnum):
@@ -104,6 +113,23 @@ class Record:
 
     __iter__ = None  # Python would otherwise iterate by calling __getitem__ with 0, 1, 2
 
+    def __copy__(self) -> "Record":
+        return self._filled(
+            object.__new__(Record), lambda part: copy.copy(part) if isinstance(part, dict | list) else part
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Record":
+        memo[id(self)] = twin = object.__new__(Record)
+        return self._filled(twin, lambda part: copy.deepcopy(part, memo))
+
+    def _filled(self, twin: "Record", copied: Callable[[Any], Any]) -> "Record":
+        for name in Record.__slots__:
+            setattr(twin, name, copied(getattr(self, name)))
+        return twin
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> NoReturn:
+        _refuse_pickling(self.class_name)
+
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
         parts = {
@@ -114,6 +140,28 @@ class Record:
         }
         shown = (f", {name}={reprlib.repr(part)}" for name, part in parts.items() if not _is_empty(part))
         return f"Record({self.class_name!r}{''.join(shown)})"
+
+
+def _refuse_pickling(name: str) -> NoReturn:
+    raise TypeError(
+        f"this only stands for a saved {name}, which pickle would not get back; write it with libckpt.save"
+    )
+
+
+def first_stand_in(value: Any) -> str | None:
+    """The name of a class or a function that was not imported for this value, if there is one."""
+    pending, seen = [value], {}
+    while pending:
+        one = pending.pop()
+        if isinstance(one, Record | Global):
+            return one.class_name if isinstance(one, Record) else one.qualified_name
+        if id(one) not in seen:
+            seen[id(one)] = one
+            pending += [*dict.keys(one), *dict.values(one)] if isinstance(one, dict) else []
+            pending += one if isinstance(one, list | tuple | set | frozenset | collections.deque) else []
+            # A tensor and an OrderedDict may have attributes.
+            pending += [vars(one)] if hasattr(one, "__dict__") else []
+    return None
 
 
 def _is_empty(part: object) -> bool:

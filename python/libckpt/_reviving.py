@@ -16,6 +16,25 @@ def _counter(_: Any, record: Record) -> Any:
     return collections.Counter(dict.copy(counts))
 
 
+def _default_dict(_: Any, record: Record) -> Any:
+    factories = {f"builtins.{kind.__name__}": kind for kind in (dict, float, int, list, set)}
+    (factory,) = record.arguments or (None,)
+    return collections.defaultdict(factory and factories[factory.qualified_name], record.entries)
+
+
+def _deque(_: Any, record: Record) -> Any:
+    start, longest = record.arguments or ((), None)
+    if start != ():
+        raise ValueError
+    return collections.deque(record.items, longest)
+
+
+def _slice(_: Any, record: Record) -> Any:
+    if not all(isinstance(bound, int | None) for bound in record.arguments):
+        raise TypeError
+    return slice(*record.arguments)
+
+
 def _layout(torch: Any, record: Record) -> Any:
     (name,) = record.arguments
     return {str(one): one for one in vars(torch).values() if type(one) is torch.layout}[name]
@@ -76,6 +95,14 @@ def _numpy_scalar(numpy: Any, record: Record) -> Any:
 _REVIVERS: dict[str, tuple[str, Reviver]] = {
     "builtins.complex": ("builtins", lambda _, record: complex(*record.arguments)),
     "collections.Counter": ("builtins", _counter),
+    "builtins.range": ("builtins", lambda _, record: range(*record.arguments)),
+    "builtins.slice": ("builtins", _slice),
+    "collections.defaultdict": ("builtins", _default_dict),
+    "collections.deque": ("builtins", _deque),
+    "torch.torch_version.TorchVersion": (
+        "torch",
+        lambda torch, record: torch.torch_version.TorchVersion(str.__str__(*record.arguments)),
+    ),
     "torch.Size": ("torch", lambda torch, record: torch.Size(*record.arguments)),
     "torch.device": ("torch", lambda torch, record: torch.device(*record.arguments)),
     "torch.serialization._get_layout": ("torch", _layout),
@@ -100,7 +127,11 @@ for _core in "numpy.core", "numpy._core":
 def revived(record: Record, with_torch: bool) -> Any:
     """The object itself if it is plain data in its usual form, and otherwise the record."""
     package, revive = _REVIVERS.get(record.class_name, ("", None))
-    has_more = record.items or record.entries or (record.state is not None and package != "numpy")
+    has_more = (
+        (record.items and revive is not _deque)
+        or (record.entries and revive is not _default_dict)
+        or (record.state is not None and package != "numpy")
+    )
     if (
         revive is None
         or has_more

@@ -6,7 +6,8 @@ from concurrent.futures import Future, wait
 from typing import Any, Literal, overload
 
 from . import _native
-from ._calls import Path, anchored, command_line, logger, report
+from ._calls import Path, anchored, command_line, is_url, logger, report
+from ._errors import NotFoundError
 from ._pickling import Pickled
 from ._progress import Progress, reporting
 
@@ -75,25 +76,32 @@ def save(
     real_path = os.path.realpath(destination)
     under_way = _under_way.copy()
     earlier = [future for future, other in under_way.items() if other == real_path]
+    if not is_url(path) and os.path.islink(path):
+        # As torch.save does, it writes through the link, whose name still selects the format.
+        options["format"] = format or ("safetensors" if destination.endswith(".safetensors") else "torch")
+        path = destination = real_path
     pickled = Pickled(obj)
-    if not background:
+    future: Future[None] = Future()
+    # In an atexit handler, the interpreter has stopped waiting for threads.
+    if not background or not threading.main_thread().is_alive():
         wait(earlier)
         _write(pickled, path, options, progress)
-        return None
+        future.set_result(None)
+        return future if background else None
+
+    _require_usable(destination, options)
 
     wait(list(under_way)[: 1 - _MOST_SAVES_UNDER_WAY])
     pickled.take_snapshot()
-    future: Future[None] = Future()
     future.set_running_or_notify_cancel()
 
     def finish() -> None:
         try:
             wait(earlier)
             _write(pickled, destination, options, progress)
-        except Exception as error:
-            logger.error(
-                "saving %s in the background failed: %s", destination, error
-            )  # nobody may ask the future
+        except BaseException as error:
+            # It is logged because nobody may ask the future.
+            logger.error("saving %s in the background failed: %s", destination, error)
             future.set_exception(error)
         else:
             future.set_result(None)
@@ -102,6 +110,13 @@ def save(
     _under_way[future] = real_path
     future.add_done_callback(lambda done: _under_way.pop(done, None))
     return future
+
+
+def _require_usable(path: str, options: dict[str, Any]) -> None:
+    """Finds a mistyped keyword or folder while the caller can still be told."""
+    with command_line("save", [path], options):
+        if not is_url(path) and not os.path.isdir(folder := os.path.dirname(path.rstrip("/")) or "/"):
+            raise NotFoundError(f"{path}: cannot create: there is no folder {folder}", path)
 
 
 def _write(pickled: Pickled, path: Path, options: dict[str, Any], progress: Progress) -> None:

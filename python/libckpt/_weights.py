@@ -11,6 +11,7 @@ from ._errors import BadRequestError
 from ._filling import Fill, is_distributed
 from ._frameworks import Torch
 from ._native import Node
+from ._records import first_stand_in
 
 
 class IncompatibleKeys(NamedTuple):
@@ -49,10 +50,15 @@ class WeightsPlan:
         lacking = [key for key in keys if key not in self._others and id(own[key]) not in self._fills]
         # As in PyTorch, a state dict without versions may be older than this counter.
         self._counters = [
-            key for key in lacking if key.endswith("num_batches_tracked") and not saved.has_versions
+            key for key in lacking if key.endswith("num_batches_tracked") and not saved.versions
         ]
         self.keys = IncompatibleKeys([key for key in lacking if key not in self._counters], unexpected)
         self._require_fit(strict)
+        if saved.versions:
+            pairs = [
+                (key, keys[at]) for (key, _), at in zip(entries, positions, strict=True) if at is not None
+            ]
+            self._require_same_versions(loaded(saved.versions, Torch()), pairs)
 
     @property
     def fills(self) -> list[Fill]:
@@ -65,6 +71,8 @@ class WeightsPlan:
             self._refuse(f'"{key}" has no shape yet; run the model once before loading into it')
         if not is_tensor or target.is_quantized or target.layout != self.torch.strided:
             self._others[key] = value = loaded(node, Torch())
+            if name := first_stand_in(value):
+                self._refuse(f'"{key}" holds {name}, which would have to be imported')
             if is_tensor and not (
                 isinstance(value, self.torch.Tensor)
                 and (value.shape, value.layout, value.is_quantized)
@@ -104,6 +112,22 @@ class WeightsPlan:
                 f"{some_of(unexpected)}; pass strict=False to load the rest"
             )
 
+    def _require_same_versions(self, saved: Any, pairs: list[tuple[str, str]]) -> None:
+        """A module converts an older version's tensors as it loads them, which needs a second copy."""
+        own = getattr(self.own, "_metadata", {})
+        for saved_key, own_key in pairs:
+            module = own_key.rpartition(".")[0]
+            facts = saved.get(saved_key.rpartition(".")[0]) if isinstance(saved, dict) else None
+            old, new = (
+                facts.get("version") if isinstance(facts, dict) else None,
+                own.get(module, {}).get("version"),
+            )
+            if isinstance(old, int) and isinstance(new, int) and old < new:
+                self._refuse(
+                    f'"{own_key}" was saved by version {old} of its module, which is now at version {new}; '
+                    "use model.load_state_dict(libckpt.load(...)), which lets the module convert it"
+                )
+
     def _refuse(self, reason: str) -> None:
         raise BadRequestError(f"{self.source}: {reason}", self.source)
 
@@ -112,10 +136,30 @@ class WeightsPlan:
         counters = [self.own[key] for key in self._counters if self.own[key].is_meta]
         on_meta = [fill.target for fill in self.fills if fill.target.is_meta] + counters
         replacements = [self._real_twin(tensor, device) for tensor in on_meta]
-        for tensor, real in zip(on_meta, replacements, strict=True):
-            self.torch.utils.swap_tensors(tensor, real)
+        # A tensor cannot be swapped while there is a weak reference to it.
+        recurrent = [
+            one for one in self.model.modules() if isinstance(one, self.torch.nn.RNNBase) and on_meta
+        ]
+        for module in recurrent:
+            module._flat_weight_refs = []
+        try:
+            self._swap_all(list(zip(on_meta, replacements, strict=True)))
+        finally:
+            for module in recurrent:
+                module._init_flat_weights()
         for counter in counters:
             counter.zero_()
+
+    def _swap_all(self, pairs: list[tuple[Any, Any]]) -> None:
+        for done, pair in enumerate(pairs):
+            try:
+                self.torch.utils.swap_tensors(*pair)
+            except RuntimeError:
+                for swapped in pairs[:done]:
+                    self.torch.utils.swap_tensors(*swapped)
+                self._refuse(
+                    "something else refers to the model's meta tensors; call model.to_empty(device=...) first"
+                )
 
     def _real_twin(self, tensor: Any, device: Any) -> Any:
         real = self.torch.empty_like(
@@ -139,6 +183,5 @@ class WeightsPlan:
             if tensor.is_meta
         ]:
             warn(
-                f"{self.source}: these tensors are not in the checkpoint, and stay on the meta device: "
-                f"{some_of(left)}"
+                f"{self.source}: these tensors were not loaded, and stay on the meta device: {some_of(left)}"
             )

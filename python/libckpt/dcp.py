@@ -3,6 +3,7 @@
 import collections
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,16 +20,18 @@ from torch.distributed.checkpoint.storage import StorageReader
 
 from . import _native
 from ._building import loaded, tensor_of
-from ._calls import Path, anchored, is_url, open_root
+from ._calls import Path, anchored, is_url, open_root, warn
 from ._errors import AmbiguousError, BadRequestError, UnsupportedError
 from ._filling import box_of, fill
 from ._frameworks import Torch
 from ._native import Node
-from ._records import Global, Record
+from ._records import first_stand_in
 
 __all__ = ["Reader"]
 
 Keys = tuple[str | int, ...]
+# The counts of a Counter, such as the milestones of MultiStepLR, have no nodes of their own.
+Leaf = Node | int
 
 
 class Reader(StorageReader):
@@ -52,8 +55,12 @@ class Reader(StorageReader):
     def _open(self, path: Path) -> None:
         self.path = anchored(path)
         root = open_root(self.path, self._options, pairs_by_name=True)
+        self._has_guessed_names = False
         if "optimizer_keys" not in self._options and root.source_format != "dcp":
-            root.key_optimizers_by_name()
+            try:
+                self._has_guessed_names = root.key_optimizers_by_name()
+            except (AmbiguousError, BadRequestError, UnsupportedError) as error:
+                warn(f"only the entries beside the optimizer can be loaded by name: {error}")
         if root.kind != "dict":
             raise UnsupportedError(
                 f"{root.source}: it holds a {root.kind} and not a dict; pass weights=True or at=PATH",
@@ -65,7 +72,7 @@ class Reader(StorageReader):
                 f'{root.source}: there is no "{key}" to rename; the keys are {", ".join(list(entries)[:8])}',
                 root.source,
             )
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, Leaf] = {}
         self._paths: dict[str, Keys] = {}
         for key, entry in entries.items():
             for keys, node in _leaves(entry, (self._rename.get(key, key),)):
@@ -97,10 +104,12 @@ class Reader(StorageReader):
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:
+        if self._has_guessed_names:
+            self._require_order_as_guessed(getattr(planner, "state_dict", {}))
         parts = []
         for item in plan.items:
             node = self._nodes[item.storage_index.fqn]
-            if item.type == LoadItemType.BYTE_IO:
+            if item.type == LoadItemType.BYTE_IO or isinstance(node, int):
                 planner.load_bytes(item, _serialised_afresh(node))
                 continue
             parts.append(box_of(tensor_of(node), item.storage_offsets, item.lengths))
@@ -113,17 +122,34 @@ class Reader(StorageReader):
         done.set_result(None)
         return done
 
+    def _require_order_as_guessed(self, wanted: Mapping[str, Any]) -> None:
+        """If the live optimizer is not in the model's order, the saved one probably was not either."""
+        for name, own in wanted.items():
+            node = self._nodes.get(name)
+            is_list = re.search(r"param_groups\.\d+\.params$", name)
+            if is_list and isinstance(node, Node) and loaded(node, Torch()) != own:
+                raise AmbiguousError(
+                    f"{node.source}: the saved optimizer does not name its parameters, and this one does not "
+                    "have them in the model's order; pass params=[[name, ...], ...] with the names in each "
+                    "saved group",
+                    node.source,
+                )
+
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
         return is_url(checkpoint_id) or os.path.exists(checkpoint_id)
 
 
-def _leaves(node: Node, keys: Keys, above: tuple[int, ...] = ()) -> Iterator[tuple[Keys, Node]]:
+def _leaves(node: Node, keys: Keys, above: tuple[int, ...] = ()) -> Iterator[tuple[Keys, Leaf]]:
     """Flattens as DCP does: every dict, and the lists that hold tensors or dicts."""
     if node.identity in above:
         raise UnsupportedError(
             f'{node.source}: "{node.path}" contains itself, so it cannot be flattened', node.source
         )
+    counts = loaded(node, Torch()) if node.is_counter else None
+    if isinstance(counts, collections.Counter) and all(type(count) is int for count in counts.values()):
+        yield from (((*keys, str(key)), count) for key, count in counts.items())
+        return
     if node.kind not in ("dict", "list"):
         yield keys, node
         return
@@ -136,13 +162,15 @@ def _leaves(node: Node, keys: Keys, above: tuple[int, ...] = ()) -> Iterator[tup
     is_plain_list = (
         node.kind == "list"
         and all(entry.kind != "dict" for _, entry in entries)
-        and all(len(inner) == len(keys) + 1 and leaf.kind != "tensor" for inner, leaf in leaves)
+        and all(
+            len(inner) == len(keys) + 1 and getattr(leaf, "kind", None) != "tensor" for inner, leaf in leaves
+        )
     )
     yield from [(keys, node)] if is_plain_list else leaves
 
 
-def _metadata_of(node: Node) -> TensorStorageMetadata | BytesStorageMetadata:
-    if not node.is_plain_tensor:
+def _metadata_of(node: Leaf) -> TensorStorageMetadata | BytesStorageMetadata:
+    if isinstance(node, int) or not node.is_plain_tensor:
         return BytesStorageMetadata()
     tensor = tensor_of(node)
     size = torch.Size(tensor.shape)
@@ -150,24 +178,15 @@ def _metadata_of(node: Node) -> TensorStorageMetadata | BytesStorageMetadata:
     return TensorStorageMetadata(TensorProperties(Torch().dtype(tensor.dtype, node.path)), size, [whole])
 
 
-def _serialised_afresh(node: Node) -> io.BytesIO:
+def _serialised_afresh(node: Leaf) -> io.BytesIO:
     """DCP unpickles this with no restrictions, so it must not hold a file's own bytes."""
-    value = loaded(node, Torch())
-    pending, seen = [value], set()
-    while pending:
-        one = pending.pop()
-        if isinstance(one, Record | Global):
-            name = one.class_name if isinstance(one, Record) else one.qualified_name
-            raise UnsupportedError(
-                f'{node.source}: "{node.path}" holds {name}, which would have to be imported; leave that key '
-                "out of the state dict, or pass safe=True",
-                node.source,
-            )
-        if id(one) not in seen:
-            seen.add(id(one))
-            pending += [*dict.keys(one), *dict.values(one)] if isinstance(one, dict) else []
-            pending += one if isinstance(one, list | tuple | set | frozenset) else []
-            pending += [vars(one)] if isinstance(one, collections.OrderedDict | torch.Tensor) else []
+    value = node if isinstance(node, int) else loaded(node, Torch())
+    if isinstance(node, Node) and (name := first_stand_in(value)):
+        raise UnsupportedError(
+            f'{node.source}: "{node.path}" holds {name}, which would have to be imported; leave that key '
+            "out of the state dict, or pass safe=True",
+            node.source,
+        )
     buffer = io.BytesIO()
     torch.save(value, buffer)
     buffer.seek(0)

@@ -23,3 +23,6 @@ add_link_options(-static-libstdc++ -static-libgcc -s LINKER:--as-needed)
 add_executable(ckpt ${root}/tools/ckpt/main.cpp)
 target_link_libraries(ckpt PRIVATE ckpt-commands)
 add_subdirectory(.. python)
+
+include(${root}/cmake/licences.cmake)
+install_licences(${root}/.conda wheel ${SKBUILD_METADATA_DIR}/licenses)

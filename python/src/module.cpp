@@ -7,6 +7,7 @@
 
 #include "calls.hpp"
 #include "errors.hpp"
+#include "interruptible.hpp"
 #include "node.hpp"
 #include "tensors.hpp"
 
@@ -20,6 +21,7 @@ NB_MODULE(_native, module) {  // NOLINT(*): nanobind's macro
       ckpt::python::set_exception(error);
     }
   });
+  ckpt::python::prepare_for_exit();
   module.attr("version") = ckpt::version();
   ckpt::python::bind_tensors(module);
   ckpt::python::bind_nodes(module);

@@ -90,8 +90,17 @@ void bind_nodes(nb::module_& module) {
       .def_prop_ro("is_parameter", [](const Node& node) { return node.value.tensor_object().parameter; })
 
       .def_prop_ro("requires_grad", [](const Node& node) { return node.value.tensor_object().requires_grad; })
-      .def_prop_ro("has_versions",
-                   [](const Node& node) { return !node.value.dict().attributes.get("_metadata").is_none(); })
+      .def_prop_ro("versions",
+                   [](const Node& node) {
+                     const Value versions = node.value.dict().attributes.get("_metadata");
+                     return versions.is_none() ? std::nullopt
+                                               : std::optional(Node{node.owner, versions, node.path});
+                   })
+      .def_prop_ro("is_counter",
+                   [](const Node& node) {
+                     return node.value.is(Kind::object) &&
+                            node.value.object().callable.is_global("collections.Counter");
+                   })
       .def("entries", entries_of)
       .def("convert", to_python)
       .def_prop_ro("source", [](const Node& node) { return decoded(node.owner->origin.name); })
@@ -105,7 +114,7 @@ void bind_nodes(nb::module_& module) {
              return Node{root.owner, part.value, part.path};
            })
       .def("optimizer", optimizer_of)
-      .def("key_optimizers_by_name", [](const Node& root) { key_optimizers_by_name(*root.owner); });
+      .def("key_optimizers_by_name", [](const Node& root) { return key_optimizers_by_name(*root.owner); });
   module.def("positions_of", positions_of);
   module.def("is_moment_name", is_moment_name);
 }

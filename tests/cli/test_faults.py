@@ -289,3 +289,15 @@ def test_a_full_or_read_only_disk(command, options, cause):
     done = subprocess.run(["unshare", "-rm", "sh", "-c", script, BINARY], capture_output=True, text=True)
     assert done.stdout == "2\n"
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    "fault", [f"write 1 {errno.EINVAL}", f"rename 1 {errno.ENOSYS}", f"rename 2 {errno.EMFILE}"]
+)
+def test_a_mounted_bucket_is_refused_before_the_work_starts(fault, flag):
+    save_run("in.pt", 0)
+    command = "convert in.pt out --format hub"
+    assert "s3://BUCKET/KEY" in finish(start(command, fault, flag, CKPT_ON_FUSE="1"))
+    assert os.listdir() == ["in.pt"]
+    finish(start(command, "none 0 0", flag, CKPT_ON_FUSE="1"))
+    assert os.listdir("out") == ["model.safetensors"]

@@ -208,3 +208,9 @@ def test_weights_may_share_their_dict_with_other_entries():
     assert_same(load("in.pt"), load("again.pt"))
     assert "epoch, optimizer" in ckpt("convert", "out.pt", "bare.pt", "--weights-only").stderr
     assert_same(dict(Net().state_dict()), load("bare.pt"))
+
+
+@pytest.mark.parametrize("pattern", ["(a+)+b", "(a|a)*b", "(|)" * 40 + "b"])
+def test_a_map_that_would_never_end_is_refused(pattern):
+    torch.save({"a" * 60: torch.ones(1)}, "in.pt")
+    assert "takes too long" in refusal("rename", "in.pt", "out.pt", "--map", f"{pattern}=c")

@@ -4,6 +4,7 @@
 //                                     ACTION: an errno, or minus a signal to raise.
 //                                     The file FLAG is made when that happens.
 //   CKPT_NO_RENAME_FLAGS=1            renameat2 has no flags, as on NFS.
+//   CKPT_ON_FUSE=1                    Every folder seems to be on a FUSE mount.
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -17,6 +18,7 @@
 #include <dlfcn.h>
 #include <sys/syscall.h>
 #include <sys/types.h>
+#include <sys/vfs.h>
 
 namespace {
 
@@ -72,6 +74,12 @@ int flock(int fd, int operation) noexcept {
 int mkdir(const char* path, mode_t mode) noexcept {
   static const auto next = reinterpret_cast<int (*)(const char*, mode_t)>(::dlsym(RTLD_NEXT, "mkdir"));
   return next(path, mode) != 0 || fails("made") ? -1 : 0;
+}
+
+int statfs(const char* path, struct statfs* out) noexcept {
+  const int result = pass_on<int>("statfs", "statfs", path, out);
+  if (std::getenv("CKPT_ON_FUSE") != nullptr) out->f_type = 0x65735546;  // NOLINT(concurrency-mt-unsafe)
+  return result;
 }
 
 int rename(const char* from, const char* to) noexcept {

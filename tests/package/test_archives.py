@@ -1,5 +1,6 @@
 """The archives, unpacked far from the checkout."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -31,9 +32,19 @@ def test_the_program_needs_only_glibc(archives):
     found = dict(re.findall(r"(\S+) => (.+) \(", run("ldd", folder / "bin/ckpt").stdout))
     outside = {name.split(".")[0] for name, path in found.items() if not path.startswith(str(folder))}
     assert "libc" in outside
-    assert outside <= {"libc", "libdl", "libm", "libpthread", "librt"}
+    assert outside <= {"libc", "libdl", "libm", "libpthread", "libresolv", "librt"}
     for name in "man/man1/ckpt.1", "bash-completion/completions/ckpt", "zsh/site-functions/_ckpt":
         assert "strip" in (folder / "share" / name).read_text()
+
+
+def test_each_bundled_library_comes_with_its_licence(archives):
+    folder = unpack(archives[0])
+    packages = [json.loads(record.read_text()) for record in CONDA.glob("conda-meta/*.json")]
+    owners = {file: package["name"] for package in packages for file in package["files"]}
+    bundled = {owners[f"lib/{file.name}"] for file in folder.glob("lib/ckpt/*") if not file.is_symlink()}
+    assert "libcurl" in bundled
+    for package in bundled:
+        assert any((folder / "share/licenses/ckpt" / re.sub("libgcc|libstdcxx", "gcc", package)).iterdir())
 
 
 def test_the_program_runs_on_glibc_2_17(archives):

@@ -37,6 +37,11 @@ def test_it_is_small_portable_and_typed(wheel):
     )
 
 
+def test_it_carries_the_licences_of_what_it_bundles(wheel):
+    packages = {name.split("/")[2] for name in zipfile.ZipFile(wheel).namelist() if "/licenses/" in name}
+    assert {"nanobind", "libcurl", "openssl", "aws-c-auth", "gcc"} <= packages
+
+
 def test_its_program_and_its_module_do_the_main_jobs_without_pytorch(environment):
     assert_does_the_main_jobs(environment / "bin/ckpt")
     script = """if True:
@@ -57,7 +62,7 @@ def test_it_needs_only_glibc(environment):
         outside = {
             line.split(".")[0].strip() for line in lines if "=>" in line and str(environment) not in line
         }
-        assert outside <= {"libc", "libdl", "libm", "libpthread", "librt", "libz"}
+        assert outside <= {"libc", "libdl", "libm", "libpthread", "libresolv", "librt", "libz"}
 
 
 def test_it_says_how_to_get_the_trainer(environment):

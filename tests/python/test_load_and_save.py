@@ -98,7 +98,7 @@ def test_unknown_objects_are_inert_and_are_written_back():
     arguments = argparse.Namespace(lr=0.1, colour=Colour.RED, path=Path("a"))
     arguments.itself = arguments
     known = {"args": arguments, "model": Net(), "class": Net, "marked": torch.ones(2).as_subclass(Marked)}
-    known["counts"] = collections.defaultdict(list, a=[1])
+    known["counts"] = collections.defaultdict(Net, a=[1])
     torch.save(known | {"trap": RunsCode("touch ran")}, "in.pt")
     got = libckpt.load("in.pt")
     assert got.pop("trap").arguments == ("touch ran",)
@@ -228,6 +228,38 @@ def test_a_background_save_has_the_values_of_its_start_and_the_last_one_wins():
 
 
 def test_a_failed_background_save_is_logged_and_in_its_future(caplog):
-    with pytest.raises(FileNotFoundError):
-        libckpt.save({}, "no folder/out.pt", background=True).result()
-    assert "no folder/out.pt in the background failed" in caplog.text
+    saving = libckpt.save({"step": 1}, "out.safetensors", background=True)
+    with pytest.raises(libckpt.Error):
+        saving.result()
+    assert "out.safetensors in the background failed" in caplog.text
+
+
+def test_the_standard_containers_come_back_as_themselves():
+    saved = [
+        collections.defaultdict(int, a=1),
+        collections.defaultdict(None, b=2),
+        collections.deque([1, 2], 5),
+        collections.deque([3]),
+        range(1, 9, 2),
+        slice(None, 3),
+        torch.__version__,
+    ]
+    torch.save(saved, "in.pt")
+    assert repr(libckpt.load("in.pt")) == repr(saved)
+
+
+def test_a_record_can_be_copied_but_not_pickled():
+    torch.save({"args": argparse.Namespace(sizes=[1])}, "in.pt")
+    loaded = libckpt.load("in.pt")
+    copy.deepcopy(loaded)["args"].sizes.append(2)
+    copy.copy(loaded["args"]).sizes = [3]
+    assert loaded["args"].sizes == [1]
+    with pytest.raises(TypeError, match=r"libckpt\.save"):
+        torch.save(loaded, "out.pt")
+
+
+def test_saving_writes_through_a_link():
+    os.symlink("target", "last.safetensors")
+    libckpt.save({"a": torch.ones(2)}, "last.safetensors")
+    assert os.path.islink("last.safetensors")
+    assert safetensors.torch.load_file("target")["a"].tolist() == [1, 1]

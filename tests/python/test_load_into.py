@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
 
 import libckpt
 from foreign import RunsCode
@@ -249,3 +250,71 @@ def test_the_reader_finds_damage():
     flip_bit("in.pt", weight)
     with pytest.raises(dcp.CheckpointException, match="CRC"):
         dcp.load({"weight": torch.zeros(9)}, storage_reader=libckpt.dcp.Reader("in.pt"))
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+
+
+def second_first(model):
+    return [*model[1].parameters(), *model[0].parameters()]
+
+
+def test_unnamed_state_in_the_scripts_own_order_is_not_taken_for_the_models():
+    model = two_layers()
+    optimizer = torch.optim.AdamW(second_first(model))
+    model(torch.randn(2, 4)).sum().backward()
+    optimizer.step()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "in.pt")
+    regrouped = torch.optim.AdamW([{"params": layer.parameters()} for layer in reversed(model)])
+    with pytest.raises(libckpt.AmbiguousError, match="params="):
+        libckpt.load_into(model, "in.pt", optimizer=regrouped)
+    with pytest.raises(libckpt.BadRequestError, match="mu_product"):
+        libckpt.load_into(
+            model,
+            "in.pt",
+            optimizer=torch.optim.NAdam(model.parameters()),
+            params=[["1.weight", "1.bias", "0.weight", "0.bias"]],
+        )
+
+    state = {"optimizer": copy.deepcopy(get_optimizer_state_dict(model, optimizer))}
+    want = copy.deepcopy(state)
+    with pytest.raises(dcp.CheckpointException, match="params="):
+        dcp.load(state, storage_reader=libckpt.dcp.Reader("in.pt"))
+    dcp.load(
+        state,
+        storage_reader=libckpt.dcp.Reader("in.pt", params=[["1.weight", "1.bias", "0.weight", "0.bias"]]),
+    )
+    assert_same_values(want["optimizer"]["state"], state["optimizer"]["state"])
+
+
+def test_the_reader_flattens_a_schedulers_milestones():
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(torch.optim.SGD(two_layers().parameters()), [3, 5])
+    torch.save({"scheduler": scheduler.state_dict() | {"last_epoch": 4}}, "in.pt")
+    state = {"scheduler": scheduler.state_dict()}
+    dcp.load(state, storage_reader=libckpt.dcp.Reader("in.pt"))
+    assert state["scheduler"]["last_epoch"] == 4
+
+
+def test_a_module_that_would_convert_an_older_version_is_refused():
+    class Newer(nn.Linear):
+        _version = 2
+
+    torch.save(nn.Linear(3, 3).state_dict(), "in.pt")
+    with pytest.raises(libckpt.BadRequestError, match="version 1"):
+        libckpt.load_into(Newer(3, 3), "in.pt")
+
+
+def test_an_averaged_model_loads_its_own_state():
+    saved, model = (torch.optim.swa_utils.AveragedModel(two_layers()) for _ in range(2))
+    saved.update_parameters(two_layers())
+    torch.save(saved.state_dict(), "in.pt")
+    libckpt.load_into(model, "in.pt")
+    assert_same_values(saved.state_dict(), model.state_dict())
+
+
+def test_a_recurrent_model_on_the_meta_device_runs_afterwards():
+    saved, inputs = nn.LSTM(4, 4), torch.randn(3, 4)
+    torch.save(saved.state_dict(), "in.pt")
+    libckpt.load_into(model := nn.LSTM(4, 4, device="meta"), "in.pt")
+    assert torch.equal(model(inputs)[0], saved(inputs)[0])

@@ -112,3 +112,31 @@ def test_saves_finish_before_the_interpreter_exits():
     assert done.stderr == ""
     assert load("out.pt")["weight"].sum() == 25e6
     assert load("at-exit.pt") == {"last": 1}
+
+
+def test_a_background_save_in_an_exit_handler_is_finished():
+    run_python("""if True:
+        import atexit, libckpt
+        atexit.register(libckpt.save, {"step": 3}, "out.pt", background=True)
+    """)
+    assert load("out.pt") == {"step": 3}
+
+
+def test_the_interpreter_may_exit_while_a_daemon_thread_saves():
+    torch.save({"a": torch.zeros(5_000_000)}, "in.pt")
+    run_python("""if True:
+        import threading, time, libckpt
+        def save_for_ever():
+            while True:
+                libckpt.save(libckpt.open("in.pt", framework="numpy"), "out.pt")
+        threading.Thread(target=save_for_ever, daemon=True).start()
+        time.sleep(0.5)
+    """)
+    assert set(os.listdir()) <= {"in.pt", "out.pt"}
+
+
+def test_a_background_save_that_cannot_work_says_so_at_once():
+    with pytest.raises(FileNotFoundError):
+        libckpt.save({}, "no/such/folder.pt", background=True)
+    with pytest.raises(TypeError, match="snyc"):
+        libckpt.save({}, "out.pt", background=True, snyc=True)

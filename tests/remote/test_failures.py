@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -164,3 +165,40 @@ def test_a_damaged_input_leaves_no_object(bucket):
     assert "CRC" in refusal("convert", bucket.put("in.pt", bytes(data)), f"{bucket.url}/out.pt")
     assert bucket.keys() == ["in.pt"]
     assert not bucket.open_uploads()
+
+
+def test_the_slower_of_two_forced_writers_deletes_nothing(bucket, run_through):
+    def command(ranks):
+        return ["reshard", SHARDS, f"{bucket.url}/out", "--to", "dcp", "--world-size", ranks, "--force"]
+
+    ckpt(*command(2))
+    won = []
+
+    def rival(_, request):
+        if request.method in ("PUT", "DELETE") and not request.query and not won:
+            won.append(ckpt(*command(3)) and bucket.files())
+
+    done, _ = run_through(command(4), rival)
+    assert done.returncode == 2
+    assert [bucket.files()] == won
+
+
+def test_a_failed_release_leaves_a_true_list_of_sums(bucket, run_through):
+    ckpt("publish", ROOT / "samples/ddp.pt", bucket.url, "--name", "first")
+    done, _ = run_through(
+        ["publish", SHARDS, bucket.url, "--name", "second"],
+        lambda _, request: 403 if request.method == "PUT" and request.path.endswith("second.json") else None,
+    )
+    assert done.returncode == 2
+    ckpt("hash", "--check", f"{bucket.url}/SHA256SUMS")
+
+
+def test_releases_at_the_same_time_are_all_listed(bucket, run_through):
+    done = for_each(
+        lambda name: run_through(
+            ["publish", SHARDS, bucket.url, "--name", name], lambda *_: time.sleep(0.02)
+        )[0],
+        "abcd",
+    )
+    assert [one.stderr for one in done if one.returncode] == []
+    assert ckpt("hash", "--check", f"{bucket.url}/SHA256SUMS").stdout.count("OK") == 4

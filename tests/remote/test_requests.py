@@ -3,11 +3,13 @@
 import json
 import struct
 import time
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 
+import libckpt
 from program import ckpt
 
 LAYERS = 300
@@ -68,3 +70,31 @@ def test_a_terabyte_gets_parts_that_are_large_enough(bucket, proxy):
     (part_size,) = {len(request.body) for request in proxy.requests if request.method == "PUT"}
     assert 1e8 <= part_size < 1.1e8
     assert not bucket.open_uploads()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pack {}/many.pt out",
+        "recover {}/cut.pt out",
+        "publish many.pt {}/out --name a",
+        "convert {}/columns.pt out",
+    ],
+)
+def test_a_job_does_not_wait_for_each_tensor_or_row(command, bucket, proxy):
+    torch.save({f"{index}.weight": torch.randn(16_000) for index in range(400)}, "many.pt")
+    torch.save({f"{index}.weight": torch.randn(400, 3072)[:, :1024] for index in range(4)}, "columns.pt")
+    bucket.put("cut.pt", Path("many.pt").read_bytes()[:-100_000])
+    for name in ("many.pt", "columns.pt"):
+        bucket.upload(name)
+    proxy.fault = lambda *_: time.sleep(0.05)
+    assert ckpt(*command.format(bucket.url).split(), code=None).returncode in (0, 1)
+    assert proxy.rounds() < 80
+
+
+def test_a_loop_over_lazy_tensors_reads_ahead(bucket, proxy):
+    torch.save({f"{index}.weight": torch.randn(16_000) for index in range(400)}, "many.pt")
+    with libckpt.open(bucket.upload("many.pt")) as lazy:
+        for tensor in lazy.values():
+            tensor.read()
+    assert len(proxy.requests) < 40

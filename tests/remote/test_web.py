@@ -74,3 +74,24 @@ def test_certificates_are_verified(serve, certificate, monkeypatch):
     plain = serve(files_of("."))
     site.answer = lambda request: Reply(302, b"", {"location": plain.url + request.path})
     assert "not encrypted" in refusal("inspect", f"{site.url}/model.pt")
+
+
+def test_one_ranks_file_is_refused_as_on_disk(serve):
+    for rank in range(2):
+        torch.save({"weight": torch.full([4], float(rank))}, f"rank_{rank}.pt")
+    site = serve(files_of("."))
+    assert "one rank" in refusal("convert", f"{site.url}/rank_0.pt", "out.pt")
+    assert "cannot be listed" in refusal("export", "model.pt", "out", "--base-model", f"{site.url}/base")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://me:secret@bucket/a.pt",
+        "hf://me:secret@org/name",
+        "ftp://me:secret@host/a?secret",
+        "http:/127.0.0.1:1/a?secret",
+    ],
+)
+def test_a_wrong_address_is_shown_without_its_secrets(url):
+    assert "secret" not in refusal("inspect", url)

@@ -150,7 +150,7 @@ class ConvNet(nn.Module):
 
 
 class LanguageModel(nn.Module):
-    """It has a tie, a frozen layer, both kinds of buffer, sizes in its graph, regions, and a loss of its own."""
+    """It has a tie, a frozen layer, both kinds of buffer, sizes in its graph, regions and its own loss."""
 
     def __init__(self):
         super().__init__()

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import HERE, PROGRAMS, Cost, make_input, remove, run
+from commands import HERE, PROGRAMS, Cost, make_input, remove, run
 from slow_link import slow_link_to
 
 sys.path.append(str(HERE.parents[1] / "tests/support"))

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GPT2LMHeadModel
 from zipnn import ZipNN
 
-from bench import run
+from commands import run
 
 THREADS = len(os.sched_getaffinity(0))
 GPT2 = "openai-community/gpt2"

@@ -34,12 +34,15 @@ bool zero_moments(Checkpoint& checkpoint) {
   return any;
 }
 
-/// Tied weights change together, or the model would refuse them. In safetensors, only their values show the tie.
+/// Tied weights change together, or the model would refuse them. In safetensors, only their values show the
+/// tie.
 std::vector<ckpt::Value> tied_to(const ckpt::Dict& weights, ckpt::Value one) {
   const std::string bytes = one.tensor().read_all();
-std::vector<ckpt::Value> tied;
+  std::vector<ckpt::Value> tied;
   for (const auto& [key, other] : weights) {
-    if (other.is(ckpt::Kind::tensor) && other.tensor().shape() == one.tensor().shape() && other.tensor().read_all() == bytes) tied.push_back(other);
+    if (other.is(ckpt::Kind::tensor) && other.tensor().shape() == one.tensor().shape() &&
+        other.tensor().read_all() == bytes)
+      tied.push_back(other);
   }
   return tied;
 }

@@ -145,8 +145,7 @@ class ChainSigner final : public Signer {
     const auto signable =
         adopted(aws_signable_new_http_request(allocator(), message.get()), aws_signable_destroy);
     aws_sign_request_aws(allocator(), signable.get(),
-                         static_cast<const aws_signing_config_base*>(static_cast<const void*>(&config)),
-                         apply, message.get());
+                         reinterpret_cast<const aws_signing_config_base*>(&config), apply, message.get());
     const std::size_t unsigned_count = request.headers.size();
     for (std::size_t index = unsigned_count; index < aws_http_message_get_header_count(message.get());
          ++index) {

@@ -44,7 +44,7 @@ std::string bare_tag(std::string tag) {
 }
 
 std::shared_ptr<Download> Download::probe(std::string name, Getter getter, std::string& start) {
-  const std::shared_ptr<Download> download(new Download(std::move(name), std::move(getter)));
+  std::shared_ptr<Download> download(new Download(std::move(name), std::move(getter)));
   return in_file(download->name_, [&]() -> std::shared_ptr<Download> {
     try {
       std::uint64_t position = 0;
@@ -88,15 +88,7 @@ Response Download::fetch_range(std::uint64_t& position, std::uint64_t end, const
     const std::uint64_t first = position;
     bool is_checked = false;
     const auto check = [&](const Response& head) {
-      if (std::exchange(is_checked, true)) return;
-      // A 200 has the whole object, which is what was asked for if that is small.
-      const ContentRange range =
-          head.status == 206 ? content_range_of(head)
-                             : ContentRange{0, parse_number<std::uint64_t>(head.header("content-length"))};
-      if (!range.total || (head.status != 206 && (first > 0 || range.total > end))) throw RangesAreIgnored();
-      require_same_object(head, range.total);
-      if (range.first != first && range.total > 0)
-        fail(ErrorKind::io, name_, "the server sent another part of the file than was asked for");
+      if (!std::exchange(is_checked, true)) require_range(head, first, end);
     };
     Response response = getter_.get({{"range", fmt::format("bytes={}-{}", first, end - 1)}},
                                     [&](const Response& head, std::span<const std::byte> bytes) {
@@ -112,6 +104,17 @@ Response Download::fetch_range(std::uint64_t& position, std::uint64_t end, const
     if (position > first) retries.note_progress();
     if (!retries.wait_after(response)) return response;
   }
+}
+
+void Download::require_range(const Response& head, std::uint64_t first, std::uint64_t end) {
+  // A 200 has the whole object, which is what was asked for if that is small.
+  const ContentRange range =
+      head.status == 206 ? content_range_of(head)
+                         : ContentRange{0, parse_number<std::uint64_t>(head.header("content-length"))};
+  if (!range.total || (head.status != 206 && (first > 0 || range.total > end))) throw RangesAreIgnored();
+  require_same_object(head, range.total);
+  if (range.first != first && range.total > 0)
+    fail(ErrorKind::io, name_, "the server sent another part of the file than was asked for");
 }
 
 void Download::require_same_object(const Response& head, std::optional<std::uint64_t> size) {

@@ -49,6 +49,7 @@ class Download {
 
   /// Returns the last response.
   Response fetch_range(std::uint64_t& position, std::uint64_t end, const TakeBytes& take);
+  void require_range(const Response& head, std::uint64_t first, std::uint64_t end);
   void require_same_object(const Response& head, std::optional<std::uint64_t> size);
   void fetch_whole();
   [[noreturn]] void fail_for(const Response& response) const;

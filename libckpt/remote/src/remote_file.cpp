@@ -25,10 +25,14 @@ struct OpenObject {
   std::uint64_t id = 0;
   std::shared_ptr<Download> download;
   std::atomic<bool> is_closed = false;
-  // The current run of reads that were not announced, and how far ahead of it was guessed.
-  std::uint64_t run_size = 0;
-  std::uint64_t run_end = 0;
-  std::uint64_t guessed_end = 0;
+  /// Reads that follow each other through the file, and that were not announced ahead of time.
+  struct Run {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+    /// How often a read had to wait for a request of its own.
+    int misses = 0;
+    std::uint64_t guessed_end = 0;
+  } run;
 };
 
 using ObjectPtr = std::shared_ptr<OpenObject>;
@@ -54,9 +58,10 @@ class Fetcher {
     while (!out.empty()) {
       std::unique_lock lock(mutex_);
       for (const auto& [other, range] : std::exchange(announced_, {})) want(other, range);
+      const bool is_miss = !extents_.containing(object->id, offset);
       const ExtentPtr extent = extent_for(object, offset, offset + out.size());
       const std::span<std::byte> part = out.first(std::min<std::uint64_t>(out.size(), extent->end - offset));
-      if (extent->is_guess) guess_ahead(object, offset, part.size());
+      if (extent->is_guess || (is_miss && wanted_.empty())) guess_ahead(object, offset, part.size(), is_miss);
       start_worker();
       while (!arrived_.wait_for(lock, std::chrono::milliseconds(50), [&] { return extent->is_ready; }))
         call.throw_if_cancelled();
@@ -90,6 +95,13 @@ class Fetcher {
     range.end = std::min(range.end, object->download->size());
     while (range.begin < range.end) {
       const ExtentPtr held = extents_.containing(range.file, range.begin);
+      // Fetching a few bytes again costs less than cutting a request in two.
+      if (held && held->is_ready && held->end - held->begin <= kSmallestGuess &&
+          range.end - range.begin > 2 * kSmallestGuess) {
+        extents_.drop(*held);
+        wanted_.add({range.file, held->begin, held->end, range.is_guess});
+        continue;
+      }
       const std::uint64_t end =
           held ? held->end : std::min(range.end, extents_.next_begin(range.file, range.begin));
       if (!held) wanted_.add({range.file, range.begin, end, range.is_guess});
@@ -119,15 +131,19 @@ class Fetcher {
   }
 
   /// The longer a run of reads is, the further it is assumed to go on.
-  void guess_ahead(const ObjectPtr& object, std::uint64_t offset, std::uint64_t size) {
-    if (offset + kLargestRequest < object->run_end || offset > object->run_end + kLargestRequest)
-      object->run_size = object->run_end = object->guessed_end = 0;
-    object->run_size += size;
-    object->run_end = std::max(object->run_end, offset + size);
-    const std::uint64_t ahead = std::min(2 * object->run_size, kLargestGuess);
-    if (object->run_size < 2 * kMiB || object->run_end + ahead < object->guessed_end + (ahead / 4)) return;
-    want(object, {object->id, std::max(object->run_end, object->guessed_end), object->run_end + ahead, true});
-    object->guessed_end = object->run_end + ahead;
+  void guess_ahead(const ObjectPtr& object, std::uint64_t offset, std::uint64_t size, bool is_miss) {
+    // A connection fetches about this much in the time of a round trip, so a shorter jump is cheaper to fetch
+    // than to skip.
+    constexpr std::uint64_t kLongestJump = 2 * kMiB;
+    constexpr int kMissesOfARun = 4;
+    OpenObject::Run& run = object->run;
+    if (offset + kLargestRequest < run.end || offset > run.end + kLongestJump) run = {offset, offset};
+    run.end = std::max(run.end, offset + size);
+    run.misses += is_miss ? 1 : 0;
+    const std::uint64_t ahead = std::min(2 * (run.end - run.begin), kLargestGuess);
+    if (run.misses < kMissesOfARun || run.end + ahead < run.guessed_end + (ahead / 4)) return;
+    want(object, {object->id, std::max(run.end, run.guessed_end), run.end + ahead, true});
+    run.guessed_end = run.end + ahead;
   }
 
   /// Makes the start of a wanted range an extent. Returns null if that part is held already, as a joined hole

@@ -20,6 +20,7 @@ using ListedObjects = std::map<std::string, ObjectFacts>;
 
 /// What all remote stores share. It remembers each answer, so that every reader of a file gets the same
 /// version and the same cache. Its names are whole URLs.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the second base only gives shared_from_this()
 class RemoteStore : public Store, public std::enable_shared_from_this<RemoteStore> {
  public:
   [[nodiscard]] std::optional<StoreEntry> stat(const std::string& name) const final;
@@ -39,13 +40,6 @@ class RemoteStore : public Store, public std::enable_shared_from_this<RemoteStor
   void forget() const;
 
  protected:
-  /// Finds out what a name is, and tells the functions below.
-  virtual void look_up(const std::string& name) const = 0;
-  /// Calls add_listing() for this folder or for one above it.
-  virtual void look_into(const std::string& folder) const = 0;
-  [[nodiscard]] virtual SourcePtr open(const std::string& name, const ObjectFacts& facts) const = 0;
-  [[nodiscard]] virtual Error missing(const std::string& name) const = 0;
-
   /// Returns false if the server has no such file.
   bool probe(const std::string& name, Getter getter) const;
   /// `is_deep` says that it has all levels below the folder. Paths that would lead elsewhere are left out.
@@ -53,6 +47,13 @@ class RemoteStore : public Store, public std::enable_shared_from_this<RemoteStor
   void add_folder(const std::string& name) const;
 
  private:
+  /// Finds out what a name is, and tells the protected functions.
+  virtual void look_up(const std::string& name) const = 0;
+  /// Calls add_listing() for this folder or for one above it.
+  virtual void look_into(const std::string& folder) const = 0;
+  [[nodiscard]] virtual SourcePtr open(const std::string& name, const ObjectFacts& facts) const = 0;
+  [[nodiscard]] virtual Error missing(const std::string& name) const = 0;
+
   struct KnownFile {
     ObjectFacts facts;
     SourcePtr source;

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "base/fail.hpp"
-#include "io/call_scope.hpp"
+#include "grace_period.hpp"
 #include "retries.hpp"
 #include "url.hpp"
 
@@ -12,11 +12,11 @@ namespace {
 
 constexpr const char* kMarkHeader = "x-amz-meta-ckpt-upload";
 
-/// A request that cleans up gets a second chance after a refusal too, since nothing else would do its work.
+/// A request that finishes or cleans up gets a second chance after a denial too, since much depends on it.
 Response insist(S3Client& client, const S3Request& request) {
-  const Response response = client.send(request);
-  return response.is_ok() || response.is_transient() || response.has_status(404) ? response
-                                                                                 : client.send(request);
+  Response response = client.send(request);
+  if (response.has_status(403)) response = client.send(request);
+  return response;
 }
 
 std::optional<std::string> version_if_ours(S3Client& client, const PendingObject& object) {
@@ -73,7 +73,7 @@ std::string random_mark() {
 
 std::string start_upload(S3Client& client, const std::string& key, const std::string& mark) {
   // Breaking off here could leave an upload whose id we never learn.
-  const CallScope uninterrupted({});
+  const GracePeriod grace;
   bool was_unanswered = false;
   const Response response = with_retries([&] {
     Response one = client.attempt({.method = "POST",
@@ -119,7 +119,7 @@ std::string complete(S3Client& client, const PendingObject& object, const std::s
   const auto condition = (replaced.empty() ? request.headers.emplace("if-none-match", "*")
                                            : request.headers.emplace("if-match", '"' + replaced + '"'))
                              .first;
-  Response response = client.send(request);
+  Response response = insist(client, request);
   if (response.has_status(501)) {  // the server has no conditional writes
     request.headers.erase(condition);
     response = client.send(request);
@@ -129,20 +129,25 @@ std::string complete(S3Client& client, const PendingObject& object, const std::s
                                           : parse_xml(response.body).text_of("ETag"));
   // An earlier attempt may have succeeded without its reply reaching us.
   if (const std::optional<std::string> version = version_if_ours(client, object)) return *version;
-  if (response.has_status(412) || response.has_status(409))
+  if (response.has_status(412) || response.has_status(409) ||
+      (!replaced.empty() && error_code_of(response) == "NoSuchKey"))
     replaced.empty() ? fail_exists(client.url_of(object.key)) : fail_changed(client.url_of(object.key));
   throw client.error_for(object.key, "write", response);
 }
 
+void remove_object(S3Client& client, const std::string& key) {
+  const Response response = insist(client, {.method = "DELETE", .key = key});
+  if (!response.is_ok()) throw client.error_for(key, "delete", response);
+}
+
 void withdraw(S3Client& client, const PendingObject& object, bool may_be_complete) noexcept {
-  const CallScope uninterrupted({});
   try {
     if (!object.upload.empty())
       insist(client, {.method = "DELETE", .key = object.key, .query = {{"uploadId", object.upload}}});
     if (may_be_complete && version_if_ours(client, object))
       insist(client, {.method = "DELETE", .key = object.key});
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the failure that led here is the one to
-                                     // report
+  } catch (const std::exception&) {
+    return;  // the failure that led here is the one to report
   }
 }
 

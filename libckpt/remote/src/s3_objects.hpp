@@ -38,6 +38,8 @@ struct PendingObject {
 /// that is empty.
 std::string complete(S3Client& client, const PendingObject& object, const std::string& replaced);
 
+void remove_object(S3Client& client, const std::string& key);
+
 /// Takes back an upload, and with `may_be_complete` also the object that it may have become. It never throws.
 void withdraw(S3Client& client, const PendingObject& object, bool may_be_complete) noexcept;
 

@@ -10,6 +10,7 @@
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "exec/executor.hpp"
+#include "grace_period.hpp"
 #include "io/call_scope.hpp"
 #include "remote_file.hpp"
 #include "s3_upload.hpp"
@@ -41,14 +42,17 @@ class S3Transaction final : public Transaction {
 
   ~S3Transaction() override {
     uploaders_.stop();
-    const CallScope uninterrupted({});
+    const GracePeriod grace;
     for (const PendingObject& hidden : hidden_) withdraw(*client_, hidden, /*may_be_complete=*/true);
     if (is_kept_) return;
     const Names names = staged_names();
+    const Call call = CallScope::current();
+    const CallScope executor_does_not_throw({});
     in_parallel(names.size(), [&](std::size_t index) {
+      const CallScope scope(call);
       const File& file = files_.at(names[index]);
-      // Taking back an object that has replaced another would lose both.
-      withdraw(*client_, file.upload->object, file.was_completing && !superseded_.contains(names[index]));
+      withdraw(*client_, file.upload->object,
+               file.was_completing && !has_replaced_ && !superseded_.contains(names[index]));
     });
   }
 
@@ -132,22 +136,19 @@ class S3Transaction final : public Transaction {
     uploaders_.wait();
     add_empty_folders();
     for (auto& [name, file] : files_) {
-      if (is_collection_) copy_to_own_key(name, file);
+      if (is_collection_ && file.upload->object.key != prefix_ + name) copy_to_own_key(name, file);
     }
     require_unchanged();
     CallScope::current().throw_if_cancelled();
 
-    const CallScope uninterrupted({});
-    store_->forget();
     const bool is_one_for_one =
         files_.size() == 1 && superseded_.size() == 1 && superseded_.contains(files_.begin()->first);
-    if (!is_one_for_one && !is_collection_) remove_superseded(last);
-    Names names = staged_names();
-    const bool has_last = std::erase(names, last) > 0;
-    // Of two writers that race, the one that gets the first file gets them all.
-    if (!names.empty()) publish(names.front());
-    in_parallel(names.empty() ? 0 : names.size() - 1, [&](std::size_t index) { publish(names[index + 1]); });
-    if (has_last) publish(last);
+    if (superseded_.empty() || is_one_for_one || is_collection_) {
+      const GracePeriod grace;
+      publish_all(last);
+    } else {
+      replace_folder(last);
+    }
     is_kept_ = true;
   }
 
@@ -156,6 +157,7 @@ class S3Transaction final : public Transaction {
     std::shared_ptr<Upload> upload;
     std::string version;
     bool was_completing = false;
+    bool is_published = false;
   };
 
   [[nodiscard]] Names staged_names() const {
@@ -204,7 +206,10 @@ class S3Transaction final : public Transaction {
   /// Not every server honours conditional writes, and a folder has to be refused before any of it is changed.
   void require_unchanged() const {
     std::map<std::string, std::string> expected = superseded_;
-    for (const std::string& name : files_ | std::views::keys) expected.try_emplace(name);
+    for (const auto& [name, file] : files_) {
+      expected.try_emplace(name);
+      if (file.is_published) expected.erase(name);
+    }
     const std::optional<ListedObjects> listed =
         expected.size() > 3 ? client_->list(prefix_, /*is_deep=*/true, 100) : std::nullopt;
     for (const auto& [name, version] : expected) {
@@ -226,23 +231,59 @@ class S3Transaction final : public Transaction {
   }
 
   /// All old files go before any new one appears, so that the folder never holds a mixture.
-  void remove_superseded(const std::string& last) {
-    const auto remove = [&](const std::string& name) {
-      client_->require({.method = "DELETE", .key = prefix_ + name}, "write");
-    };
-    if (superseded_.erase(last) > 0) remove(last);
-    const auto others = superseded_ | std::views::keys;
-    const Names names(others.begin(), others.end());
-    in_parallel(names.size(), [&](std::size_t index) { remove(names[index]); });
-    superseded_.clear();
+  void replace_folder(const std::string& last) {
+    const CallScope uninterrupted({});
+    claim_old_files();
+    has_replaced_ = true;
+    try {
+      if (superseded_.erase(last) > 0) remove_object(*client_, prefix_ + last);
+      const auto others = superseded_ | std::views::keys;
+      const Names names(others.begin(), others.end());
+      in_parallel(names.size(), [&](std::size_t index) { remove_object(*client_, prefix_ + names[index]); });
+      superseded_.clear();
+      publish_all(last);
+    } catch (const Error& error) {
+      throw with_context(error, {},
+                         "the old folder is gone and the new one is incomplete, so run the command again");
+    }
+  }
+
+  /// Deleting has no condition, so of two writers the slower would delete the other's new files. Only one of
+  /// them can overwrite the largest old file, which is the least likely to come back with the same bytes.
+  void claim_old_files() {
+    const auto& [name, version] = *std::ranges::max_element(superseded_, {}, [&](const auto& old) {
+      return store_->stat(client_->url_of(prefix_ + old.first)).value_or(StoreEntry()).size;
+    });
+    const std::string mark = random_mark();
+    complete(*client_, {.key = prefix_ + name, .mark = mark, .bytes = mark}, version);
+  }
+
+  /// A file that replaces another, such as a list of sums, may name the new ones, and so comes after them.
+  void publish_all(const std::string& last) {
+    store_->forget();
+    Names names = staged_names();
+    const bool has_last = std::erase(names, last) > 0;
+    const auto replacing = std::ranges::stable_partition(
+        names, [&](const std::string& name) { return !superseded_.contains(name); });
+    const std::size_t new_count = names.size() - replacing.size();
+    // Of two writers that race, the one that gets the first file gets them all.
+    if (new_count > 0) publish(names.front());
+    in_parallel(new_count, [&](std::size_t index) { publish(names[index]); });
+    for (const std::string& name : replacing) {
+      publish(name);
+      has_replaced_ = true;
+    }
+    if (has_last) publish(last);
   }
 
   void publish(const std::string& name) {
     File& file = files_.at(name);
+    if (file.is_published) return;
     file.was_completing = true;
     file.version =
         complete(*client_, file.upload->object, superseded_.contains(name) ? superseded_.at(name) : "");
     file.upload->object.upload.clear();
+    file.is_published = true;
   }
 
   std::shared_ptr<const RemoteStore> store_;
@@ -250,6 +291,8 @@ class S3Transaction final : public Transaction {
   std::string prefix_;
   bool is_collection_;
   bool is_kept_ = false;
+  /// Once something old is gone, taking back the new files would lose both.
+  bool has_replaced_ = false;
   std::mutex mutex_;
   mutable std::map<std::string, File> files_;
   mutable std::vector<PendingObject> hidden_;

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "exec/executor.hpp"
+#include "io/file_set.hpp"
 #include "io/locations.hpp"
 #include "tree/provenance.hpp"
 
@@ -70,6 +71,20 @@ Surroundings::Surroundings(const Location& file) {
   folder = try_to_list(folder_at(parent_of(file)));
   folder_name = base_name(own.name());
   parent = folder_at(parent_of(own));
+  if (!file.store()->can_list()) unlisted = own;
+}
+
+std::optional<Folder> Surroundings::probe(const std::string& path) const {
+  if (!unlisted) return std::nullopt;
+  const Location file = path.starts_with("../") ? parent_of(*unlisted) / path.substr(3) : *unlisted / path;
+  try {
+    return Folder(directory_of(
+        {.name = parent_of(file).name(), .is_folder = true, .files = {{base_name(path), file_at(file)}}}));
+  } catch (const Error& error) {
+    // A signed link is good for one file alone.
+    if (error.kind() != ErrorKind::not_found && error.code() != std::errc::permission_denied) throw;
+    return std::nullopt;
+  }
 }
 
 std::optional<Folder> Surroundings::folder_beside(const std::string& name) const {

@@ -75,6 +75,12 @@ struct Surroundings {
   /// A folder beside the file's own; nullopt if there is none to list.
   [[nodiscard]] std::optional<Folder> folder_beside(const std::string& name) const;
 
+  /// A folder with just this file, for a store that cannot list the real one. `path` starts at the file's own
+  /// folder.
+  [[nodiscard]] std::optional<Folder> probe(const std::string& path) const;
+
+  /// The file's folder, if its store cannot list it.
+  std::optional<Location> unlisted;
   std::optional<Folder> folder;
   std::string folder_name;
   DirectoryPtr parent;  ///< Of the folder.

@@ -222,7 +222,7 @@ std::optional<Location> file_on_the_way_to(const Location& location) {
     // Each question costs a request, and a web server has a page for most folders.
     const auto is_archive = [&](std::string_view end) { return name.substr(0, slash).ends_with(end); };
     if (location.store()->is_remote() &&
-        std::ranges::none_of(std::array{".tar", ".zip", ".gz", ".tgz", ".zst", ".ckz"}, is_archive))
+        std::ranges::none_of(std::array{".tar", ".zip", ".gz", ".tgz", ".zst", ".ckz", ".nemo"}, is_archive))
       continue;
     if (Location start = in_store_of(location, name.substr(0, slash)); is_file(start)) return start;
   }

@@ -98,7 +98,7 @@ LoraConfig::Patterns LoraConfig::patterns_in(std::string_view key) const {
     if (pattern.text().size() > kLongestTensorName)
       unsupported("a key of the adapter's {} is longer than {} characters", key, kLongestTensorName);
     try {
-      patterns.emplace_back(std::regex(fmt::format(R"((.*\.)?({}))", pattern.text())), value);
+      patterns.emplace_back(Regex(fmt::format(R"((.*\.)?({}))", pattern.text())), value);
     } catch (const std::regex_error&) {
       unsupported(
           "the adapter's {} has the key \"{}\", which is not a regular expression that can be read here", key,
@@ -110,8 +110,8 @@ LoraConfig::Patterns LoraConfig::patterns_in(std::string_view key) const {
 
 Value LoraConfig::setting_for(const std::string& module, const Patterns& patterns,
                               std::string_view key) const {
-  const auto found = std::ranges::find_if(
-      patterns, [&](const auto& pattern) { return std::regex_match(module, pattern.first); });
+  const auto found =
+      std::ranges::find_if(patterns, [&](const auto& pattern) { return pattern.first.matches(module); });
   const Value value = found != patterns.end() ? found->second : settings_.get(key);
   if (!value.is(Kind::integer) && !value.is(Kind::real))
     corrupt("{} has no number for {}", kAdapterConfigFile, key);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <regex>
 #include <string>
 #include <vector>
 
 #include "architectures/model_config.hpp"
+#include "base/regex.hpp"
 
 namespace ckpt {
 
@@ -27,7 +27,7 @@ class LoraConfig {
 
  private:
   /// In the file's order, since the first that matches wins.
-  using Patterns = std::vector<std::pair<std::regex, Value>>;
+  using Patterns = std::vector<std::pair<Regex, Value>>;
 
   [[nodiscard]] Patterns patterns_in(std::string_view key) const;
   [[nodiscard]] Value setting_for(const std::string& module, const Patterns& patterns,

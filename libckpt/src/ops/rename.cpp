@@ -1,26 +1,26 @@
 #include "ckpt/rename.hpp"
 
-#include <regex>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/regex.hpp"
 #include "ops/renaming.hpp"
 
 namespace ckpt {
 namespace {
 
-/// std::regex recurses for each character, so a longer key could overflow the stack.
-constexpr std::size_t kLongestKey = 2000;
+Regex pattern_of(const KeyMap& map) {
+  if (map.pattern.empty()) bad_request("the pattern is empty; '^' stands for the start of a key");
+  try {
+    return Regex(map.pattern);
+  } catch (const std::regex_error& error) {
+    bad_request("\"{}\" is not a regular expression: {}", map.pattern, error.what());
+  }
+}
 
 class CompiledMap {
  public:
-  explicit CompiledMap(const KeyMap& map) {
-    if (map.pattern.empty()) bad_request("the pattern is empty; '^' stands for the start of a key");
-    try {
-      pattern_.assign(map.pattern);
-    } catch (const std::regex_error& error) {
-      bad_request("\"{}\" is not a regular expression: {}", map.pattern, error.what());
-    }
+  explicit CompiledMap(const KeyMap& map) : pattern_(pattern_of(map)) {
     const std::string& text = map.replacement;
     for (std::size_t index = 0; index < text.size(); ++index) {
       const bool is_group =
@@ -33,28 +33,18 @@ class CompiledMap {
         continue;
       }
       const auto group = static_cast<unsigned>(text[++index] - '0');
-      if (group > pattern_.mark_count())
+      if (group > pattern_.group_count())
         bad_request("the pattern \"{}\" has no group {} for the replacement to use", map.pattern, group);
       format_ += group == 0 ? "$&" : fmt::format("$0{}", group);
     }
   }
 
   [[nodiscard]] std::string operator()(const std::string& name) const {
-    if (name.size() > kLongestKey)
-      unsupported("a key of {} characters is too long for a regular expression", name.size());
-    // `(.*)` would also match the empty string that follows its first match.
-    std::string out;
-    auto rest = name.cbegin();
-    for (std::sregex_iterator match(name.begin(), name.end(), pattern_), end; match != end; ++match) {
-      if ((*match)[0].second == rest && rest != name.cbegin()) continue;
-      out.append(rest, (*match)[0].first).append(match->format(format_));
-      rest = (*match)[0].second;
-    }
-    return out.append(rest, name.cend());
+    return pattern_.replaced(name, format_);
   }
 
  private:
-  std::regex pattern_;
+  Regex pattern_;
   std::string format_;
 };
 

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/fail.hpp"
+#include "stores/bucket_mounts.hpp"
 #include "stores/local_files.hpp"
 #include "stores/lock_file.hpp"
 #include "stores/renames.hpp"
@@ -83,6 +84,8 @@ class LocalTransaction final : public Transaction {
           std::make_unique<TemporaryFolder>(parent, rules.name, is_new_ ? folder_.filename().native() : "",
                                             rules.role == WriteRules::Role::leader);
     }
+    if (rules.role != WriteRules::Role::member)
+      require_seeks_and_renames(stage_->path(), rules.name, is_new_);
     struct stat status{};
     ::stat(stage_->path().c_str(), &status);
     group_ = (status.st_mode & S_ISGID) != 0 ? status.st_gid : ::getegid();

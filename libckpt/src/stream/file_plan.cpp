@@ -128,7 +128,7 @@ std::vector<std::uint32_t> FilePlan::write_blocks(ByteSink& sink, Executor& exec
   };
   // Blocks are cut by output offset, not by tensor: every write is page-aligned and large, however small
   // the tensors are.
-  const std::size_t blocks = divide_up<std::uint64_t>(size_, block_size_);
+  const auto blocks = divide_up<std::uint64_t>(size_, block_size_);
   const auto size_of = [&](std::size_t index) {
     return std::min<std::uint64_t>(block_size_, size_ - (index * block_size_));
   };

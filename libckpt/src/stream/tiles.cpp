@@ -33,6 +33,11 @@ std::uint64_t announce_tile(const Tensor& tensor, const Tile& tile) {
   return static_cast<std::uint64_t>(tile.count) * element_size(tensor.dtype());
 }
 
+void announce_places(std::span<const NamedTensor> tensors) {
+  for (const NamedTensor& named : tensors)
+    named.tensor.source().will_read(0, std::min<std::int64_t>(named.tensor.numel(), 1));
+}
+
 Lookahead lookahead_for(const Tiling& tiling, std::span<const NamedTensor> tensors) {
   return {tiling.size(), [&tiling, tensors](std::size_t index) {
             const Tile tile = tiling[index];

@@ -47,6 +47,9 @@ class Tiling {
 /// Announces a tile, and returns its size in bytes.
 std::uint64_t announce_tile(const Tensor& tensor, const Tile& tile);
 
+/// Announces what it takes to learn where each tensor lies in its file, such as a zip record's header.
+void announce_places(std::span<const NamedTensor> tensors);
+
 /// For jobs that each read one tile of these tensors.
 [[nodiscard]] Lookahead lookahead_for(const Tiling& tiling, std::span<const NamedTensor> tensors);
 

@@ -76,7 +76,10 @@ class LowRankFactors {
     const std::scoped_lock lock(mutex_);
     Products held = packed_.lock();
     if (!held) packed_ = held = pack();
-    if (std::ranges::count(recent, held) == 0) *std::shift_left(recent.begin(), recent.end(), 1) = held;
+    if (std::ranges::count(recent, held) == 0) {
+      std::ranges::rotate(recent, recent.begin() + 1);
+      recent.back() = held;
+    }
     return held;
   }
 

@@ -206,9 +206,20 @@ class StridedTensor final : public Tensor::Source {
   void will_read(std::int64_t first, std::int64_t count) const override {
     if (!view_.storage->has_latency()) return;
     // A permuted view has its elements in another order, but a pass over it reads the same bytes in the end.
-    if (view_extent(shape(), view_.strides) > numel()) return;
-    view_.storage->will_read({static_cast<std::uint64_t>((view_.offset + first) * width()),
-                              static_cast<std::uint64_t>(count * width())});
+    // The holes of a
+    // column slice are fetched too, unless they are so large that a request for each row is quicker.
+    constexpr std::int64_t kLargestFetchedHole = kMiB;
+    const std::int64_t extent = view_extent(shape(), view_.strides);
+    if (count == 0 ||
+        (extent > numel() && (extent - numel()) * width() / (numel() / shape().back()) > kLargestFetchedHole))
+      return;
+    const double spread = std::max(static_cast<double>(extent) / static_cast<double>(numel()), 1.0);
+    const auto bytes_for = [&](std::int64_t elements) {
+      return static_cast<std::uint64_t>(static_cast<double>(elements) * spread) *
+             static_cast<std::uint64_t>(width());
+    };
+    view_.storage->will_read(
+        {static_cast<std::uint64_t>(view_.offset * width()) + bytes_for(first), bytes_for(count)});
   }
 
   bool scattered() const override { return numel() > 0 && is_interleaved(axes(), width()); }

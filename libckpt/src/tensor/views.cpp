@@ -21,8 +21,10 @@ class Restrided final : public Tensor::Source {
         inner_(std::move(inner)),
         steps_(std::move(strides)),
         offset_(offset) {
-    for (std::size_t axis = steps_.size(); axis-- > 0 && (steps_[axis] == run_ || this->shape()[axis] == 1);)
+    for (std::size_t axis = steps_.size(); axis-- > 0;) {
+      if (steps_[axis] != run_ && this->shape()[axis] != 1) break;
       run_ *= this->shape()[axis];
+    }
   }
 
   void read(std::int64_t first, std::span<std::byte> out) const override {

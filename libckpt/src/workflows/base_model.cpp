@@ -22,6 +22,10 @@ std::optional<Location> cached_snapshot(const std::string& name) {
 }
 
 Location folder_of_model(const Location& given) {
+  if (!given.store()->can_list())
+    fail(ErrorKind::unsupported, given.name(),
+         "a base model is a folder, and a web server's folders cannot be listed; give it on disk, as hf:// "
+         "or as s3://");
   if (is_folder(given)) return given;
   if (is_file(given)) {
     if (base_name(given.name()) == kConfigFile) return parent_of(given);

@@ -46,7 +46,7 @@ class Exporter {
   }
 
  private:
-  void protect(const std::string& name) {
+  void protect(const std::string& name) const {
     const std::vector<Input>& inputs = checkpoint_.provenance->inputs;
     const Location file = inputs.empty() ? Location(name) : in_store_of(inputs.front().location, name);
     checkpoint_.provenance->inputs.push_back(

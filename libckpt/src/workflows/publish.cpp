@@ -121,12 +121,26 @@ class Publisher {
     for (const OutputFormat format : options_.formats) add_weights(format);
   }
 
+  /// Others may be adding to the list of sums too. A remote store has no lock, so there the loser tries
+  /// again.
   void commit() {
-    transaction_->lock();  // others may be adding to the list too
-    add_text(kSumsName, sums_text(folder_ / kSumsName, published_.files), /*overwrite=*/true);
-    if (options_.overwrite || !is_published_already())
-      add_text(published_.manifest, manifest_text(stem_, published_, summary_, source_), options_.overwrite);
-    transaction_->commit(published_.manifest);
+    constexpr int kMostAttempts = 20;
+    transaction_->lock();
+    for (int attempt = 1;; ++attempt) {
+      const std::string seen = text_or_nothing(folder_ / kSumsName);
+      try {
+        add_text(kSumsName, sums_text(folder_ / kSumsName, published_.files), /*overwrite=*/true);
+        if (options_.overwrite || !is_published_already())
+          add_text(published_.manifest, manifest_text(stem_, published_, summary_, source_),
+                   options_.overwrite);
+        transaction_->commit(published_.manifest);
+        return;
+      } catch (const Error&) {
+        if (!folder_.store()->is_remote() || attempt == kMostAttempts) throw;
+        transaction_->lock();
+        if (text_or_nothing(folder_ / kSumsName) == seen) throw;
+      }
+    }
   }
 
   [[nodiscard]] const Published& published() const { return published_; }

@@ -1,6 +1,7 @@
 #include "workflows/resume.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ckpt/optimizer.hpp"
 
@@ -71,12 +72,10 @@ SavedOptimizer saved_optimizer(Checkpoint& checkpoint, std::string_view model_at
   });
 }
 
-void key_optimizers_by_name(Checkpoint& checkpoint) {
-  try {
-    arrange_optimizers(checkpoint, {.keys = OptimizerKeys::name, .order = ParameterOrder::any});
-  } catch (const Error& error) {
-    if (is_external(error)) throw;
-  }
+bool key_optimizers_by_name(Checkpoint& checkpoint) {
+  const std::size_t notes = checkpoint.notes.size();
+  arrange_optimizers(checkpoint, {.keys = OptimizerKeys::name, .order = ParameterOrder::any});
+  return std::ranges::count(checkpoint.notes | std::views::drop(notes), kModelOrderAssumed, &Note::text) > 0;
 }
 
 }  // namespace ckpt

@@ -29,7 +29,8 @@ struct SavedOptimizer {
 [[nodiscard]] SavedOptimizer saved_optimizer(Checkpoint& checkpoint, std::string_view model_at,
                                              std::string_view optimizer_at);
 
-/// Keys optimizer state by name, as `get_state_dict` does. State whose names are not known stays as it is.
-void key_optimizers_by_name(Checkpoint& checkpoint);
+/// Keys optimizer state by name, as `get_state_dict` does. Returns whether it had to assume that the state is
+/// in the model's order.
+bool key_optimizers_by_name(Checkpoint& checkpoint);
 
 }  // namespace ckpt

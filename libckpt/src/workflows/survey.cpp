@@ -83,6 +83,7 @@ Survey survey(const Checkpoint& weights, const ByteSource* file, const RunOption
   std::vector<std::optional<std::uint64_t>> offsets(tensors.size());
   if (file != nullptr) {
     file_hasher.emplace(*file);
+    announce_places(tensors);
     std::ranges::transform(tensors, offsets.begin(),
                            [&](const NamedTensor& named) { return offset_in(file, named.tensor); });
   }

@@ -66,7 +66,7 @@ class TensorChoice {
   std::optional<ckpt::Tensor> take(const std::function<bool(const std::string&)>& is_wanted) {
     const auto found = std::ranges::find_if(unused_, is_wanted, &ckpt::NamedTensor::name);
     if (found == unused_.end()) return std::nullopt;
-    const ckpt::Tensor tensor = found->tensor;
+    ckpt::Tensor tensor = found->tensor;
     unused_.erase(found);
     return tensor;
   }

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "formats/any_folder.hpp"
 #include "formats/file.hpp"
+#include "stream/tiles.hpp"
 #include "tensor/source.hpp"
 #include "tensor/strided.hpp"
 
@@ -20,7 +21,10 @@ class RegionFinder {
   /// What does not open is packed as plain bytes, so only a failure to read is an error.
   bool try_add(const std::function<Checkpoint()>& open_it) {
     try {
-      for (const NamedTensor& named : list_tensors(open_it().root)) add(named);
+      const Checkpoint checkpoint = open_it();
+      const std::vector<NamedTensor> tensors = list_tensors(checkpoint.root);
+      announce_places(tensors);
+      for (const NamedTensor& named : tensors) add(named);
       return true;
     } catch (const Error& error) {
       if (is_external(error)) throw;

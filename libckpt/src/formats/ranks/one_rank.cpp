@@ -130,10 +130,15 @@ std::string why_one_of_rank_files(const Checkpoint& file, const Surroundings& ar
   for (const auto& [name, is_by_rank] : possible_siblings(own)) {
     is_named_for_a_rank = is_named_for_a_rank || is_by_rank;
     if (around.folder) compare_with(*around.folder, name, is_by_rank);
+    if (const std::optional<Folder> folder = is_by_rank ? around.probe(name) : std::nullopt)
+      compare_with(*folder, name, true);
   }
   // Each rank may have a folder of its own, as in mp_rank_01/model.pt.
   for (const auto& [name, is_by_rank] : possible_siblings(around.folder_name)) {
     if (const std::optional<Folder> folder = is_by_rank ? around.folder_beside(name) : std::nullopt)
+      compare_with(*folder, own, true);
+    if (const std::optional<Folder> folder =
+            is_by_rank ? around.probe(fmt::format("../{}/{}", name, own)) : std::nullopt)
       compare_with(*folder, own, true);
   }
   return !why.empty() || has_sibling || !is_named_for_a_rank || options.skip_optimizer
