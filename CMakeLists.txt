@@ -57,7 +57,7 @@ if(CKPT_BUILD_PROGRAM)
 endif()
 if(CKPT_BUILD_PROGRAM AND CKPT_WITH_REMOTE)
   # For python/portable.
-  export(TARGETS libckpt ckpt-remote ckpt-cli ckpt-commands FILE built-targets.cmake)
+  export(TARGETS libckpt ckpt-remote ckpt-cli ckpt-commands NAMESPACE built:: FILE built-targets.cmake)
 endif()
 if(CKPT_WITH_PYTHON)
   add_subdirectory(python)

@@ -7,11 +7,14 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
 include(${root}/cmake/unity.cmake)
+set(CKPT_UNITY ON)
 set(CKPT_WITH_AWS_AUTH ON)
+set(EXPAT_USE_STATIC_LIBS ON)  # auditwheel would count on the system for it
 include(${root}/libckpt/cmake/remote-dependencies.cmake)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 include(${root}/build/built-targets.cmake)
+add_library(ckpt-commands ALIAS built::ckpt-commands)
 
 # The shared fmt needs the shared libstdc++, so its code is compiled in, and the linker then drops the library.
 add_library(static-fmt STATIC fmt.cpp)
