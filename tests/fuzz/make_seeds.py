@@ -54,7 +54,7 @@ def deflated(content):
 class Gated(torch.nn.Sequential):
     def forward(self, x):
         with torch.no_grad():
-            gate = x.view(x.shape[0] * 2).split(1)[0]
+            gate = x.view(x.shape[0] * 2)[0] + x.split(1, dim=1)[0]
         return super().forward(x) * gate
 
 
