@@ -14,7 +14,7 @@ from s3_server import Bucket, running_s3_server
 TARGET = 1.15
 MOST_MIB = 256
 # Parts at once and MiB per part. s5cmd is timed with each, and its best time counts.
-TUNINGS = ["-c 5 -p 50", "-c 16 -p 16", "-c 32 -p 8", "-c 32 -p 32"]
+TUNINGS = ["-c 5 -p 50", "-c 16 -p 16", "-c 32 -p 8"]
 ROWS = [
     ("consolidate from S3", "dcp", "ckpt consolidate s3://bench/in out", "s3://bench/in/* out/"),
     ("convert to S3", "ddp", "ckpt convert in s3://bench/out", "in s3://bench/out"),

@@ -31,7 +31,7 @@ def status_mib(field: str) -> float:
 
 def warm_free_memory() -> None:
     """A virtual machine gives idle free pages back to its host, and touching them again is very slow."""
-    for advice in (mmap.MADV_HUGEPAGE, mmap.MADV_NOHUGEPAGE):
+    for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_HUGEPAGE):
         with mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE) as pages:
             pages.madvise(advice)
             pages[:: mmap.PAGESIZE] = bytes(len(pages) // mmap.PAGESIZE)
@@ -69,6 +69,8 @@ def measure(job: str) -> float:
         "clone": lambda: [tensor.clone() for tensor in weights.values()],
         "load_into": lambda: libckpt.load_into(model, "in.pt"),
     }
+    if job in loads:  # the kernel may have dropped idle files from its cache
+        subprocess.run(["cat", "in.pt", "in.safetensors"], stdout=subprocess.DEVNULL, check=True)
     if job != "load_into":
         warm_free_memory()
     before, start = status_mib("VmRSS"), time.perf_counter()

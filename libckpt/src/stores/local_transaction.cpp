@@ -1,5 +1,6 @@
 #include "stores/local_transaction.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -11,7 +12,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "io/latency.hpp"
 #include "stores/bucket_mounts.hpp"
 #include "stores/local_files.hpp"
 #include "stores/lock_file.hpp"
@@ -36,7 +39,12 @@ class LocalStagedFile final : public StagedFile {
   }
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    descriptor_.write_at(offset, bytes);
+    // A large write takes large pages, which a virtual machine may first have to get back from its host.
+    // During a
+    // download, that took twice as long as the download itself.
+    const std::size_t piece = has_met_latency() ? 32 * kKiB : bytes.size();
+    for (std::size_t done = 0; done < bytes.size(); done += piece)
+      descriptor_.write_at(offset + done, bytes.subspan(done, std::min(piece, bytes.size() - done)));
     // Starting the disk now leaves the final sync little to wait for; that sync reports any failure.
     if (sync_ && bytes.size() >= 4096)
       ::sync_file_range(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),
