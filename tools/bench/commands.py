@@ -62,7 +62,8 @@ def run(command: str, folder: Path) -> Cost:
 
 def make_input(kind: str, size: int, folder: Path) -> int:
     """Returns the size that it came to."""
-    script = "synthetic.py" if kind.startswith(("large", "fp8", "ranks-", "tensors-")) else "make_input.py"
+    is_synthetic = kind.startswith(("large", "fp8", "transposed", "layers-", "ranks-", "tensors-"))
+    script = "synthetic.py" if is_synthetic else "make_input.py"
     script = "language_models.py" if kind.startswith("llama") else script
     run(shlex.join(["python", str(HERE / script), kind, str(size), "in"]), folder)
     size = sum(

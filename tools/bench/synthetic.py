@@ -1,6 +1,7 @@
 """Inputs that no run on one small machine could write: synthetic.py KIND BYTES PATH"""
 
 import io
+import math
 import sys
 from collections import OrderedDict
 from pathlib import Path
@@ -37,6 +38,19 @@ def many_tensors(count: int, path: Path) -> None:
     )
 
 
+def transposed(size: int, path: Path) -> None:
+    side = math.isqrt(size // 4)
+    torch.save({"weight": torch.rand(side, side).t()}, path)
+
+
+def many_layers(count: int, size: int, path: Path) -> None:
+    rows = 256
+    torch.save(
+        {"model": {f"layers.{index}.weight": torch.rand(rows, size // (4 * rows * count)) for index in range(count)}},
+        path,
+    )
+
+
 def zero_3(ranks: int, size: int, path: Path) -> None:
     """DeepSpeed's layout, with Adam state. Every rank's files have the same bytes."""
     piece = max(1, size // (12 * PARAMETERS * ranks))
@@ -69,10 +83,14 @@ def zero_3(ranks: int, size: int, path: Path) -> None:
 
 
 def main(kind: str, size: int, path: Path) -> None:
-    """KIND is `large`, `fp8`, `tensors-COUNT` or `ranks-COUNT`."""
+    """KIND is `large`, `fp8`, `transposed`, `layers-COUNT`, `tensors-COUNT` or `ranks-COUNT`."""
     name, _, count = kind.partition("-")
     if name == "tensors":
         many_tensors(int(count), path)
+    elif name == "layers":
+        many_layers(int(count), size, path)
+    elif name == "transposed":
+        transposed(size, path)
     elif name == "fp8":
         block_fp8(size, path)
     elif name == "ranks":
