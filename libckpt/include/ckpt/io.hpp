@@ -26,6 +26,7 @@ class ByteSource {
   void read(std::uint64_t offset, std::span<std::byte> out) const;
   /// Reads into a new string. The range is checked before anything is allocated.
   [[nodiscard]] std::string read(std::uint64_t offset, std::uint64_t count) const;
+  [[nodiscard]] std::string read_all() const { return read(0, size()); }
   /// Throws ErrorKind::corrupt unless the range lies inside the source.
   void require_range(std::uint64_t offset, std::uint64_t count) const;
 

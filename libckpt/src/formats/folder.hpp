@@ -51,6 +51,10 @@ struct Folder {
   /// Nullopt for a folder that cannot be listed, such as lost+found.
   [[nodiscard]] std::optional<Folder> try_folder(const std::string& name) const;
 
+  /// The whole content of a small file, such as a config. Empty if the folder has no such file.
+  [[nodiscard]] std::string text_or_nothing(const std::string& name) const {
+    return has_file(name) ? directory->file(name)->read_all() : std::string();
+  }
   /// Opens one checkpoint file of the folder.
   [[nodiscard]] Checkpoint read(const std::string& name) const;
   /// Lets read() find these files' metadata fetched already. See ByteSource::will_read.

@@ -52,7 +52,7 @@ std::set<std::string> files_in_index(const ByteSource& index) {
   Tree json;
   if (!is_hub_index(index)) return files;
   std::ignore = damage_in([&] {
-    for (const auto& [tensor, file] : parse_json(index.read(0, index.size()), json).at("weight_map").dict())
+    for (const auto& [tensor, file] : parse_json(index.read_all(), json).at("weight_map").dict())
       files.insert(file.text());
   });
   return files;
@@ -129,7 +129,7 @@ void read_hub_folder(const Folder& folder, const OpenOptions& options, Checkpoin
 bool is_hub_index(const ByteSource& file) {
   return trimmed(head_of(file)).starts_with('{') && file.size() <= kLargestIndex &&
          !starts_like_checkpoint(head_of(file)) &&
-         file.read(0, file.size()).find("\"weight_map\"") != std::string::npos;
+         file.read_all().find("\"weight_map\"") != std::string::npos;
 }
 
 DirectoryPtr folder_named_by_index(const Location& index, const RunOptions& run) {
@@ -153,7 +153,7 @@ void read_hub_index(const Folder& folder, const std::string& index_name, const O
   const Value weight_map = in_file(index->name(), [&] {
     if (index->size() > kLargestIndex)
       corrupt("the index has {} bytes, but a Hub index can have at most {}", index->size(), kLargestIndex);
-    return parse_json(index->read(0, index->size()), json).at("weight_map");
+    return parse_json(index->read_all(), json).at("weight_map");
   });
   std::map<std::string, Checkpoint> shards = folder.is_salvaging()
                                                  ? salvage_shards(folder, weight_map.dict())
@@ -211,8 +211,8 @@ std::string hub_file_stem(const Folder* target, std::span<const Input> inputs) {
                                                  !old.front().starts_with(kAdapterStem))
       return old.front().substr(0, std::min(old.front().find(".safetensors"), old.front().find(".bin")));
     if (target->has_file("config.json")) {
-      const SourcePtr config = target->directory->file("config.json");
-      const bool is_diffusers = config->read(0, config->size()).find("\"_class_name\"") != std::string::npos;
+      const bool is_diffusers =
+          target->text_or_nothing("config.json").find("\"_class_name\"") != std::string::npos;
       return std::string(is_diffusers ? kDiffusersStem : "model");
     }
   }

@@ -44,7 +44,7 @@ bool is_smaller_than_described(Value weights, const Folder& folder) {
   Tree tree;
   Value described;
   const SourcePtr file = folder.directory->file("params.json");
-  std::ignore = damage_in([&] { described = parse_json(file->read(0, file->size()), tree); });
+  std::ignore = damage_in([&] { described = parse_json(file->read_all(), tree); });
   const auto number = [&](std::string_view key) {
     return described.get(key).is(Kind::integer) ? static_cast<double>(described.at(key).as_integer()) : 0;
   };

@@ -27,8 +27,7 @@ namespace {
 std::string config_text(const Provenance& provenance) {
   if (const DirectoryPtr& folder = provenance.folder) {
     if (!std::ranges::binary_search(folder->list().files, kConfigFile)) return {};
-    const SourcePtr file = folder->file(kConfigFile);
-    return file->read(0, file->size());
+    return folder->file(kConfigFile)->read_all();
   }
   if (provenance.inputs.empty()) return {};
   const Location& input = provenance.inputs.front().location;

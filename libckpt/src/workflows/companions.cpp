@@ -52,7 +52,7 @@ std::string small_text_of(const ByteSource& file) {
   if (file.size() > kLargestSetting)
     fail(ErrorKind::unsupported, file.name(), "the file has {} bytes, but a config may have at most {}",
          file.size(), kLargestSetting);
-  return file.read(0, file.size());
+  return file.read_all();
 }
 
 std::optional<CompanionKind> companion_kind(std::string_view name) {

@@ -142,7 +142,7 @@ ParameterGroups read_parameter_groups(const Location& location) {
   const SourcePtr file = file_at(location);
   return in_file(file->name(), [&] {
     Tree tree;
-    const Value root = parse_json(file->read(0, file->size()), tree);
+    const Value root = parse_json(file->read_all(), tree);
     const auto is_names = [](Value group) {
       return group.is(Kind::list) &&
              std::ranges::all_of(group.items(), [](Value name) { return name.is(Kind::string); });

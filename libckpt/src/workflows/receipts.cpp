@@ -56,8 +56,7 @@ std::string job_digest(const FolderPlan& plan, Inputs inputs, const Team& team) 
 
 std::string Receipts::text_of(const std::string& name) const {
   if (!found_.contains(name)) return {};
-  const SourcePtr file = transaction_.read_back(name);
-  return file->read(0, file->size());
+  return transaction_.read_back(name)->read_all();
 }
 
 void Receipts::take_over() {

@@ -222,7 +222,7 @@ Config read_config(const std::string& path, const ExportedModelPtr& exported) {
   const ckpt::SourcePtr file = ckpt::file_at(path);
   return ckpt::in_file(path, [&] {
     if (file->size() > kLargest) usage_error("the file is too large to be a config");
-    return parse_config(file->read(0, file->size()), exported);
+    return parse_config(file->read_all(), exported);
   });
 }
 

@@ -28,7 +28,7 @@ RankFiles meta_rank_files(const Folder& folder) {
 Value read_params(const Folder& folder, Tree& tree) {
   if (!folder.has_file(kMetaParamsFile)) return {};
   const SourcePtr file = folder.directory->file(kMetaParamsFile);
-  return in_file(file->name(), [&] { return parse_json(file->read(0, file->size()), tree); });
+  return in_file(file->name(), [&] { return parse_json(file->read_all(), tree); });
 }
 
 std::int64_t rows_in(const Checkpoint& file, std::string_view name) {

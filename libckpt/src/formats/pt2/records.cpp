@@ -101,8 +101,7 @@ const ZipReader::Entry& Records::entry(const std::string& record) const {
 }
 
 std::string Records::text_of(const std::string& record) const {
-  const SourcePtr bytes = zip_.read(entry(record));
-  return bytes->read(0, bytes->size());
+  return zip_.read(entry(record))->read_all();
 }
 
 std::vector<std::string> Records::modules() const {

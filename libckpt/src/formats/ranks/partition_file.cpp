@@ -33,7 +33,7 @@ std::string partition_file_text(const PartitionRecord& record) {
 PartitionRecord read_partition_file(const ByteSource& file) {
   return in_file(file.name(), [&] {
     Tree tree;
-    const Value root = parse_json(file.read(0, file.size()), tree);
+    const Value root = parse_json(file.read_all(), tree);
     if (const std::int64_t version = root.at("version").as_integer(); version != kVersion)
       unsupported(
           "the file has format version {}, but only version {} is supported; upgrade to a newer release",

@@ -13,12 +13,6 @@
 namespace ckpt {
 namespace {
 
-std::string whole_text(const Folder& folder, const std::string& name) {
-  if (!folder.has_file(name)) return {};
-  const SourcePtr file = folder.directory->file(name);
-  return file->read(0, file->size());
-}
-
 /// Each line is a JSON object. Those of validation have the checkpoint's number as their "step", and no
 /// learning rate.
 void add_logged_values(const std::string& log, const std::string& metric,
@@ -61,7 +55,7 @@ void add_mmengine_metrics(const Folder& folder, Value /*newest*/, Run& run) {
   for (const std::string& start : folder.listing.folders) {
     const std::optional<Folder> logs = match_numbers(start, "#_#") ? folder.try_folder(start) : std::nullopt;
     if (logs && logs->has_folder("vis_data"))
-      add_logged_values(whole_text(logs->folder("vis_data"), "scalars.json"),
+      add_logged_values(logs->folder("vis_data").text_or_nothing("scalars.json"),
                         metric_in_best_name(run.best_names.front()), values);
   }
   for (RunEntry& entry : run.entries) {
@@ -72,7 +66,8 @@ void add_mmengine_metrics(const Folder& folder, Value /*newest*/, Run& run) {
 
 std::optional<std::int64_t> highest_mmengine_number(const Folder& folder, const Run& run) {
   Tree tree;
-  const RunEntry* last = run.find(recorded_name(tree.string(trimmed(whole_text(folder, "last_checkpoint")))));
+  const RunEntry* last =
+      run.find(recorded_name(tree.string(trimmed(folder.text_or_nothing("last_checkpoint")))));
   if (last == nullptr) return std::nullopt;
   // A best checkpoint may be saved between two regular ones.
   const auto is_regular = [](const RunEntry& entry) { return metric_in_best_name(entry.name).empty(); };

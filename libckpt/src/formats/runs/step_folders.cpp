@@ -13,11 +13,6 @@ namespace {
 
 constexpr const char* kTrackerFile = "latest_checkpointed_iteration.txt";
 
-std::string step_file_text(const Folder& folder, const std::string& name) {
-  const SourcePtr file = folder.directory->file(name);
-  return file->read(0, file->size());
-}
-
 }  // namespace
 
 std::optional<RunName> numbered_step(const std::string& name, std::string_view pattern) {
@@ -45,7 +40,7 @@ void add_trainer_records(const Folder& folder, Value /*newest*/, Run& run) {
   // Like a config, the state may have Python's NaN in it. A damaged one only costs the record of the best
   // step.
   std::ignore = damage_in([&] {
-    const ModelConfig state(step_file_text(step, kTrainerState));
+    const ModelConfig state(step.text_or_nothing(kTrainerState));
     const std::string best = recorded_name(state.get("best_model_checkpoint"));
     if (best.empty()) return;
     run.best_names.push_back(best);
@@ -57,7 +52,7 @@ void add_trainer_records(const Folder& folder, Value /*newest*/, Run& run) {
 
 std::optional<std::int64_t> step_in_tracker(const Folder& run) {
   if (!run.has_file(kTrackerFile)) return std::nullopt;
-  const std::string text = step_file_text(run, kTrackerFile);
+  const std::string text = run.text_or_nothing(kTrackerFile);
   const std::optional<std::int64_t> step =
       trimmed(text) == "release" ? 0 : parse_number<std::int64_t>(trimmed(text));
   if (!step)
