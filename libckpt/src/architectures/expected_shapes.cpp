@@ -38,15 +38,10 @@ std::map<char, std::int64_t> sizes_by_letter(const ModelConfig& config) {
           {'K', product(heads.keys, heads.size)}};
 }
 
-bool is_in_effect(Value setting) {
-  if (setting.is_sequence()) return !setting.items().empty();
-  return !setting.is_none() && (!setting.is(Kind::boolean) || setting.as_bool());
-}
-
 /// These make some layers differ from the others, or from the table.
 bool has_irregular_layers(const ModelConfig& config) {
   return config.is_quantized() || config.size_of("decoder_sparse_step") > 1 ||
-         is_in_effect(config.get("mlp_only_layers")) || is_in_effect(config.get("add_cross_attention"));
+         is_set(config.get("mlp_only_layers")) || is_set(config.get("add_cross_attention"));
 }
 
 }  // namespace
@@ -73,8 +68,7 @@ ShapeMap expected_shapes(const ModelConfig& config) {
   ShapeMap expected;
   for (const auto& [name, letters, condition] : family->tensors | std::views::join) {
     const bool is_head = !name.starts_with(family->backbone);
-    if ((!condition.empty() && !is_in_effect(config.get(condition))) ||
-        (is_head && !is_language_model(config)))
+    if ((!condition.empty() && !is_set(config.get(condition))) || (is_head && !is_language_model(config)))
       continue;
     Shape shape;
     for (const char letter : letters) shape.push_back(sizes.at(letter));

@@ -32,11 +32,13 @@ std::string replace_all(std::string_view text, std::string_view old, std::string
   return result.append(text);
 }
 
-bool is_set(Value setting) {
-  return !setting.is_none() && (setting.mapping() == nullptr || !setting.dict().empty());
-}
-
 }  // namespace
+
+bool is_set(Value setting) {
+  if (setting.is(Kind::boolean)) return setting.as_bool();
+  if (setting.is_sequence()) return !setting.items().empty();
+  return setting.mapping() != nullptr ? !setting.dict().empty() : !setting.is_none();
+}
 
 ModelConfig::ModelConfig(std::string text, std::string_view file_name) {
   for (const auto& [word, number] : kStandIns) text = replace_all(text, word, number);

@@ -12,6 +12,9 @@ namespace ckpt {
 
 constexpr const char* kConfigFile = "config.json";
 
+/// False for a setting that is null, false or an empty container. Zero counts as set, as for a layer's index.
+[[nodiscard]] bool is_set(Value setting);
+
 /// The config.json of a model of transformers, timm or diffusers, or another such JSON file that Python
 /// wrote.
 class ModelConfig {

@@ -51,12 +51,6 @@ constexpr auto kKnownLoraKeys = std::to_array<std::string_view>({"peft_type",
 constexpr auto kPlainInitialisations =
     std::to_array<std::string_view>({"gaussian", "orthogonal", "eva", "mica", "nora"});
 
-bool is_chosen(Value setting) {
-  if (setting.is(Kind::boolean)) return setting.as_bool();
-  if (setting.is_sequence()) return !setting.items().empty();
-  return setting.mapping() != nullptr ? !setting.dict().empty() : !setting.is_none();
-}
-
 }  // namespace
 
 LoraConfig::LoraConfig(std::string text) : settings_(std::move(text), kAdapterConfigFile) {
@@ -64,7 +58,7 @@ LoraConfig::LoraConfig(std::string text) : settings_(std::move(text), kAdapterCo
     unsupported("the adapter's peft_type is {}, and only LORA can be merged",
                 type.empty() ? "missing" : type);
   for (const std::string& key : settings_.keys()) {
-    if (is_chosen(settings_.get(key)) && std::ranges::count(kKnownLoraKeys, key) == 0)
+    if (is_set(settings_.get(key)) && std::ranges::count(kKnownLoraKeys, key) == 0)
       unsupported("the adapter has the option {} set to {}, with which it cannot be merged", key,
                   repr(settings_.get(key)));
   }
@@ -79,7 +73,7 @@ LoraConfig::LoraConfig(std::string text) : settings_(std::move(text), kAdapterCo
 }
 
 bool LoraConfig::has(std::string_view flag) const {
-  return is_chosen(settings_.get(flag));
+  return is_set(settings_.get(flag));
 }
 
 Names LoraConfig::names_in(std::string_view key) const {

@@ -3,14 +3,6 @@
 namespace ckpt {
 namespace {
 
-/// The arguments are (rebuild function, class, its arguments, attributes).
-bool is_tensor_subclass(Value value) {
-  if (!value.is(Kind::object) || !value.object().callable.is_global("torch._tensor._rebuild_from_type_v2"))
-    return false;
-  const std::vector<Value>& arguments = value.object().arguments.items();
-  return arguments.size() == 4 && arguments[1].is(Kind::global);
-}
-
 /// The attribute that holds the weight; empty if the class is no training wrapper.
 std::string_view wrapped_attribute(const Global& type) {
   if (!type.module.starts_with("torchao.") && !type.module.starts_with("float8_experimental.")) return {};
@@ -22,6 +14,13 @@ std::string_view wrapped_attribute(const Global& type) {
 }
 
 }  // namespace
+
+bool is_tensor_subclass(Value value) {
+  if (!value.is(Kind::object) || !value.object().callable.is_global("torch._tensor._rebuild_from_type_v2"))
+    return false;
+  const std::vector<Value>& arguments = value.object().arguments.items();
+  return arguments.size() == 4 && arguments[1].is(Kind::global);
+}
 
 std::string subclass_name(Value tensor) {
   const Object& object = tensor.object();

@@ -8,6 +8,9 @@
 
 namespace ckpt {
 
+/// If true, the object's arguments are (rebuild function, class, its arguments, attributes).
+[[nodiscard]] bool is_tensor_subclass(Value value);
+
 /// The class of a tensor that is kept as an object, or else the function that rebuilds it.
 [[nodiscard]] std::string subclass_name(Value tensor);
 

@@ -179,12 +179,10 @@ void read_sharded_tensor(Value state, LocalPart& part) {
 }  // namespace
 
 bool is_distributed(Value value) {
-  if (!value.is(Kind::object) || !value.object().callable.is_global("torch._tensor._rebuild_from_type_v2"))
-    return false;
-  const std::vector<Value>& arguments = value.object().arguments.items();
-  const Value type = arguments.size() == 4 ? arguments[1] : Value();
-  return type.is(Kind::global) && type.global().module.starts_with("torch.distributed.") &&
-         (type.global().name == "DTensor" || type.global().name == "ShardedTensor");
+  if (!is_tensor_subclass(value)) return false;
+  const Global& type = value.object().arguments.at(1).global();
+  return type.module.starts_with("torch.distributed.") &&
+         (type.name == "DTensor" || type.name == "ShardedTensor");
 }
 
 LocalPart local_part(Value distributed) {
