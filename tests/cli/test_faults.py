@@ -13,10 +13,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from configs import written
+from configs import built_in, written
 from faults import can_mount, finish, save_run, start, stopped_at
 from judge import assert_same_values, load
-from program import BINARY, ckpt, ckpt_json, files_in, refusal
+from program import BINARY, ckpt, files_in, refusal
 
 WRITING = [
     "strip-prefix in.pt out",
@@ -99,7 +99,7 @@ def test_a_folder_is_never_lost_where_it_cannot_be_exchanged(flag):
 
 
 def test_the_trainer_keeps_its_last_checkpoint(flag):
-    config = ckpt_json("train", "--print-config")
+    config = built_in()
     config["model"]["hidden_dims"], config["optimizer"]["momentum"] = [], 0
     ckpt("train", written(config), "--steps", 1, "--out", "run")
     command = "train config.json --steps 1 --resume run/last.pt --out run"

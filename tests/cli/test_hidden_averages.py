@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from hub_models import prefixed
 from judge import assert_same_values, load
 from program import ckpt, refusal
 
@@ -16,29 +17,25 @@ def network():
     return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 2))
 
 
-def under(prefix, weights):
-    return {prefix + name: tensor for name, tensor in weights.items()}
-
-
 def stable_diffusion(model, average):
     flat = {f"unet{name.replace('.', '')}": tensor.data for name, tensor in average.named_parameters()}
     counters = {"decay": torch.tensor(0.99), "num_updates": torch.tensor(5)}
     frozen = {"vae.weight": torch.ones(2, 2)}
-    saved = under("model.unet.", model.state_dict()) | frozen | under("model_ema.", flat | counters)
-    return {"state_dict": saved}, under("model.unet.", average.state_dict()) | frozen
+    saved = prefixed("model.unet.", model.state_dict()) | frozen | prefixed("model_ema.", flat | counters)
+    return {"state_dict": saved}, prefixed("model.unet.", average.state_dict()) | frozen
 
 
 def ema_pytorch_in_lightning(model, average):
-    holder = under("ema_model.", average.state_dict()) | under("online_model.", model.state_dict())
+    holder = prefixed("ema_model.", average.state_dict()) | prefixed("online_model.", model.state_dict())
     holder |= {"initted": torch.tensor(True), "step": torch.tensor(9)}
-    saved = under("net.", model.state_dict()) | under("ema.", holder)
-    return {"state_dict": saved}, under("net.", average.state_dict())
+    saved = prefixed("net.", model.state_dict()) | prefixed("ema.", holder)
+    return {"state_dict": saved}, prefixed("net.", average.state_dict())
 
 
 def averaged_model_in_lightning(model, average):
     inner = torch.optim.swa_utils.AveragedModel(average).state_dict()
-    saved = under("net.", model.state_dict()) | under("net_ema.", inner)
-    return {"state_dict": saved}, under("net.", average.state_dict())
+    saved = prefixed("net.", model.state_dict()) | prefixed("net_ema.", inner)
+    return {"state_dict": saved}, prefixed("net.", average.state_dict())
 
 
 def torch_ema(model, average):
@@ -86,10 +83,14 @@ def test_diffusers_keeps_the_average_in_a_folder_of_its_own():
 
 def test_ema_pytorch_shows_which_of_two_like_parts_it_averages():
     encoder, decoder, average = (network().state_dict() for _ in range(3))
-    holder = under("online_model.", decoder) | under("ema_model.", average) | {"initted": torch.tensor(True)}
-    torch.save(under("encoder.", encoder) | under("decoder.", decoder) | under("ema.", holder), "in.pt")
+    holder = (
+        prefixed("online_model.", decoder) | prefixed("ema_model.", average) | {"initted": torch.tensor(True)}
+    )
+    torch.save(
+        prefixed("encoder.", encoder) | prefixed("decoder.", decoder) | prefixed("ema.", holder), "in.pt"
+    )
     ckpt("convert", "in.pt", "out.pt", "--ema")
-    assert_same_values(under("encoder.", encoder) | under("decoder.", average), load("out.pt"))
+    assert_same_values(prefixed("encoder.", encoder) | prefixed("decoder.", average), load("out.pt"))
 
 
 def test_averaged_gradients_are_no_averaged_weights():

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from configs import written
+from configs import built_in, written
 from exported import ConvNet, export, images
 from hub_models import EMBEDDING, HEAD, llama, lora_for, prefixed, save_adapter, save_model, without
 from json_contract import Contract
@@ -186,7 +186,7 @@ def save_inputs():
     save_pairs()
     save_oddities()
     Path("sums").write_text(f"{'0' * 64}  ddp.pt\n{'0' * 64}  absent.pt\n")
-    config = json.loads(ckpt("train", "--print-config").stdout)
+    config = built_in()
     written(config | {"test_only": True, "num_epochs": 1}, "test-only.json")
 
 

@@ -1,5 +1,4 @@
 import copy
-import json
 import os
 import shutil
 import signal
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from configs import CONVNET, MLP, SGD, TRANSFORMER, config_for, write_data, written
+from configs import CONVNET, MLP, SGD, TRANSFORMER, built_in, config_for, write_data, written
 from judge import load
 from program import BINARY, ckpt, ckpt_json, refusal
 
@@ -22,10 +21,6 @@ EMA = {"name": "ema_model_weights", "decay": 0.9}
 def here(tmp_path):
     write_data(tmp_path)
     return tmp_path
-
-
-def default_config():
-    return json.loads(ckpt("train", "--print-config").stdout)
 
 
 def test_classy_visions_reference_run():
@@ -78,7 +73,7 @@ def test_the_transformer_learns_synthetic_tokens():
         "num_samples": 64,
         "batchsize_per_replica": 8,
     }
-    config = default_config() | {
+    config = built_in() | {
         "model": TRANSFORMER | {"dim": 32},
         "dataset": {"train": tokens},
         "optimizer": {"name": "adamw"},
@@ -240,7 +235,7 @@ def changed(config, path, value):
 )
 def test_config_errors(path, value, error):
     done = ckpt(
-        "train", written(changed(default_config(), path, value)), "--nproc", 2, "--out", "run", "-q", code=2
+        "train", written(changed(built_in(), path, value)), "--nproc", 2, "--out", "run", "-q", code=2
     )
     assert done.stderr.count("\n") == 1
     assert error in done.stderr
@@ -260,7 +255,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(here):
     assert "would not load these weights" in refusal(
         "train", written(config_for(here, CONVNET)), "--resume", "run/last.pt", "--out", "other"
     )
-    adam = written(default_config() | {"optimizer": {"name": "adam"}})
+    adam = written(built_in() | {"optimizer": {"name": "adam"}})
     assert "cannot be loaded into Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
 
 
@@ -276,7 +271,7 @@ def test_when_one_process_is_stopped_all_stop_and_the_checkpoint_stands(victim, 
     command = [
         BINARY,
         "train",
-        written(default_config() | {"num_epochs": 10**6}),
+        written(built_in() | {"num_epochs": 10**6}),
         "--nproc",
         "3",
         "--out",
@@ -353,7 +348,7 @@ def test_ckpt_does_not_link_libtorch_and_says_how_to_get_the_trainer(command):
 
 
 def test_bad_weights_never_replace_a_good_checkpoint():
-    config = changed(default_config(), "dataset.train.num_samples", 8)
+    config = changed(built_in(), "dataset.train.num_samples", 8)
     config |= {
         "num_epochs": 3,
         "optimizer": {"name": "adam", "eps": {"name": "step", "values": [1e-8, 0, 0]}},
@@ -391,8 +386,8 @@ def test_a_new_run_names_an_older_runs_classy_files_and_keeps_them():
 
 
 def test_an_optimizer_of_another_kind_is_refused_even_without_state():
-    ckpt("train", written(default_config() | {"optimizer": {"name": "sgd"}}), "--steps", 1, "--out", "run")
-    adam = written(default_config() | {"optimizer": {"name": "adam"}})
+    ckpt("train", written(built_in() | {"optimizer": {"name": "sgd"}}), "--steps", 1, "--out", "run")
+    adam = written(built_in() | {"optimizer": {"name": "adam"}})
     assert "cannot be loaded into Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
 
 

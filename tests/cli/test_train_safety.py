@@ -1,6 +1,5 @@
 """The trainer keeps good checkpoints, obeys its config, and `verify` compares all that it is given."""
 
-import json
 import os
 import socket
 import subprocess
@@ -10,13 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from configs import written
+from configs import built_in, written
 from judge import load
 from program import BINARY, ckpt, ckpt_json, files_in, refusal
-
-
-def built_in(**changes):
-    return json.loads(ckpt("train", "--print-config").stdout) | changes
 
 
 def wait_until(condition):

@@ -1,6 +1,5 @@
 """Headless Chromium, driven through its DevTools pipe."""
 
-import base64
 import json
 import os
 import shutil
@@ -92,9 +91,6 @@ class Browser:
 
     def complaints(self):
         return self.seen("Runtime.exceptionThrown", "Log.entryAdded")
-
-    def screenshot(self, path):
-        Path(path).write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
     def close(self):
         os.close(self.commands)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import torch
 
+from program import ckpt
+
 MLP = {"name": "mlp", "input_dim": 48, "output_dim": 5, "hidden_dims": [16, 16]}
 CONVNET = {"name": "convnet", "channels": [4, 4], "num_classes": 5}
 TRANSFORMER = {
@@ -45,6 +47,10 @@ def config_for(folder, model=MLP, optimizer=SGD, **more):
         "dataset": {"train": data | {"use_shuffle": True}, "test": data},
         "optimizer": optimizer,
     } | more
+
+
+def built_in(**changes):
+    return json.loads(ckpt("train", "--print-config").stdout) | changes
 
 
 def written(config, path="config.json"):

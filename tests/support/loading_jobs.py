@@ -11,7 +11,8 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.fsdp import fully_shard
 
 import libckpt
-from moved_runs import finish, forget_moments
+from moved_runs import forget_moments
+from torch_jobs import finish
 from training import Net, save_on_each_rank
 
 

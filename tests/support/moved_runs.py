@@ -3,14 +3,15 @@
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict, get_state_dict
+from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 from judge import load
 from program import ROOT, ckpt_json
-from training import STEPS_AFTER, STEPS_BEFORE, Net, save_on_each_rank, save_on_rank_0, train
+from torch_jobs import finish
+from training import STEPS_BEFORE, Net, save_on_each_rank, save_on_rank_0, train
 
 
 class RichNet(Net):
@@ -60,13 +61,6 @@ def distance(folder, one, other):
     want, got = (load(folder / f"{name}-end.pt") for name in (one, other))
     assert want.keys() == got.keys()
     return max((want[key] - got[key]).abs().max().item() for key in want)
-
-
-def finish(name, model, optimizer):
-    train(model, optimizer, STEPS_BEFORE, STEPS_AFTER)
-    save_on_rank_0(
-        get_model_state_dict(model, options=StateDictOptions(full_state_dict=True)), f"{name}-end.pt"
-    )
 
 
 def fsdp2(name, lines=None, fresh_moments=False):
