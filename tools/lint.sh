@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the formatters in checking mode, the linters and the type checker. It needs `tools/setup.sh --no-build` to have run.
+# With -DCKPT_UNITY=OFF, clang-tidy sees each file by itself. That takes three times as long, and finds missing includes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH=$PWD/.conda/bin:$PATH
@@ -16,5 +17,5 @@ CONDA_PREFIX=$PWD/.conda tsc --noEmit --allowJs --checkJs --strict --target es20
   libckpt/src/commands/page/page.js
 python tools/check_includes.py
 python tools/check_boundaries.py
-cmake --preset lint --log-level=ERROR >/dev/null
+cmake --preset lint --log-level=ERROR "$@" >/dev/null
 python tools/tidy.py build/lint
