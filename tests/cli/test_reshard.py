@@ -216,7 +216,7 @@ def test_a_rerun_after_a_killed_worker_keeps_the_sound_parts():
 
 def first_finished_files(count):
     receipts = [receipt.read_text().split() for receipt in Path().glob(".*/files/.receipt-*")]
-    return [words[1] for words in receipts if words and words[1].endswith(".distcp")][:count]
+    return [words[1] for words in receipts if words[1:] and words[1].endswith(".distcp")][:count]
 
 
 def resume_with_the_dcp_lines(model, optimizer, *arguments):

@@ -4,12 +4,14 @@
 //                                     ACTION: an errno, or minus a signal to raise.
 //                                     The file FLAG is made when that happens.
 //   CKPT_NO_RENAME_FLAGS=1            renameat2 has no flags, as on NFS.
-//   CKPT_ON_FUSE=1                    Every folder seems to be on a FUSE mount.
+//   CKPT_REFLINKS=yes|no              Requests to share blocks are checked as on XFS and done by copying, or
+//   refused. CKPT_ON_FUSE=1                    Every folder seems to be on a FUSE mount.
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdarg>
+#include <cstdint>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -80,6 +82,29 @@ int statfs(const char* path, struct statfs* out) noexcept {
   const int result = pass_on<int>("statfs", "statfs", path, out);
   if (std::getenv("CKPT_ON_FUSE") != nullptr) out->f_type = 0x65735546;  // NOLINT(concurrency-mt-unsafe)
   return result;
+}
+
+// NOLINTNEXTLINE(modernize-avoid-variadic-functions): libc's is one
+int ioctl(int fd, unsigned long request, ...) noexcept {
+  std::va_list list;
+  va_start(list, request);
+  auto* const words = va_arg(list, std::int64_t*);
+  va_end(list);
+  const char* reflinks = std::getenv("CKPT_REFLINKS");  // NOLINT(concurrency-mt-unsafe)
+  constexpr unsigned long kCloneRange = 0x4020940D;
+  static const auto next = reinterpret_cast<int (*)(int, unsigned long, ...)>(::dlsym(RTLD_NEXT, "ioctl"));
+  if (request != kCloneRange || reflinks == nullptr) return next(fd, request, words);
+  const auto [from, from_offset, size, offset] = std::array{words[0], words[1], words[2], words[3]};
+  const bool is_offered = std::string_view(reflinks) == "yes";
+  if (!is_offered || size == 0 || from_offset % 4096 + size % 4096 + offset % 4096 != 0) {
+    errno = is_offered ? EINVAL : EOPNOTSUPP;
+    return -1;
+  }
+  std::string bytes(static_cast<std::size_t>(size), '\0');
+  return pread(static_cast<int>(from), bytes.data(), bytes.size(), from_offset) == size &&
+                 pwrite(fd, bytes.data(), bytes.size(), offset) == size
+             ? 0
+             : -1;
 }
 
 int rename(const char* from, const char* to) noexcept {

@@ -66,10 +66,7 @@ SourcePtr archive_of(Records contents, const std::string& storage_name) {
   for (int key = 0; key < 8; ++key)
     contents.emplace_back(storage_name + std::to_string(key), std::string(96, 'x'));
   std::vector<ZipRecord> records;
-  for (auto& [name, bytes] : contents) {
-    const auto size = static_cast<std::int64_t>(bytes.size());
-    records.push_back({"a/" + name, {name, Tensor::from_bytes(DType::uint8, {size}, std::move(bytes))}});
-  }
+  for (auto& [name, bytes] : contents) records.push_back({"a/" + name, std::move(bytes)});
   test::MemorySink sink;
   Executor executor(kOneThread);
   plan_zip(std::move(records)).write(sink, executor);

@@ -2,6 +2,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include "codecs/pickler.hpp"
 #include "fixtures.hpp"
 
 namespace ckpt::test {
@@ -12,6 +13,10 @@ using namespace std::string_literals;
 Value unpickle(const SourcePtr& pickle, Tree& tree) {
   ByteReader in(pickle);
   return read_pickle(in, tree);
+}
+
+SourcePtr write_pickle(Value root) {
+  return Pickler::pickle([root](Pickler& out) { out.write(root); });
 }
 
 Value unpickle(const std::string& bytes, Tree& tree) {

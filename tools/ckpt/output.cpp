@@ -58,6 +58,8 @@ void OutputArguments::declare_flags(Arguments& arguments) {
         "Write this format, whatever the output's name. 'hub' is a Hugging Face folder of safetensors "
         "shards");
     arguments.answers(Action::choose_format);
+    arguments.flag("--reflink", output_.options.reflink,
+                   "Share disk blocks with the input instead of copying them, on XFS or Btrfs");
     arguments.size(
         {"--max-shard-size", "SIZE", "Limit each shard of a Hub folder to SIZE. The default is 5GB"},
         output_.max_shard_size);

@@ -25,7 +25,7 @@ void declare_common(Arguments& arguments, Settings& settings) {
   arguments.flag("--json", settings.json, "Print the result as JSON");
   arguments.flag("-q,--quiet", settings.quiet, "Print no progress, notes or reports");
   arguments.count(
-      {"--threads", "N", "Move data with N threads. The default is one for each core, from 2 to 8"},
+      {"--threads", "N", "Move data with N threads. The default is one for each core, from 2 to 32"},
       settings.threads, kMostThreads);
   arguments.size(
       {"--memory", "SIZE", "Use at most SIZE for the threads' buffers, with fewer threads if need be"},

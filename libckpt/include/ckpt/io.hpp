@@ -93,7 +93,7 @@ class ByteSink {
 
 /// How a call that moves tensor data runs. No result depends on these options.
 struct RunOptions {
-  /// 0 means one thread for each core that the CPU affinity and the cgroup allow, at least 2 and at most 8.
+  /// 0 means one thread for each core that the CPU affinity and the cgroup allow, at least 2 and at most 32.
   unsigned threads = 0;
   /// Receives the bytes done so far and the total known so far. Worker threads call it, one at a time.
   std::function<void(std::uint64_t done, std::uint64_t total)> progress;

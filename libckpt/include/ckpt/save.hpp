@@ -33,6 +33,9 @@ struct SaveOptions {
   RunOptions run;
   /// The processes that write a folder together. The output is the same as from a single process.
   std::optional<Team> team;
+  /// Shares blocks with the input instead of copying them, as XFS and Btrfs can. The output must be one local
+  /// file. It is padded to line up with the input, so its hash differs from that of an ordinary copy.
+  bool reflink = false;
 };
 
 struct Saved {

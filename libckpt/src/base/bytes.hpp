@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <charconv>
 #include <concepts>
@@ -47,8 +48,8 @@ void store(void* bytes, T value) {
 /// Appends a number in little-endian order. The width is always spelled out at the call.
 template <typename T>
 void append(std::string& out, std::integral auto value) {
-  out.resize(out.size() + sizeof(T));
-  store(out.data() + out.size() - sizeof(T), static_cast<T>(value));
+  const auto bytes = std::bit_cast<std::array<char, sizeof(T)>>(static_cast<T>(value));
+  out.append(bytes.data(), bytes.size());
 }
 
 /// Memory that grows on request and is never cleared.

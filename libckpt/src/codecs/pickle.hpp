@@ -28,8 +28,4 @@ struct PickleHooks {
 /// Reads one pickle of protocol 0 to 5, and leaves `in` just after it.
 [[nodiscard]] Value read_pickle(ByteReader& in, Tree& tree, const PickleHooks& hooks = {});
 
-/// Writes a pickle that torch.load's `weights_only` machine can follow wherever the content allows.
-/// `lower` replaces each tensor or storage by the objects that rebuild it, in the order they are written.
-[[nodiscard]] SourcePtr write_pickle(Value root, const std::function<Value(Value)>& lower = {});
-
 }  // namespace ckpt

@@ -1,6 +1,7 @@
 #include "codecs/zip_reader.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/fail.hpp"
 #include "codecs/decompress.hpp"
@@ -97,16 +98,16 @@ Entry read_central_header(ByteReader& in) {
 }
 
 /// Only the local header knows how much padding stands before the data.
-SourcePtr locate_data(const SourcePtr& archive, const Entry& entry) {
+std::uint64_t locate_data(const SourcePtr& archive, const Entry& entry) {
   const std::string header = archive->read(entry.header_offset, zip::kLocalHeaderSize + entry.name.size());
   if (load<std::uint32_t>(header.data()) != zip::kLocalHeader || !header.ends_with(entry.name) ||
       load<std::uint16_t>(&header[26]) != entry.name.size()) {
     fail(ErrorKind::corrupt, archive->name(),
          "the file is damaged: the header of zip record {} is missing; copy it again", entry.name);
   }
-  const SourcePtr stored = window(
-      archive, entry.header_offset + header.size() + load<std::uint16_t>(&header[28]), entry.stored_size);
-  return entry.method == zip::kDeflated ? inflate_to_spill(stored, entry.size) : stored;
+  const std::uint64_t offset = entry.header_offset + header.size() + load<std::uint16_t>(&header[28]);
+  archive->require_range(offset, entry.stored_size);
+  return offset;
 }
 
 /// The padding before the data is not known without the local header, so the range allows for it.
@@ -114,29 +115,32 @@ void announce_entry(const ByteSource& archive, const Entry& entry, std::uint64_t
                     std::uint64_t count) {
   constexpr std::uint64_t kUsualPadding = 128;
   const std::uint64_t header_size = zip::kLocalHeaderSize + entry.name.size();
-  const bool is_stored = entry.method == zip::kStored;
+
   archive.will_read(entry.header_offset, header_size);
-  archive.will_read(entry.header_offset + header_size + (is_stored ? offset : 0),
-                    (is_stored ? count : entry.stored_size) + kUsualPadding);
+  archive.will_read(entry.header_offset + header_size + offset, count + kUsualPadding);
 }
 
+/// The bytes of an entry as the archive stores them. There is one for each tensor, so it is kept small.
 class EntrySource final : public PartOfSource {
  public:
-  EntrySource(SourcePtr archive, Entry entry)
-      : archive_(std::move(archive)),
-        entry_(std::move(entry)),
-        data_([this] { return locate_data(archive_, entry_); }) {}
+  EntrySource(SourcePtr archive, Entry entry) : archive_(std::move(archive)), entry_(std::move(entry)) {}
 
   std::string name() const override { return archive_->name(); }
-  std::uint64_t size() const override { return entry_.size; }
+  std::uint64_t size() const override { return entry_.stored_size; }
   bool has_latency() const override { return archive_->has_latency(); }
   Place place() const override {
-    return entry_.method == zip::kStored ? place_of(*data_.get()) : Place{this};
+    const Place whole = place_of(*archive_);
+    return {whole.file, whole.offset + data_offset()};
   }
 
  private:
+  std::uint64_t data_offset() const {
+    if (data_offset_ == 0) data_offset_ = locate_data(archive_, entry_);
+    return data_offset_;
+  }
+
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
-    data_.get()->read(offset, out);
+    archive_->read(data_offset() + offset, out);
   }
 
   void will_read_inside(std::uint64_t offset, std::uint64_t count) const override {
@@ -145,6 +149,29 @@ class EntrySource final : public PartOfSource {
 
   SourcePtr archive_;
   Entry entry_;
+  mutable std::atomic<std::uint64_t> data_offset_ = 0;
+};
+
+class DeflatedEntry final : public ByteSource {
+ public:
+  DeflatedEntry(SourcePtr stored, std::uint64_t size)
+      : stored_(std::move(stored)), size_(size), data_([this] { return inflate_to_spill(stored_, size_); }) {}
+
+  std::string name() const override { return stored_->name(); }
+  std::uint64_t size() const override { return size_; }
+  bool has_latency() const override { return stored_->has_latency(); }
+
+ private:
+  void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
+    data_.get()->read(offset, out);
+  }
+
+  void will_read_inside(std::uint64_t /*offset*/, std::uint64_t /*count*/) const override {
+    stored_->will_read(0, stored_->size());
+  }
+
+  SourcePtr stored_;
+  std::uint64_t size_;
   Lazy<SourcePtr> data_;
 };
 
@@ -160,7 +187,7 @@ void announce_zip_directory(const SourcePtr& archive) {
 }
 
 void ZipReader::announce(const Entry& entry) const {
-  announce_entry(*archive_, entry, 0, entry.size);
+  announce_entry(*archive_, entry, 0, entry.stored_size);
 }
 
 ZipReader::ZipReader(SourcePtr archive) : archive_(std::move(archive)) {
@@ -196,8 +223,9 @@ std::shared_ptr<const Storage> open_zip_entry(const SourcePtr& archive, const En
                                    : entry.size / kMostInflation > entry.stored_size) {
     fail_directory();
   }
-  return std::make_shared<Storage>(std::make_shared<EntrySource>(archive, entry),
-                                   has_crc ? std::optional(entry.crc) : std::nullopt);
+  SourcePtr bytes = std::make_shared<EntrySource>(archive, entry);
+  if (entry.method == zip::kDeflated) bytes = std::make_shared<DeflatedEntry>(std::move(bytes), entry.size);
+  return std::make_shared<Storage>(std::move(bytes), has_crc ? std::optional(entry.crc) : std::nullopt);
 }
 
 std::shared_ptr<const Storage> ZipReader::open(const Entry& entry) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -46,7 +47,8 @@ class ZipReader {
  private:
   SourcePtr archive_;
   std::vector<Entry> entries_;
-  std::unordered_map<std::string_view, const Entry*> by_name_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<std::string_view, const Entry*> by_name_{&arena_};
   bool has_crcs_ = false;
 };
 

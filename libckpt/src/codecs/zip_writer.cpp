@@ -1,9 +1,12 @@
 #include "codecs/zip_writer.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/bytes.hpp"
+#include "base/crc.hpp"
 #include "codecs/zip_format.hpp"
+#include "stream/shared_blocks.hpp"
 
 namespace ckpt {
 namespace {
@@ -17,6 +20,13 @@ struct Placed {
   std::uint64_t size = 0;
   std::uint64_t header_offset = 0;
   std::uint64_t descriptor_offset = 0;
+  std::uint64_t directory_offset = 0;   ///< Of its entry in the central directory.
+  std::optional<std::uint32_t> tensor;  ///< Its position in the plan, if its CRC is not known in advance.
+  std::uint32_t known_crc = 0;
+
+  std::uint32_t crc(std::span<const std::uint32_t> of_tensors) const {
+    return tensor ? of_tensors[*tensor] : known_crc;
+  }
 
   bool large() const { return size >= zip::kOverflow; }
   bool far() const { return header_offset >= zip::kOverflow; }
@@ -59,16 +69,20 @@ void append_description(std::string& out, const Placed& record, std::uint32_t cr
   append<std::uint16_t>(out, extra_size);
 }
 
-std::string local_header(const Placed& record) {
+/// `to_line_up` may be null.
+std::string local_header(const Placed& record, const Tensor* to_line_up) {
   std::string extra = zip64_field(record);
   const std::uint64_t unpadded =
       record.header_offset + zip::kLocalHeaderSize + record.name.size() + extra.size() + 4;
-  extra += extra_field(kPaddingField,
-                       std::string((kZipAlignment - (unpadded % kZipAlignment)) % kZipAlignment, 'Z'));
+  std::uint64_t padding = (kZipAlignment - (unpadded % kZipAlignment)) % kZipAlignment;
+  if (to_line_up != nullptr) padding += padding_to_share(*to_line_up, unpadded + padding, kZipAlignment);
+  extra += extra_field(kPaddingField, std::string(padding, 'Z'));
   std::string header;
+  header.reserve(unpadded - record.header_offset + padding);
   append<std::uint32_t>(header, zip::kLocalHeader);
   append_description(header, record, 0, 0, extra.size());
-  return header + record.name + extra;
+  header.append(record.name).append(extra);
+  return header;
 }
 
 std::string descriptor(const Placed& record, std::uint32_t crc) {
@@ -82,19 +96,14 @@ std::string descriptor(const Placed& record, std::uint32_t crc) {
   return out;
 }
 
-std::string central_directory(const std::vector<Placed>& records, std::span<const std::uint32_t> crcs) {
-  std::string out;
-  for (std::size_t index = 0; index < records.size(); ++index) {
-    const Placed& record = records[index];
-    const std::string extra = zip64_field(record);
-    append<std::uint32_t>(out, zip::kCentralHeader);
-    append<std::uint16_t>(out, kVersionNeeded);  // made by
-    append_description(out, record, crcs[index], record.size, extra.size());
-    out.append(10, '\0');  // comment, disk and attributes
-    append<std::uint32_t>(out, clipped(record.header_offset));
-    out += record.name + extra;
-  }
-  return out;
+void append_central_header(std::string& out, const Placed& record, std::uint32_t crc) {
+  const std::string extra = zip64_field(record);
+  append<std::uint32_t>(out, zip::kCentralHeader);
+  append<std::uint16_t>(out, kVersionNeeded);  // made by
+  append_description(out, record, crc, record.size, extra.size());
+  out.append(10, '\0');  // comment, disk and attributes
+  append<std::uint32_t>(out, clipped(record.header_offset));
+  out.append(record.name).append(extra);
 }
 
 std::string end_records(std::uint64_t count, std::uint64_t directory_offset, std::uint64_t directory_size) {
@@ -121,36 +130,66 @@ std::string end_records(std::uint64_t count, std::uint64_t directory_offset, std
   return out;
 }
 
+/// The records whose bytes at `offset` may overlap those from `begin` to `end`.
+std::span<const Placed> overlapping(std::span<const Placed> records, std::uint64_t Placed::* offset,
+                                    std::uint64_t begin, std::uint64_t end) {
+  const auto after = std::ranges::upper_bound(records, begin, {}, offset);
+  return {after - (after == records.begin() ? 0 : 1), std::ranges::lower_bound(records, end, {}, offset)};
+}
+
+std::vector<FilePlan::Patch> crc_patches(std::span<const Placed> records, std::span<const std::uint32_t> crcs,
+                                         std::uint64_t begin, std::uint64_t end) {
+  std::vector<FilePlan::Patch> patches;
+  for (const Placed& record : overlapping(records, &Placed::descriptor_offset, begin, end)) {
+    if (record.tensor && record.has_descriptor())
+      patches.push_back({record.descriptor_offset, descriptor(record, record.crc(crcs))});
+  }
+  if (const auto listed = overlapping(records, &Placed::directory_offset, begin, end); !listed.empty()) {
+    patches.push_back({listed.front().directory_offset});
+    for (const Placed& record : listed) append_central_header(patches.back().bytes, record, record.crc(crcs));
+  }
+  return patches;
+}
+
+Placed add_zip_record(FilePlan& plan, ZipRecord record, bool for_reflink) {
+  const std::string* text = std::get_if<std::string>(&record.content);
+  NamedTensor* tensor = std::get_if<NamedTensor>(&record.content);
+  Placed placed{std::move(record.name), text != nullptr ? text->size() : tensor->tensor.byte_size(),
+                plan.size()};
+  plan.add_bytes(local_header(placed, for_reflink && tensor != nullptr ? &tensor->tensor : nullptr));
+  if (text != nullptr) {
+    placed.known_crc = crc_of(bytes_of(*text));
+    plan.add_bytes(*text);
+  } else {
+    placed.tensor = static_cast<std::uint32_t>(plan.tensors().size());
+    plan.add_tensor(std::move(*tensor));
+  }
+  placed.descriptor_offset = plan.size();
+  if (placed.has_descriptor()) plan.add_bytes(descriptor(placed, placed.known_crc));
+  return placed;
+}
+
 }  // namespace
 
-FilePlan plan_zip(std::vector<ZipRecord> records) {
+FilePlan plan_zip(std::vector<ZipRecord> records, bool for_reflink) {
   FilePlan plan;
   std::vector<Placed> placed;
-  for (ZipRecord& record : records) {
-    Placed& at =
-        placed.emplace_back(Placed{std::move(record.name), record.content.tensor.byte_size(), plan.size()});
-    plan.add_bytes(local_header(at));
-    plan.add_tensor(std::move(record.content));
-    at.descriptor_offset = plan.size();
-    if (at.has_descriptor()) plan.add_bytes(descriptor(at, 0));
-  }
-  const std::uint64_t directory_offset = plan.size();
-  plan.add_bytes(central_directory(placed, std::vector<std::uint32_t>(placed.size())));
-  plan.add_bytes(end_records(placed.size(), directory_offset, plan.size() - directory_offset));
+  placed.reserve(records.size());
+  for (ZipRecord& record : records) placed.push_back(add_zip_record(plan, std::move(record), for_reflink));
+  records = std::vector<ZipRecord>();
 
-  plan.set_patcher([placed = std::move(placed), directory_offset](std::span<const std::uint32_t> crcs,
-                                                                  std::uint64_t begin, std::uint64_t end) {
-    std::vector<FilePlan::Patch> patches;
-    const auto after = std::ranges::upper_bound(placed, begin, {}, &Placed::header_offset);
-    for (auto index = static_cast<std::size_t>(after - placed.begin()) - 1;
-         index < placed.size() && placed[index].descriptor_offset < end; ++index) {
-      const Placed& record = placed[index];
-      if (record.has_descriptor())
-        patches.push_back({record.descriptor_offset, descriptor(record, crcs[index])});
-    }
-    if (end > directory_offset) patches.push_back({directory_offset, central_directory(placed, crcs)});
-    return patches;
-  });
+  const std::uint64_t directory_offset = plan.size();
+  std::string header;
+  for (Placed& record : placed) {
+    record.directory_offset = plan.size();
+    header.clear();
+    append_central_header(header, record, record.known_crc);
+    plan.add_bytes(header);
+  }
+  plan.add_bytes(end_records(placed.size(), directory_offset, plan.size() - directory_offset));
+  plan.set_patcher(
+      [placed = std::move(placed)](std::span<const std::uint32_t> crcs, std::uint64_t begin,
+                                   std::uint64_t end) { return crc_patches(placed, crcs, begin, end); });
   return plan;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "stream/file_plan.hpp"
@@ -9,14 +10,15 @@ namespace ckpt {
 
 struct ZipRecord {
   std::string name;
-  NamedTensor content;  ///< Its name is for errors.
+  std::variant<std::string, NamedTensor> content;  ///< A tensor's name is for errors.
 };
 
 /// Data starts on a multiple of this, so that torch.load can map it.
 constexpr std::size_t kZipAlignment = 64;
 
 /// Lays out an archive of stored records, byte for byte where PyTorch's writer would put them: with
-/// `.format_version` 1, torch.load may compute the offsets instead of reading them.
-[[nodiscard]] FilePlan plan_zip(std::vector<ZipRecord> records);
+/// `.format_version` 1, torch.load may compute the offsets instead of reading them. With `for_reflink`, large
+/// records are padded to line up with their input instead.
+[[nodiscard]] FilePlan plan_zip(std::vector<ZipRecord> records, bool for_reflink = false);
 
 }  // namespace ckpt

@@ -65,7 +65,7 @@ unsigned thread_count(const RunOptions& options) {
       threads = static_cast<unsigned>(CPU_COUNT(&allowed));
     tighten(threads, kAllowance.cores);
     // Two overlap reading with writing even on one core. The cap keeps the buffers small on large machines.
-    threads = std::clamp(threads, 2U, 8U);
+    threads = std::clamp(threads, 2U, 32U);
   }
   if (const std::uint64_t memory = options.memory > 0 ? options.memory : kAllowance.memory / 4; memory > 0)
     tighten(threads, std::max<std::uint64_t>(memory / kMemoryOfThread, 1));

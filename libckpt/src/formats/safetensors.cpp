@@ -7,6 +7,7 @@
 #include "codecs/json.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "io/window.hpp"
+#include "stream/shared_blocks.hpp"
 #include "tensor/lost.hpp"
 #include "tensor/source.hpp"
 
@@ -165,7 +166,7 @@ bool safetensors_can_hold(const Tensor& tensor) {
   return tensor.has_data() && std::ranges::count(kDTypeNames, tensor.dtype(), &DTypeName::dtype) > 0;
 }
 
-FilePlan plan_safetensors(Safetensors content) {
+FilePlan plan_safetensors(Safetensors content, bool for_reflink) {
   std::ranges::stable_sort(content.tensors, std::greater(),
                            [](const NamedTensor& named) { return element_size(named.tensor.dtype()); });
   Tree tree;
@@ -183,6 +184,14 @@ FilePlan plan_safetensors(Safetensors content) {
   }
   std::string json = to_json(header);
   json.resize(divide_up(json.size(), kLengthSize) * kLengthSize, ' ');
+  if (for_reflink && !content.tensors.empty()) {
+    const NamedTensor& largest = *std::ranges::max_element(
+        content.tensors, {}, [](const NamedTensor& named) { return named.tensor.byte_size(); });
+    const auto start =
+        static_cast<std::uint64_t>(header.at(largest.name).at("data_offsets").at(0).as_integer());
+    const std::uint64_t padding = padding_to_share(largest.tensor, kLengthSize + json.size() + start, 1);
+    if (padding % kLengthSize == 0) json.append(padding, ' ');
+  }
   if (json.size() > kLargestHeader)
     unsupported("{} tensors are too many for one safetensors file", content.tensors.size());
 

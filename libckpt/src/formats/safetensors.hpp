@@ -32,7 +32,8 @@ void announce_safetensors_header(const SourcePtr& file);
 
 [[nodiscard]] bool safetensors_can_hold(const Tensor& tensor);
 
-/// Wide elements come first, so that all are aligned; tensors of one width keep their order.
-[[nodiscard]] FilePlan plan_safetensors(Safetensors content);
+/// Wide elements come first, so that all are aligned; tensors of one width keep their order. With
+/// `for_reflink`, the header is padded so that the largest tensor lines up with its input.
+[[nodiscard]] FilePlan plan_safetensors(Safetensors content, bool for_reflink = false);
 
 }  // namespace ckpt

@@ -28,4 +28,8 @@ void fail_changed(const std::string& name) {
        "another program wrote it while the output was being made, so it was not replaced");
 }
 
+bool StagedFile::share_blocks(std::uint64_t /*offset*/, Place /*from*/, std::uint64_t /*size*/) {
+  bad_request("only a local file can share blocks with its input");
+}
+
 }  // namespace ckpt

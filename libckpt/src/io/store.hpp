@@ -14,6 +14,8 @@
 
 #include "ckpt/location.hpp"  // IWYU pragma: export
 
+#include "io/window.hpp"
+
 namespace ckpt {
 
 /// What a store knows about a name. `kind`, `size` and `identity` are those of a link's target.
@@ -39,8 +41,15 @@ struct StoreEntry {
 };
 
 /// A file that is being written as part of a transaction.
+/// The block size of XFS and Btrfs as they are usually made.
+constexpr std::uint64_t kSharedBlock = 4096;
+
 class StagedFile : public ByteSink {
  public:
+  /// Makes these bytes share the blocks at `from`. Both offsets and the size are multiples of kSharedBlock.
+  /// Returns false if `from` is no file of this store, and throws if the store or its file system cannot
+  /// share blocks.
+  virtual bool share_blocks(std::uint64_t offset, Place from, std::uint64_t size);
   /// Ends the writing. It reports the errors that a store finds late, such as a full disk on NFS.
   virtual void finish() = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cfloat>
 #include <cstring>
 
 #include "base/crc.hpp"
@@ -42,36 +43,43 @@ CKPT_VECTORISED TensorChange measure_sizes(const Numbers& first, const Numbers& 
           .squared_first = sum_of(squared_first)};
 }
 
-/// A faster measure_sizes() for the usual chunk, in which all numbers are finite and no relative difference
-/// comes near `known_relative`, so that nothing needs dividing. Returns nullopt for any other chunk.
-CKPT_VECTORISED std::optional<TensorChange> measure_usual_sizes(const Numbers& first, const Numbers& second,
-                                                                std::size_t count, double known_relative) {
-  const double safe_relative = known_relative * (1 - 1e-9);
-  Lanes max_absolute{};
-  Lanes max_excess{};
-  for (std::size_t start = 0; start < count; start += kLanes) {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      const double distance = std::abs(first[start + lane] - second[start + lane]);
-      const double excess = distance - (safe_relative * std::abs(first[start + lane]));
-      max_absolute[lane] = distance > max_absolute[lane] ? distance : max_absolute[lane];
-      max_excess[lane] = excess > max_excess[lane] ? excess : max_excess[lane];
+/// A faster measure_sizes() for the usual chunk of float32, in which all numbers are finite and no relative
+/// difference comes near `known_relative`, so that nothing needs dividing. Returns nullopt for any other
+/// chunk.
+CKPT_VECTORISED std::optional<TensorChange> measure_usual_sizes(const std::byte* first,
+                                                                const std::byte* second,
+                                                                double known_relative) {
+  const auto at = [](const std::byte* numbers, std::size_t index) {
+    return load<float>(numbers + (index * sizeof(float)));
+  };
+  if (known_relative < HUGE_VAL) {
+    // The margin and the strict comparison cover the rounding in float32.
+    const auto safe_relative = static_cast<float>(std::min<double>(known_relative * (1 - 1e-6), FLT_MAX));
+    std::uint32_t near = 0;
+    for (std::size_t index = 0; index < kChunk; ++index) {
+      const float distance = std::abs(at(first, index) - at(second, index));
+      const bool is_below = distance < safe_relative * std::abs(at(first, index));
+      near += (is_below ? 0U : 1U) & (distance == 0 ? 0U : 1U);
     }
+    if (near > 0) return std::nullopt;
   }
-  // A second loop, since the sums of both would not fit AVX2's registers.
+  Lanes max_absolute{};
   Lanes squared_difference{};
   Lanes squared_first{};
-  for (std::size_t start = 0; start < count; start += kLanes) {
+  for (std::size_t start = 0; start < kChunk; start += kLanes) {
+#pragma GCC unroll 1
     for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      const double distance = first[start + lane] - second[start + lane];
+      const double number = at(first, start + lane);
+      const double distance = std::abs(number - at(second, start + lane));
+      max_absolute[lane] = distance > max_absolute[lane] ? distance : max_absolute[lane];
       squared_difference[lane] += distance * distance;
-      squared_first[lane] += first[start + lane] * first[start + lane];
+      squared_first[lane] += number * number;
     }
   }
   const TensorChange change{.max_absolute = std::ranges::max(max_absolute),
                             .squared_difference = sum_of(squared_difference),
                             .squared_first = sum_of(squared_first)};
-  return std::isfinite(change.squared_difference) && std::ranges::max(max_excess) == 0 ? std::optional(change)
-                                                                                       : std::nullopt;
+  return std::isfinite(change.squared_difference) ? std::optional(change) : std::nullopt;
 }
 
 CKPT_VECTORISED TensorChange count_new_non_finite(const Numbers& first, const Numbers& second,
@@ -99,7 +107,7 @@ std::uint64_t count_far(const Numbers& first, const Numbers& second, std::size_t
 
 template <std::size_t Width>
 std::uint64_t count_unequal(std::span<const std::byte> first, std::span<const std::byte> second) {
-  std::uint64_t unequal = 0;
+  std::uint32_t unequal = 0;  // enough for a tile, and a narrow sum is quicker
   for (std::size_t at = 0; at < first.size(); at += Width)
     unequal += std::memcmp(&first[at], &second[at], Width) != 0 ? 1U : 0U;
   return unequal;
@@ -131,8 +139,22 @@ std::size_t decode_chunk(const Elements& elements, std::size_t start, std::size_
   return padded;
 }
 
+std::optional<TensorChange> measure_usual_chunk(const Elements& first, const Elements& second,
+                                                std::size_t start, double known_relative) {
+  if (!fits_float32(first.dtype) || !fits_float32(second.dtype)) return std::nullopt;
+  const auto floats = [start](const Elements& elements, std::span<float> scratch) {
+    const std::size_t width = element_size(elements.dtype);
+    return as_float32(elements.dtype, elements.bytes.subspan(start * width, kChunk * width), scratch).data();
+  };
+  std::array<float, kChunk> one;    // NOLINT(*-member-init): filled before each use
+  std::array<float, kChunk> other;  // NOLINT(*-member-init)
+  return measure_usual_sizes(floats(first, one), floats(second, other), known_relative);
+}
+
+/// `known_relative` is a relative difference that was found elsewhere in the tensor; smaller ones may be
+/// passed over.
 TensorChange measure(const Elements& first, const Elements& second, bool is_packed,
-                     const DiffOptions& options) {
+                     const DiffOptions& options, double known_relative = 0) {
   const std::size_t count = first.bytes.size() / element_size(first.dtype);
   const std::size_t per_element = numbers_per_element(first.dtype);
   const bool has_numbers = !is_packed && is_numeric(first.dtype) && is_numeric(second.dtype) &&
@@ -147,12 +169,15 @@ TensorChange measure(const Elements& first, const Elements& second, bool is_pack
   Numbers other;  // NOLINT(*-member-init)
   for (std::size_t start = 0; start < count; start += kChunk / per_element) {
     const std::size_t length = std::min(kChunk / per_element, count - start);
+    const std::optional<TensorChange> usual =
+        length == kChunk
+            ? measure_usual_chunk(first, second, start, std::max(known_relative, change.max_relative))
+            : std::nullopt;
+    if (usual) change.add(*usual);
+    if (usual && by_bits) continue;
     const std::size_t padded = decode_chunk(first, start, length, one);
     decode_chunk(second, start, length, other);
-    if (const std::optional<TensorChange> usual =
-            measure_usual_sizes(one, other, padded, change.max_relative)) {
-      change.add(*usual);
-    } else {
+    if (!usual) {
       change.add(measure_sizes(one, other, padded));
       change.add(count_new_non_finite(one, other, padded));
     }
@@ -178,8 +203,7 @@ struct UncheckedTile {
 UncheckedTile read_unchecked(const NamedTensor& named, const Tile& tile, Buffer& buffer) {
   const Tensor& tensor = named.tensor;
   const View* view = view_of(tensor);
-  if (view == nullptr || is_oversized(tensor) || !view->storage->has_checksum() ||
-      *view != View{view->storage, view->offset, contiguous_strides(tensor.shape())})
+  if (!is_stored_as_read(tensor) || !view->storage->has_checksum())
     return {{tensor.dtype(), read_tile(named, tile, buffer)}};
   const std::uint64_t width = element_size(tensor.dtype());
   const Storage::Range range{static_cast<std::uint64_t>(view->offset + tile.first) * width,
@@ -207,13 +231,17 @@ bool check_and_compare(const UncheckedTile& first, const UncheckedTile& second) 
 class Comparison {
  public:
   Comparison(std::span<const TensorPair> pairs, const DiffOptions& options)
-      : pairs_(pairs), options_(options), executor_(options.run), changes_(pairs.size()) {
+      : pairs_(pairs),
+        options_(options),
+        executor_(options.run),
+        changes_(pairs.size()),
+        known_relative_(pairs.size()) {
     for (const auto& [first, second, is_packed] : pairs) {
       const std::size_t widest =
           std::max(element_size(first.tensor.dtype()), element_size(second.tensor.dtype()));
-      tiling_.add(
-          first.tensor.numel(),
-          static_cast<std::int64_t>(std::max(tile_size(first.tensor), tile_size(second.tensor)) / widest));
+      // Two tiles share the core's cache, so each is half the usual size.
+      const std::size_t size = std::max(tile_size(first.tensor), tile_size(second.tensor)) / 2;
+      tiling_.add(first.tensor.numel(), static_cast<std::int64_t>(size / widest));
       executor_.expect(first.tensor.byte_size() + second.tensor.byte_size());
     }
   }
@@ -249,7 +277,9 @@ class Comparison {
           const UncheckedTile second = read_unchecked(other, tile, workspace.second);
           executor_.advance(first.elements.bytes.size() + second.elements.bytes.size());
           if (check_and_compare(first, second)) return std::nullopt;
-          const TensorChange change = measure(first.elements, second.elements, is_packed, options_);
+          std::atomic<double>& known = known_relative_[tile.tensor];
+          const TensorChange change = measure(first.elements, second.elements, is_packed, options_, known);
+          if (change.max_relative > known) known = change.max_relative;
           if (change.changed > 0 && options_.stop_at_first) stopped_ = true;
           return change;
         },
@@ -280,6 +310,7 @@ class Comparison {
   Executor executor_;
   Tiling tiling_;
   std::vector<TensorChange> changes_;
+  std::vector<std::atomic<double>> known_relative_;
   std::vector<bool> measured_;  // one for each tile
   std::atomic<bool> stopped_ = false;
 };

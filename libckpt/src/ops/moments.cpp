@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/bytes.hpp"
 #include "base/vectorised.hpp"
 #include "tensor/numbers.hpp"
 
@@ -18,13 +19,7 @@ void in_lanes(std::span<const double> numbers, const Visit& visit) {
   for (std::size_t index = whole; index < numbers.size(); ++index) visit(numbers[index], index - whole);
 }
 
-struct Sums {
-  double minimum;
-  double maximum;
-  double mean;
-  double squares;
-  std::uint64_t zeros;
-};
+using Sums = Moments::Sums;
 
 CKPT_VECTORISED Sums sums_of(std::span<const double> numbers) {
   Lanes minimum;
@@ -45,21 +40,49 @@ CKPT_VECTORISED Sums sums_of(std::span<const double> numbers) {
           static_cast<std::uint64_t>(std::count(numbers.begin(), numbers.end(), 0.0))};
 }
 
+/// The same in one pass, for a multiple of kLanes. The sums are taken around the first number, which lies
+/// within sqrt(n) deviations of the mean, so little of a double's precision is lost.
+CKPT_VECTORISED Sums sums_of_float32(std::span<const std::byte> elements) {
+  std::array<float, kLanes> minimum{};
+  std::array<float, kLanes> maximum{};
+  minimum.fill(HUGE_VALF);
+  maximum.fill(-HUGE_VALF);
+  std::array<std::uint32_t, kLanes> zeros{};
+  Lanes sum{};
+  Lanes squares{};
+  const std::size_t count = elements.size() / sizeof(float);
+  const double origin = load<float>(elements.data());
+  for (std::size_t start = 0; start < count; start += kLanes) {
+#pragma GCC unroll 1
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      const auto number = load<float>(&elements[(start + lane) * sizeof(float)]);
+      minimum[lane] = number < minimum[lane] ? number : minimum[lane];
+      maximum[lane] = number > maximum[lane] ? number : maximum[lane];
+      zeros[lane] += number == 0 ? 1U : 0U;
+      sum[lane] += number;
+      squares[lane] += (number - origin) * (number - origin);
+    }
+  }
+  const double mean = sum_of(sum) / static_cast<double>(count);
+  return {std::ranges::min(minimum), std::ranges::max(maximum), mean,
+          std::max(sum_of(squares) - (static_cast<double>(count) * (mean - origin) * (mean - origin)), 0.0),
+          std::accumulate(zeros.begin(), zeros.end(), std::uint64_t{0})};
+}
+
 }  // namespace
 
 Moments Moments::of_finite(std::span<const double> numbers) {
-  Moments moments;
-  if (numbers.empty()) return moments;
-  const Sums sums = sums_of(numbers);
-  moments.counts_ = {.numbers = numbers.size(),
-                     .zeros = sums.zeros,
-                     .minimum = sums.minimum,
-                     .maximum = sums.maximum,
-                     .mean = sums.mean};
-  moments.finite_ = static_cast<double>(numbers.size());
-  moments.squares_ = sums.squares;
-  return moments;
+  return numbers.empty() ? Moments() : Moments(sums_of(numbers), numbers.size());
 }
+
+Moments::Moments(const Sums& sums, std::size_t count)
+    : counts_{.numbers = count,
+              .zeros = sums.zeros,
+              .minimum = sums.minimum,
+              .maximum = sums.maximum,
+              .mean = sums.mean},
+      finite_(static_cast<double>(count)),
+      squares_(sums.squares) {}
 
 Moments Moments::of_numbers(std::span<double> numbers) {
   // NaN and infinity are rare, and any of them makes the mean non-finite.
@@ -77,7 +100,16 @@ Moments Moments::of_numbers(std::span<double> numbers) {
 
 Moments Moments::of(DType dtype, std::span<const std::byte> elements) {
   Moments moments;
-  decode_in_chunks(dtype, elements, [&](std::span<double> numbers) { moments.add(of_numbers(numbers)); });
+  const auto add_any = [&](std::span<const std::byte> part) {
+    decode_in_chunks(dtype, part, [&](std::span<double> numbers) { moments.add(of_numbers(numbers)); });
+  };
+  std::array<float, 4096> scratch;  // NOLINT(*-member-init): filled before each use
+  const std::size_t chunk = scratch.size() * element_size(dtype);
+  for (; fits_float32(dtype) && elements.size() >= chunk; elements = elements.subspan(chunk)) {
+    const Sums sums = sums_of_float32(as_float32(dtype, elements.first(chunk), scratch));
+    std::isfinite(sums.mean) ? moments.add(Moments(sums, scratch.size())) : add_any(elements.first(chunk));
+  }
+  add_any(elements);
   return moments;
 }
 

@@ -10,6 +10,15 @@ namespace ckpt {
 /// Statistics of a tensor's values, in a form that can be merged across tiles without losing precision.
 class Moments {
  public:
+  struct Sums {
+    double minimum;
+    double maximum;
+    double mean;
+    double squares;  ///< Around the mean.
+    std::uint64_t zeros;
+  };
+
+  Moments() = default;
   /// The dtype must be numeric.
   [[nodiscard]] static Moments of(DType dtype, std::span<const std::byte> elements);
 
@@ -17,6 +26,7 @@ class Moments {
   [[nodiscard]] Statistics statistics() const;
 
  private:
+  Moments(const Sums& sums, std::size_t count);
   [[nodiscard]] static Moments of_numbers(std::span<double> numbers);
   [[nodiscard]] static Moments of_finite(std::span<const double> numbers);
 

@@ -1,6 +1,7 @@
 #include "ops/renaming.hpp"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ckpt/walk.hpp"
@@ -138,31 +139,33 @@ Rule following_rule(const CopyNames& names, const Renaming& model, std::string n
   };
 }
 
-Renamed describe(const Renaming& renaming) {
+Renamed describe(const Renaming& renaming, const Names& new_names) {
   Renamed report{.path = renaming.part.path,
                  .optimizer = !renaming.part.is_state_dict(),
                  .names = renaming.names.size()};
-  for (const std::string& name : renaming.names) {
-    std::string result = renaming.rule(name);
+  for (auto next = new_names.begin(); const std::string& name : renaming.names) {
+    const std::string& result = *next++;
     if (result == name) {
       report.unchanged.push_back(name);
     } else if (report.changed++ == 0) {
       report.example_before = name;
-      report.example_after = std::move(result);
+      report.example_after = result;
     }
   }
   return report;
 }
 
 /// Throws if the rule gives two names the same result.
-void require_no_collision(const Renaming& renaming) {
-  std::unordered_map<std::string, const std::string*> sources;
+void require_no_collision(const Renaming& renaming, const Names& new_names) {
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<std::string_view, const std::string*> sources(new_names.size(), &arena);
   for (const Dict::Entry& entry : renaming.part.value.dict()) {
     if (renaming.part.is_state_dict() && !is_weight_entry(entry))
       sources.emplace(entry.key.text(), &entry.key.text());
   }
-  for (const std::string& name : renaming.names) {
-    const auto [entry, is_new] = sources.emplace(renaming.rule(name), &name);
+  for (std::size_t index = 0; index < new_names.size(); ++index) {
+    const std::string& name = renaming.names[index];
+    const auto [entry, is_new] = sources.emplace(new_names[index], &name);
     if (!is_new) {
       bad_request("in {}, \"{}\" and \"{}\" would both become \"{}\"", path_text(renaming.part.path),
                   *entry->second, name, entry->first);
@@ -218,11 +221,13 @@ RenameReport carry_out(Checkpoint& checkpoint, const std::vector<Renaming>& rena
   Tree& tree = checkpoint.tree;
   RenameReport report;
   for (const Renaming& renaming : renamings) {
-    require_no_collision(renaming);
+    Names new_names(renaming.names.size());
+    std::ranges::transform(renaming.names, new_names.begin(), renaming.rule);
+    require_no_collision(renaming, new_names);
     if (renaming.part.role == Role::weights)
       require_averages_in_step(
           checkpoint.root, renaming.part, [](std::string_view /*path*/) { return true; }, renaming.rule);
-    report.push_back(describe(renaming));
+    report.push_back(describe(renaming, new_names));
   }
   const auto model =
       std::ranges::find_if(renamings, [](const Renaming& one) { return one.part.is_state_dict(); });

@@ -1,8 +1,10 @@
 #include "stores/descriptor.hpp"
 
+#include <array>
 #include <cerrno>
 #include <utility>
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/fail.hpp"
@@ -45,6 +47,20 @@ std::size_t Descriptor::read_some(std::span<std::byte> out) const {
     if (count >= 0) return static_cast<std::size_t>(count);
     if (errno != EINTR) fail_errno(name_, "read");
   }
+}
+
+void Descriptor::share_blocks(std::uint64_t offset, const Descriptor& from, std::uint64_t from_offset,
+                              std::uint64_t size) const {
+  // FICLONERANGE of Linux 4.5, which the headers of the oldest supported system lack.
+  const std::array<std::uint64_t, 4> range = {static_cast<std::uint64_t>(from.fd_), from_offset, size,
+                                              offset};
+  if (::ioctl(fd_, _IOW(0x94, 13, decltype(range)), range.data()) == 0) return;
+  if (errno != EOPNOTSUPP && errno != EXDEV && errno != EINVAL && errno != ENOTTY)
+    fail_errno(name_, "share blocks");
+  fail(ErrorKind::unsupported, name_,
+       "it cannot share blocks with {}: both files must be on one file system that has reflinks and 4 KiB "
+       "blocks, such as XFS or Btrfs",
+       from.name_);
 }
 
 void Descriptor::sync() const {

@@ -22,6 +22,9 @@ class Descriptor {
   void write_at(std::uint64_t offset, std::span<const std::byte> bytes) const;
   /// Reads on from the current position, which also works on a pipe. Returns 0 at the end.
   [[nodiscard]] std::size_t read_some(std::span<std::byte> out) const;
+  /// Makes the bytes at `offset` share the blocks of another file.
+  void share_blocks(std::uint64_t offset, const Descriptor& from, std::uint64_t from_offset,
+                    std::uint64_t size) const;
   void sync() const;
   /// Closes now and reports failure: NFS may mention a full disk no sooner than this.
   void close();

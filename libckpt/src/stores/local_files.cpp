@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 
 #include "base/fail.hpp"
-#include "stores/descriptor.hpp"
 #include "stores/temporary.hpp"
 
 namespace ckpt {
@@ -75,9 +74,19 @@ class FileSource final : public ByteSource {
   std::string name() const override { return name_; }
   std::uint64_t size() const override { return static_cast<std::uint64_t>(status_.st_size); }
 
+  DescriptorPtr acquire() const {
+    const std::scoped_lock lock(mutex_);
+    if (DescriptorPtr descriptor = descriptor_.lock()) return descriptor;
+    struct stat status{};
+    DescriptorPtr descriptor = open(status);
+    if (version(status) != version(status_)) fail(ErrorKind::io, name_, "the file changed while being read");
+    keep(descriptor);
+    return descriptor;
+  }
+
  private:
-  static auto version(const struct stat& status) {
-    return std::tuple(status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  static std::tuple<off_t, time_t, long> version(const struct stat& status) {
+    return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
   }
 
   DescriptorPtr open(struct stat& status) const {
@@ -93,16 +102,6 @@ class FileSource final : public ByteSource {
     descriptor_ = descriptor;
     is_streaming_ = false;
     slot_ = DescriptorPool::instance().keep(descriptor);
-  }
-
-  DescriptorPtr acquire() const {
-    const std::scoped_lock lock(mutex_);
-    if (DescriptorPtr descriptor = descriptor_.lock()) return descriptor;
-    struct stat status{};
-    DescriptorPtr descriptor = open(status);
-    if (version(status) != version(status_)) fail(ErrorKind::io, name_, "the file changed while being read");
-    keep(descriptor);
-    return descriptor;
   }
 
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
@@ -172,6 +171,11 @@ class DiskDirectory final : public Directory {
 
 SourcePtr local_file(const fs::path& path) {
   return std::make_shared<FileSource>(path);
+}
+
+DescriptorPtr descriptor_of(const ByteSource& source) {
+  const auto* file = dynamic_cast<const FileSource*>(&source);
+  return file != nullptr ? file->acquire() : nullptr;
 }
 
 DirectoryPtr local_folder(const fs::path& path) {

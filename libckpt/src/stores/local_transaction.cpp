@@ -52,6 +52,13 @@ class LocalStagedFile final : public StagedFile {
     show_signs_of_life();
   }
 
+  bool share_blocks(std::uint64_t offset, Place from, std::uint64_t size) override {
+    const std::shared_ptr<const Descriptor> input = descriptor_of(*from.file);
+    if (!input) return false;
+    descriptor_.share_blocks(offset, *input, from.offset, size);
+    return true;
+  }
+
   void finish() override {
     if (sync_) descriptor_.sync();
     descriptor_.close();

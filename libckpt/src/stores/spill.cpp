@@ -113,7 +113,7 @@ SourcePtr spill(std::string name, const Stream& stream) {
 }
 
 SourcePtr scratch_copy(std::string bytes) {
-  static std::atomic<std::int64_t> memory_left = 24 * kMiB;
+  static std::atomic<std::int64_t> memory_left = 64 * kMiB;
   const std::int64_t size = std::ssize(bytes);
   if (memory_left.fetch_sub(size) >= size) {
     SourcePtr held = memory_source({}, std::move(bytes));

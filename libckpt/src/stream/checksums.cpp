@@ -1,8 +1,7 @@
 #include "stream/checksums.hpp"
 
-#include <unordered_set>
-
 #include "base/fail.hpp"
+#include "base/identity_map.hpp"
 #include "stream/tiles.hpp"
 #include "tensor/source.hpp"
 
@@ -10,13 +9,13 @@ namespace ckpt {
 
 std::vector<StorageUse> checksummed_storages(std::span<const NamedTensor> tensors) {
   std::vector<StorageUse> uses;
-  std::unordered_set<const Storage*> seen;
+  IdentityMap seen;
   std::vector<const Storage*> storages;
   for (const auto& [name, tensor] : tensors) {
     storages.clear();
     in_tensor(name, [&] { tensor.source().list_storages(storages); });
     for (const Storage* storage : storages) {
-      if (storage->has_checksum() && seen.insert(storage).second) uses.push_back({storage, name});
+      if (storage->has_checksum() && seen.insert(storage)) uses.push_back({storage, name});
     }
   }
   return uses;

@@ -22,7 +22,8 @@ void overlay(const FilePlan::Patch& patch, std::uint64_t offset, std::span<std::
 
 void FilePlan::add_bytes(std::string_view bytes) {
   if (bytes.empty()) return;
-  segments_.push_back({size_, bytes.size(), true, literals_.size()});
+  if (segments_.empty() || !segments_.back().literal) segments_.push_back({size_, 0, true, literals_.size()});
+  segments_.back().size += bytes.size();
   literals_ += bytes;
   size_ += bytes.size();
 }
@@ -51,6 +52,14 @@ void FilePlan::append(FilePlan other) {
   std::ranges::move(other.tensors_, std::back_inserter(tensors_));
   block_size_ = std::max(block_size_, other.block_size_);
   size_ = checked_add(size_, other.size_);
+}
+
+std::vector<std::uint64_t> FilePlan::tensor_offsets() const {
+  std::vector<std::uint64_t> offsets(tensors_.size());
+  for (const Segment& segment : segments_) {
+    if (!segment.literal) offsets[segment.index] = segment.offset;
+  }
+  return offsets;
 }
 
 std::vector<FilePlan::PartialCrc> FilePlan::fill(std::uint64_t offset, std::span<std::byte> block,
@@ -153,8 +162,10 @@ std::vector<std::uint32_t> FilePlan::write_blocks(ByteSink& sink, Executor& exec
     return parts;
   };
 
-  // Waiting for the blocks before costs time, so patches come last wherever the sink allows that.
-  if (!sink.can_rewrite()) {
+  // Waiting for the blocks before costs time, so patches come last, unless the sink cannot go back or they
+  // are so many that a write for each would cost more.
+  constexpr std::size_t kMostPatchesOfBlock = 16;
+  if (!sink.can_rewrite() || (!patched_.empty() && tensors_.size() / kMostPatchesOfBlock > blocks)) {
     executor.run_in_turns(blocks, write_block);
     return crcs;
   }

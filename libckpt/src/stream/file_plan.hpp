@@ -41,6 +41,8 @@ class FilePlan {
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
   [[nodiscard]] std::span<const NamedTensor> tensors() const { return tensors_; }
+  /// Where each of tensors() starts; 0 for an empty one.
+  [[nodiscard]] std::vector<std::uint64_t> tensor_offsets() const;
   /// All that is not a tensor's elements, end to end.
   [[nodiscard]] std::string_view literal_bytes() const { return literals_; }
 

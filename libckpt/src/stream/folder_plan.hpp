@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -8,9 +10,35 @@
 
 namespace ckpt {
 
+/// The plan of one file of a folder.
+class HeldPlan {
+ public:
+  using Plan = std::shared_ptr<const FilePlan>;
+
+  HeldPlan(FilePlan plan)  // NOLINT(*-explicit-*)
+      : size_(plan.size()),
+        has_tensors_(!plan.tensors().empty()),
+        get_([held = std::make_shared<const FilePlan>(std::move(plan))] { return held; }) {}
+  /// For a file of tensors whose plan is made anew for each use, since those of all files would fill the
+  /// memory.
+  HeldPlan(std::uint64_t size, std::function<FilePlan()> make)
+      : size_(size),
+        has_tensors_(true),
+        get_([make = std::move(make)] { return std::make_shared<const FilePlan>(make()); }) {}
+
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+  [[nodiscard]] bool has_tensors() const { return has_tensors_; }
+  [[nodiscard]] Plan get() const { return get_(); }
+
+ private:
+  std::uint64_t size_;
+  bool has_tensors_;
+  std::function<Plan()> get_;
+};
+
 struct PlannedFile {
   std::string name;  ///< Relative to the folder.
-  FilePlan plan;
+  HeldPlan plan;
   /// The rank whose shard this is.
   std::int64_t rank = 0;
   /// A second name for the same bytes, if any.
@@ -26,8 +54,9 @@ struct FolderPlan {
   std::vector<NamedTensor> sources;
 
   void add_text(std::string name, std::string_view text) {
-    files.push_back({.name = std::move(name)});
-    files.back().plan.add_bytes(text);
+    FilePlan plan;
+    plan.add_bytes(text);
+    files.push_back({std::move(name), std::move(plan)});
   }
 
   /// The files as they will lie in `folder`.

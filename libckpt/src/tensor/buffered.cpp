@@ -51,6 +51,8 @@ class BufferedTensor final : public Tensor::Source {
 
   void list_storages(std::vector<const Storage*>& out) const override { inner_.source().list_storages(out); }
 
+  StoredRun stored_run(std::int64_t first) const override { return inner_.source().stored_run(first); }
+
  private:
   /// The few reads that show whether shards belong together are no start of a pass.
   static constexpr int kReadsBeforeWindow = 4;

@@ -134,6 +134,14 @@ CKPT_VECTORISED std::uint64_t convert(DType from, std::span<const std::byte> ele
   return too_large;
 }
 
+CKPT_VECTORISED std::span<const std::byte> as_float32(DType dtype, std::span<const std::byte> elements,
+                                                      std::span<float> scratch) {
+  if (dtype == DType::float32) return elements;
+  const std::span<float> numbers = scratch.first(elements.size() / element_size(dtype));
+  decode_as(dtype, elements.data(), numbers);
+  return std::as_bytes(numbers);
+}
+
 CKPT_VECTORISED std::uint64_t multiply_out(DType from, std::span<const std::byte> codes,
                                            const ScaledRuns& runs, DType to, std::span<std::byte> out) {
   std::array<float, 2048> chunk;  // NOLINT(*-member-init): filled before each use

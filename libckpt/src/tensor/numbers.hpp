@@ -50,6 +50,15 @@ void decode_in_chunks(DType dtype, std::span<const std::byte> elements, const Ta
 /// Whether convert() can produce the dtype.
 [[nodiscard]] bool is_cast_target(DType dtype);
 
+/// Whether float32 holds every value of this floating-point dtype, so that as_float32() takes it.
+[[nodiscard]] inline bool fits_float32(DType dtype) {
+  return is_cast_target(dtype) && dtype != DType::float64;
+}
+
+/// The elements as float32: themselves if they are, and else converted into `scratch`.
+[[nodiscard]] std::span<const std::byte> as_float32(DType dtype, std::span<const std::byte> elements,
+                                                    std::span<float> scratch);
+
 /// Converts floating-point elements as Tensor.to does, and returns how many finite ones were too large.
 std::uint64_t convert(DType from, std::span<const std::byte> elements, DType to, std::span<std::byte> out);
 

@@ -65,6 +65,14 @@ class StripedTensor final : public Tensor::Source {
     });
   }
 
+  StoredRun stored_run(std::int64_t first) const override {
+    const std::int64_t position = stripes_.skip + first;
+    const std::int64_t inside = position % stripes_.length;
+    const Tensor& part = (*parts_)[static_cast<std::size_t>(position / stripes_.length)];
+    const StoredRun run = part.source().stored_run(stripes_.offset + inside);
+    return {std::min({run.count, stripes_.length - inside, numel() - first}), run.place};
+  }
+
  private:
   template <typename Visit>
   void for_each_run(std::int64_t first, std::int64_t count, const Visit& visit) const {
@@ -131,6 +139,16 @@ class AssembledTensor final : public Tensor::Source {
       if (const std::int64_t end = elements_before(piece, first + count); end > begin)
         piece.source.source().list_storages_in(begin, end - begin, out);
     }
+  }
+
+  StoredRun stored_run(std::int64_t first) const override {
+    for (const Piece& piece : pieces_) {
+      const std::int64_t begin = elements_before(piece, first);
+      if (elements_before(piece, first + 1) == begin) continue;
+      if (row_length(piece) < piece.source.numel()) break;  // a run for each row is too little to be of use
+      return piece.source.source().stored_run(begin);
+    }
+    return Source::stored_run(first);
   }
 
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
@@ -205,6 +223,8 @@ class DeferredTensor final : public Tensor::Source {
   void list_storages(std::vector<const Storage*>& out) const override {
     stored_.get().source().list_storages(out);
   }
+
+  StoredRun stored_run(std::int64_t first) const override { return stored_.get().source().stored_run(first); }
 
  private:
   SourcePtr bytes_;

@@ -1,11 +1,14 @@
 #include "tensor/reordered.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "stores/spill.hpp"
 #include "tensor/pieces.hpp"
+#include "tensor/strided.hpp"
 
 namespace ckpt {
 namespace {
@@ -16,7 +19,10 @@ constexpr std::int64_t kShortestRow = 32;
 
 class CopiedBox final : public Tensor::Source {
  public:
-  explicit CopiedBox(Tensor box) : Source(box.dtype(), box.shape()), box_(std::move(box)) {}
+  /// With `reads_through`, the storage is first read from the box's first element to its last, holes
+  /// included.
+  CopiedBox(Tensor box, bool reads_through)
+      : Source(box.dtype(), box.shape()), box_(std::move(box)), reads_through_(reads_through) {}
 
   void read(std::int64_t first, std::span<std::byte> out) const override {
     std::unique_lock lock(mutex_);
@@ -42,12 +48,24 @@ class CopiedBox final : public Tensor::Source {
  private:
   void fill() const {
     if (copy_) return;
+    if (std::exchange(reads_through_, false)) read_through();
     std::string bytes(box_.byte_size(), '\0');
     box_.read(0, writable_bytes_of(bytes));
     copy_ = scratch_copy(std::move(bytes));
   }
 
+  void read_through() const {
+    const View& view = *view_of(box_);
+    const std::uint64_t width = element_size(dtype());
+    const std::uint64_t end =
+        static_cast<std::uint64_t>(view.offset + view_extent(shape(), view.strides)) * width;
+    Buffer buffer;
+    for (std::uint64_t at = static_cast<std::uint64_t>(view.offset) * width; at < end; at += kBlockSize)
+      view.storage->read(at, buffer.take(std::min<std::uint64_t>(kBlockSize, end - at)));
+  }
+
   Tensor box_;
+  mutable bool reads_through_;
   mutable std::mutex mutex_;
   mutable SourcePtr copy_;
   mutable std::uint64_t bytes_used_ = 0;
@@ -65,28 +83,52 @@ std::size_t dimension_to_cut(const Shape& shape, const Shape& strides) {
   return widest.value_or(innermost);
 }
 
-void add_boxes(DType dtype, Shape shape, View view, Shape origin, std::vector<Piece>& boxes) {
+void add_boxes(DType dtype, Shape shape, View view, Shape origin, bool reads_through,
+               std::vector<Piece>& boxes) {
   if (static_cast<std::uint64_t>(element_count(shape)) * element_size(dtype) <= kLargestBox) {
-    boxes.push_back(
-        {Tensor(std::make_shared<CopiedBox>(strided_tensor(dtype, std::move(shape), std::move(view)))),
-         std::move(origin)});
+    boxes.push_back({Tensor(std::make_shared<CopiedBox>(
+                         strided_tensor(dtype, std::move(shape), std::move(view)), reads_through)),
+                     std::move(origin)});
     return;
   }
   const std::size_t dim = dimension_to_cut(shape, view.strides);
   const std::int64_t size = shape[dim];
   shape[dim] = size / 2;
-  add_boxes(dtype, shape, view, origin, boxes);
+  add_boxes(dtype, shape, view, origin, reads_through, boxes);
   view.offset += shape[dim] * view.strides[dim];
   origin[dim] += shape[dim];
   shape[dim] = size - shape[dim];
-  add_boxes(dtype, std::move(shape), std::move(view), std::move(origin), boxes);
+  add_boxes(dtype, std::move(shape), std::move(view), std::move(origin), reads_through, boxes);
+}
+
+/// Each row of a transposed matrix needs every box, so all boxes would wait in scratch space at once. Bands
+/// of rows avoid that, at the price of a short read for each stored row and band. Returns 0 where those would
+/// be too short.
+std::int64_t rows_of_band(DType dtype, const Shape& shape, const View& view) {
+  constexpr std::int64_t kLargestBand = 48 * kMiB;
+  constexpr std::int64_t kShortestRead = kKiB;
+  const auto width = static_cast<std::int64_t>(element_size(dtype));
+  const std::int64_t elements = element_count(shape);
+  const std::int64_t rows = kLargestBand / (elements / shape.front() * width);
+  const bool pays = rows < shape.front() && view.strides.front() == 1 && rows * width >= kShortestRead &&
+                    view_extent(shape, view.strides) == elements && !view.storage->has_latency();
+  return pays ? rows : 0;
 }
 
 }  // namespace
 
 Tensor reordered(DType dtype, const Shape& shape, const View& view) {
   std::vector<Piece> boxes;
-  add_boxes(dtype, shape, view, Shape(shape.size()), boxes);
+  const std::int64_t rows = rows_of_band(dtype, shape, view);
+  if (rows == 0) add_boxes(dtype, shape, view, Shape(shape.size()), /*reads_through=*/false, boxes);
+  for (Shape origin(shape.size()); rows > 0 && origin.front() < shape.front(); origin.front() += rows) {
+    Shape size = shape;
+    size.front() = std::min(rows, shape.front() - origin.front());
+    View band = view;
+    band.offset += origin.front();
+    // The first band brings the storage into the page cache with long reads, and checksums it on the way.
+    add_boxes(dtype, std::move(size), std::move(band), origin, /*reads_through=*/origin.front() == 0, boxes);
+  }
   return assemble(dtype, shape, std::move(boxes), [&](std::size_t /*box*/) { return view.storage->name(); });
 }
 

@@ -25,6 +25,12 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
+/// Consecutive elements of a tensor. If the place has a file, they lie there just as read() gives them.
+struct StoredRun {
+  std::int64_t count = 0;
+  Place place;
+};
+
 /// Implement this for a new kind of tensor.
 class Tensor::Source {
  public:
@@ -46,6 +52,8 @@ class Tensor::Source {
                                 std::vector<const Storage*>& out) const {
     list_storages(out);
   }
+  /// The run that starts at this element.
+  [[nodiscard]] virtual StoredRun stored_run(std::int64_t first) const { return {numel() - first}; }
   /// Whether neighbouring elements lie far apart, so that only large reads are efficient.
   [[nodiscard]] virtual bool scattered() const { return false; }
   [[nodiscard]] virtual bool has_data() const { return true; }
@@ -62,6 +70,9 @@ class Tensor::Source {
 [[nodiscard]] inline const View* view_of(const Tensor& tensor) {
   return tensor.source().view();
 }
+
+/// Whether the tensor is a view whose elements lie in its storage just as read() gives them.
+[[nodiscard]] bool is_stored_as_read(const Tensor& tensor);
 
 /// Throws ErrorKind::corrupt if the view reaches outside its storage.
 [[nodiscard]] Tensor strided_tensor(DType dtype, Shape shape, View view);

@@ -10,7 +10,9 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <ranges>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
@@ -127,9 +129,17 @@ class Gather {
       storage_.read(static_cast<std::uint64_t>(from), {to, static_cast<std::size_t>(span)});
       return;
     }
+    const bool same_steps_inside = std::ranges::all_of(axes, [&](const Axis& axis) {
+      return &axis == widest || axis.size == 1 || axis.from_step == axis.to_step;
+    });
     const std::int64_t slice_span = span - ((widest->size - 1) * widest->from_step);
     if (span <= kLargestSpan && widest->from_step - slice_span <= largest_hole_) {
       read_and_pick(axes, from, span, to);
+      return;
+    }
+    if (const std::int64_t packed = widest->size * slice_span;
+        !same_steps_inside && packed <= std::min(kLargestSpan, wanted)) {
+      read_slices_and_pick(axes, *widest, from, slice_span, to);
       return;
     }
     const Axis whole = *widest;
@@ -144,6 +154,24 @@ class Gather {
   void read_and_pick(const Axes& axes, std::int64_t from, std::int64_t span, std::byte* to) {
     const std::span<std::byte> stored = buffer_.take(static_cast<std::size_t>(span));
     storage_.read(static_cast<std::uint64_t>(from), stored);
+    pick_from(stored, axes, to);
+  }
+
+  /// Packs slices that lie far apart, since picking from one at a time would touch a cache line per element.
+  void read_slices_and_pick(Axes& axes, Axis& across, std::int64_t from, std::int64_t slice_span,
+                            std::byte* to) {
+    const auto length = static_cast<std::size_t>(slice_span);
+    // An odd number of cache lines, so that the slices do not compete for the same few sets of the cache.
+    const std::size_t pitch = length < 1024 ? length : (divide_up<std::size_t>(length, 64) | 1U) * 64;
+    const std::span<std::byte> stored = buffer_.take(static_cast<std::size_t>(across.size) * pitch);
+    for (std::size_t start = 0; start < stored.size(); start += pitch, from += across.from_step)
+      storage_.read(static_cast<std::uint64_t>(from), stored.subspan(start, length));
+    const std::int64_t step = std::exchange(across.from_step, pitch);
+    pick_from(stored, axes, to);
+    across.from_step = step;
+  }
+
+  void pick_from(std::span<const std::byte> stored, const Axes& axes, std::byte* to) {
     moving_.clear();
     std::ranges::copy_if(axes, std::back_inserter(moving_), [](const Axis& axis) { return axis.size > 1; });
     // The longest axis goes innermost: a 3x3 kernel would otherwise cost a call per nine elements.
@@ -172,6 +200,14 @@ void apply_flags(const View& view, DType dtype, std::span<std::byte> elements) {
   }
 }
 
+bool is_plain(const View& view, const Shape& shape) {
+  std::int64_t stride = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0; stride *= shape[dim]) {
+    if (shape[dim] != 1 && view.strides[dim] != stride) return false;
+  }
+  return !view.conjugated && !view.negated && !view.big_endian;
+}
+
 class StridedTensor final : public Tensor::Source {
  public:
   StridedTensor(DType dtype, Shape shape, View view)
@@ -186,19 +222,21 @@ class StridedTensor final : public Tensor::Source {
       unsupported("a lazily negated {} tensor cannot be read; call resolve_neg() before saving",
                   dtype_name(dtype));
     }
+    if (this->shape().size() > 1 && numel() > 0 && is_interleaved(axes(), width()))
+      reordering_ = std::make_unique<Reordering>();
   }
 
   void read(std::int64_t first, std::span<std::byte> out) const override {
     const std::int64_t count = std::ssize(out) / width();
-    const Axes simplified = axes();
-    const bool is_part_of_interleaved = count < numel() && is_interleaved(simplified, width());
-    if (is_part_of_interleaved && elements_read_.fetch_add(count) + count > kMostSampledElements) {
+    const bool is_part_of_interleaved = count < numel() && reordering_;
+    if (is_part_of_interleaved &&
+        reordering_->elements_read.fetch_add(count) + count > kMostSampledElements) {
       read_reordered(first, out);
       return;
     }
     // The holes of an interleaved view hold its other elements, which would then be read again.
     Gather(*view_.storage, width(), is_part_of_interleaved ? 0 : kLargestHole)
-        .run(simplified, view_.offset * width(), first, count, out.data());
+        .run(axes(), view_.offset * width(), first, count, out.data());
     if (view_.conjugated || view_.negated || view_.big_endian) apply_flags(view_, dtype(), out);
   }
 
@@ -222,7 +260,14 @@ class StridedTensor final : public Tensor::Source {
         {static_cast<std::uint64_t>(view_.offset * width()) + bytes_for(first), bytes_for(count)});
   }
 
-  bool scattered() const override { return numel() > 0 && is_interleaved(axes(), width()); }
+  StoredRun stored_run(std::int64_t first) const override {
+    if (!is_plain(view_, shape())) return Source::stored_run(first);
+    const Place start = view_.storage->place();
+    return {numel() - first,
+            {start.file, start.offset + static_cast<std::uint64_t>((view_.offset + first) * width())}};
+  }
+
+  bool scattered() const override { return reordering_ != nullptr; }
   const View* view() const override { return &view_; }
   Shape strides() const override { return view_.strides; }
 
@@ -231,18 +276,22 @@ class StridedTensor final : public Tensor::Source {
   Axes axes() const { return simplified_axes(shape(), view_.strides, width()); }
 
   void read_reordered(std::int64_t first, std::span<std::byte> out) const {
-    std::unique_lock lock(mutex_);
-    if (!reordered_) reordered_ = std::make_unique<Tensor>(reordered(dtype(), shape(), view_));
+    std::unique_lock lock(reordering_->mutex);
+    std::optional<Tensor>& tensor = reordering_->tensor;
+    if (!tensor) tensor = reordered(dtype(), shape(), view_);
     lock.unlock();
-    reordered_->source().will_read(first, std::ssize(out) / width());
-    reordered_->read(first, out);
+    tensor->source().will_read(first, std::ssize(out) / width());
+    tensor->read(first, out);
   }
 
-  View view_;
-  mutable std::atomic<std::int64_t> elements_read_ = 0;
+  struct Reordering {
+    std::atomic<std::int64_t> elements_read = 0;
+    std::mutex mutex;
+    std::optional<Tensor> tensor;
+  };
 
-  mutable std::mutex mutex_;
-  mutable std::unique_ptr<Tensor> reordered_;
+  View view_;
+  std::unique_ptr<Reordering> reordering_;  // only for an interleaved view
 };
 
 }  // namespace
@@ -259,6 +308,10 @@ std::int64_t view_extent(const Shape& shape, const Shape& strides) {
     extent = checked_add(extent, checked_multiply(shape[dim] - 1, strides[dim]));
   }
   return extent;
+}
+
+bool is_stored_as_read(const Tensor& tensor) {
+  return view_of(tensor) != nullptr && is_plain(*view_of(tensor), tensor.shape()) && !is_oversized(tensor);
 }
 
 Tensor strided_tensor(DType dtype, Shape shape, View view) {

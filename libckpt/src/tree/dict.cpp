@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "ckpt/value.hpp"
 
@@ -55,8 +56,36 @@ bool same_key(Value a, Value b) {
 
 }  // namespace
 
+/// Open addressing: a node for each key would cost more than the entry itself.
 struct Dict::Index {
-  std::unordered_multimap<std::size_t, std::size_t> positions_by_hash;
+  struct Slot {
+    std::uint32_t hash = 0;
+    std::uint32_t number = 0;  // of the entry, counted from 1; 0 in a free slot
+  };
+  std::vector<Slot> slots = std::vector<Slot>(4 * kLargestUnindexed);
+  std::size_t used = 0;
+
+  /// Integers and addresses are their own hashes, and would crowd into few slots.
+  static std::uint32_t mixed(std::size_t hash) {
+    return static_cast<std::uint32_t>((hash * 0x9E3779B97F4A7C15U) >> 32U);
+  }
+
+  std::size_t wrapped(std::size_t position) const { return position & (slots.size() - 1); }
+
+  void place(Slot slot) {
+    std::size_t at = wrapped(slot.hash);
+    while (slots[at].number != 0) at = wrapped(at + 1);
+    slots[at] = slot;
+  }
+
+  void add_next(Value key) {
+    if (2 * used == slots.size()) {
+      for (const Slot slot : std::exchange(slots, std::vector<Slot>(2 * slots.size()))) {
+        if (slot.number != 0) place(slot);
+      }
+    }
+    place({mixed(hash_key(key)), static_cast<std::uint32_t>(++used)});
+  }
 
   template <typename Hash, typename Matches>
   static const Entry* find(const Dict& dict, const Hash& hash, const Matches& matches) {
@@ -64,8 +93,11 @@ struct Dict::Index {
       const auto found = std::ranges::find_if(dict.entries_, matches, &Entry::key);
       return found != dict.entries_.end() ? &*found : nullptr;
     }
-    for (auto [at, end] = dict.index_->positions_by_hash.equal_range(hash()); at != end; ++at) {
-      if (matches(dict.entries_[at->second].key)) return &dict.entries_[at->second];
+    const Index& index = *dict.index_;
+    const std::uint32_t wanted = mixed(hash());
+    for (std::size_t at = index.wrapped(wanted); index.slots[at].number != 0; at = index.wrapped(at + 1)) {
+      const Entry& entry = dict.entries_[index.slots[at].number - 1];
+      if (index.slots[at].hash == wanted && matches(entry.key)) return &entry;
     }
     return nullptr;
   }
@@ -100,10 +132,7 @@ void Dict::set(Value key, Value value) {
   entries_.push_back({key, value});
   if (entries_.size() <= kLargestUnindexed) return;
   if (!index_) index_ = std::make_unique<Index>();
-  auto& positions = index_->positions_by_hash;
-  while (positions.size() < entries_.size()) {
-    positions.emplace(hash_key(entries_[positions.size()].key), positions.size());
-  }
+  while (index_->used < entries_.size()) index_->add_next(entries_[index_->used].key);
 }
 
 void Dict::assign(const std::vector<Entry>& entries) {

@@ -132,7 +132,8 @@ struct Tree::Nodes {
   std::deque<Dict> dicts;
   std::deque<Object> objects;
   std::deque<TensorObject> tensors;
-  std::map<std::pair<std::string, std::string>, Global> globals;
+  std::deque<Global> globals;
+  std::map<std::pair<std::string_view, std::string_view>, Global*> globals_by_name;
 };
 
 Tree::Tree() : nodes_(std::make_unique<Nodes>()) {}
@@ -176,13 +177,14 @@ Value Tree::ordered_dict() {
 }
 
 Value Tree::global(std::string_view module, std::string_view name) {
-  const auto [slot, is_new] = nodes_->globals.try_emplace({std::string(module), std::string(name)});
-  if (is_new) {
-    const std::string_view current_name = module == "__builtin__" ? renamed(kRenamedBuiltins, name) : name;
-    slot->second = {std::string(module), std::string(name),
-                    fmt::format("{}.{}", renamed(kRenamedModules, module), current_name)};
-  }
-  return {Kind::global, &slot->second};
+  if (const auto known = nodes_->globals_by_name.find({module, name}); known != nodes_->globals_by_name.end())
+    return {Kind::global, known->second};
+  const std::string_view current_name = module == "__builtin__" ? renamed(kRenamedBuiltins, name) : name;
+  Global& added = nodes_->globals.emplace_back(
+      Global{std::string(module), std::string(name),
+             fmt::format("{}.{}", renamed(kRenamedModules, module), current_name)});
+  nodes_->globals_by_name[{added.module, added.name}] = &added;
+  return {Kind::global, &added};
 }
 
 Value Tree::object(Object object) {
@@ -211,7 +213,7 @@ Value Tree::copy(Value value) {
 
 std::vector<std::string> Tree::global_names() const {
   std::set<std::string> names;
-  for (const auto& [written, global] : nodes_->globals) names.insert(global.qualified_name);
+  for (const Global& global : nodes_->globals) names.insert(global.qualified_name);
   return {names.begin(), names.end()};
 }
 

@@ -90,9 +90,10 @@ Saved write_model_folder(const ModelFolder& folder, const Location& location, In
       plan_hub_folder(content, folder.stem, folder.may_be_sharded ? options.max_shard_size : UINT64_MAX);
   // The last file is the one that makes the folder load.
   for (const auto& [name, source] : folder.others | std::views::reverse) {
-    const auto file = plan.files.insert(plan.files.begin(), {.name = name});
-    file->plan.add_tensor(
+    FilePlan copy;
+    copy.add_tensor(
         {name, Tensor::from_source(DType::uint8, {static_cast<std::int64_t>(source->size())}, source)});
+    plan.files.insert(plan.files.begin(), {name, std::move(copy)});
   }
   write_folder(plan, inputs, target, options);
   return {.format = OutputFormat::hub, .files = plan.entries(location), .tensors = content.tensors.size()};

@@ -49,7 +49,7 @@ std::string job_digest(const FolderPlan& plan, Inputs inputs, const Team& team) 
   }
   for (const PlannedFile& file : plan.files) {
     add(file.name);
-    add(file.plan.literal_bytes());
+    add(file.plan.get()->literal_bytes());
   }
   return hex(digest.finish());
 }

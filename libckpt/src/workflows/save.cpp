@@ -15,6 +15,7 @@
 #include "formats/writers.hpp"
 #include "ops/group_order.hpp"
 #include "pytorch/weight_kinds.hpp"
+#include "stream/shared_blocks.hpp"
 #include "tree/doubts.hpp"
 #include "tree/provenance.hpp"
 #include "workflows/flat_weights.hpp"
@@ -51,7 +52,14 @@ Saved save_file(const Checkpoint& checkpoint, const Location& location, OutputFo
   FileOutput output(location, rules_for(location, checkpoint.provenance->inputs, options.sync),
                     exists(location) ? replaced : "");
   Executor executor(options.run);
-  plan.write(output.sink(), executor);
+  if (options.reflink) {
+    SharingSink sink(plan, output.sink(), executor);
+    plan.write(sink, executor);
+    saved.notes.push_back({Note::Level::info, fmt::format("the output shares {}% of its bytes with the input",
+                                                          100 * sink.shared_bytes() / plan.size())});
+  } else {
+    plan.write(output.sink(), executor);
+  }
   saved.version = output.commit();
   return saved;
 }
@@ -137,7 +145,7 @@ FilePlan plan_file(const Checkpoint& checkpoint, const SaveOptions& options, Sav
     if (traits_of(saved.format).holds_only_weights) {
       Safetensors content = flat_weights(checkpoint, saved.notes);
       saved.tensors = content.tensors.size();
-      return plan_safetensors(std::move(content));
+      return plan_safetensors(std::move(content), options.reflink);
     }
     require_no_needed_metadata(checkpoint.metadata);
     if (checkpoint.metadata.size() > checkpoint.metadata.count("format"))
@@ -146,7 +154,9 @@ FilePlan plan_file(const Checkpoint& checkpoint, const SaveOptions& options, Sav
     saved.tensors = list_tensors(checkpoint.root).size();
     const std::optional<Checkpoint> arranged = with_optimizers_arranged(checkpoint);
     if (arranged) std::ranges::copy(arranged->notes, std::back_inserter(saved.notes));
-    return plan_torch_zip(arranged ? arranged->root : checkpoint.root, options.trim_storages);
+    const Value root = arranged ? arranged->root : checkpoint.root;
+    return options.reflink ? plan_torch_zip_for_reflink(root, options.trim_storages)
+                           : plan_torch_zip(root, options.trim_storages);
   });
 }
 

@@ -31,7 +31,7 @@ class FileOutput {
   /// `replaced_version` is the only file that may be replaced, or is empty if none may.
   FileOutput(const Location& location, const WriteRules& rules, const std::string& replaced_version);
 
-  [[nodiscard]] ByteSink& sink() { return *file_; }
+  [[nodiscard]] StagedFile& sink() { return *file_; }
   /// Returns the version of the new file.
   std::string commit();
 

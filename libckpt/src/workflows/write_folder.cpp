@@ -84,7 +84,7 @@ class FolderWriter {
     return receipts;
   }
 
-  [[nodiscard]] bool has_index() const { return plan_.files.back().plan.tensors().empty(); }
+  [[nodiscard]] bool has_index() const { return !plan_.files.back().plan.has_tensors(); }
   [[nodiscard]] std::span<const PlannedFile> data_files() const {
     return std::span(plan_.files).first(plan_.files.size() - (has_index() ? 1 : 0));
   }
@@ -109,8 +109,8 @@ class FolderWriter {
         files, [](const PlannedFile* file) { return file->plan.size() > 64 * kMiB; });
     for (const PlannedFile* file : std::span(files.begin(), small.begin())) work(*file, executor_);
     Lookahead lookahead(small.size(), [&](std::size_t index) {
-      const FilePlan& plan = std::span(small)[index]->plan;
-      plan.will_read(0, plan.size());
+      const HeldPlan& plan = std::span(small)[index]->plan;
+      plan.get()->will_read(0, plan.size());
       return plan.size();
     });
     executor_.run(small.size(), [&](std::size_t index, Workspace& /*workspace*/) {
@@ -123,9 +123,10 @@ class FolderWriter {
   }
 
   void write(const PlannedFile& file, Executor& executor) const {
-    write_as(file.plan, file.name, executor);
+    const HeldPlan::Plan plan = file.plan.get();
+    write_as(*plan, file.name, executor);
     if (!file.alias.empty() && !transaction_->link(file.name, file.alias))
-      write_as(file.plan, file.alias, executor);
+      write_as(*plan, file.alias, executor);
   }
 
   void write_as(const FilePlan& plan, const std::string& name, Executor& executor) const {
@@ -138,7 +139,7 @@ class FolderWriter {
   void verify_own_sources(std::span<const PlannedFile* const> files, const Team& team) {
     std::vector<NamedTensor> tensors;
     for (const PlannedFile* file : files)
-      std::ranges::copy(file->plan.tensors(), std::back_inserter(tensors));
+      std::ranges::copy(file->plan.get()->tensors(), std::back_inserter(tensors));
     const std::vector<std::string> damage =
         team.exchange(damage_in([&] { verify_checksums(executor_, tensors); }));
     for (std::size_t rank = 0; rank < damage.size(); ++rank) {
@@ -165,6 +166,8 @@ class FolderWriter {
 
 void write_folder(const FolderPlan& plan, Inputs inputs, const FolderTarget& target,
                   const SaveOptions& options, Division division) {
+  if (options.reflink)
+    bad_request("only a single output file can share blocks with its input, and not a folder");
   if (options.dry_run) return;
   FolderWriter writer(plan, inputs, target, options);
   options.team ? writer.write_in_team(*options.team, division) : writer.write_alone();

@@ -11,56 +11,88 @@
 namespace ckpt {
 namespace {
 
+/// What one item of a data file holds: rows of a tensor, or any other value, which is planned already.
+struct DcpItem {
+  std::shared_ptr<const NamedTensor> tensor;
+  Rows rows;
+  std::shared_ptr<const FilePlan> other;
+
+  [[nodiscard]] FilePlan plan() const {
+    if (other) return *other;
+    Tree tree;
+    return plan_torch_zip(tree.tensor(rows_of(tensor->tensor, rows)), true, tensor->name);
+  }
+};
+
 /// Lays one rank's items end to end, in as many files as the size limit asks for.
 class RankFileSeries {
  public:
   RankFileSeries(std::int64_t rank, std::uint64_t max_file_size)
-      : rank_(rank), max_file_size_(max_file_size) {
-    start_file();
+      : rank_(rank), max_file_size_(max_file_size) {}
+
+  dcp::ItemPlace add(DcpItem item, std::uint64_t size) {
+    if (used_ > 0 && used_ + size > max_file_size_) finish_file();
+    items_.push_back(std::move(item));
+    const std::uint64_t offset = divide_up<std::uint64_t>(used_, kZipAlignment) * kZipAlignment;
+    used_ = offset + size;
+    return {file_name(), offset, size};
   }
 
-  dcp::ItemPlace add(FilePlan item) {
-    const std::uint64_t used = files.back().plan.size();
-    if (used > 0 && used + item.size() > max_file_size_) start_file();
-    FilePlan& plan = files.back().plan;
-    plan.pad_to(kZipAlignment);
-    dcp::ItemPlace location{files.back().name, plan.size(), item.size()};
-    plan.append(std::move(item));
-    return location;
+  std::vector<PlannedFile> finish() {
+    finish_file();
+    return std::move(files_);
   }
-
-  std::vector<PlannedFile> files;
 
  private:
-  void start_file() {
-    files.push_back({.name = fmt::format("__{}_{}.distcp", rank_, files.size()), .rank = rank_});
+  [[nodiscard]] std::string file_name() const { return fmt::format("__{}_{}.distcp", rank_, files_.size()); }
+
+  void finish_file() {
+    auto make = [items = std::exchange(items_, {})] {
+      FilePlan plan;
+      for (const DcpItem& item : items) {
+        plan.pad_to(kZipAlignment);
+        plan.append(item.plan());
+      }
+      return plan;
+    };
+    files_.push_back({file_name(), HeldPlan(std::exchange(used_, 0), std::move(make)), rank_});
   }
 
   std::int64_t rank_;
   std::uint64_t max_file_size_;
+  std::vector<PlannedFile> files_;
+  std::vector<DcpItem> items_;
+  std::uint64_t used_ = 0;
 };
 
 bool is_plain_tensor(Value value) {
   return value.is(Kind::tensor) && value.tensor().has_data() && value.tensor_object().quantizer.is_none();
 }
 
+void add_planned(dcp::Entry& entry, Value value, RankFileSeries& rank) {
+  const auto plan = std::make_shared<const FilePlan>(plan_torch_zip(value, true, entry.name));
+  entry.chunks.push_back({Shape(entry.shape.size()), entry.shape, rank.add({.other = plan}, plan->size())});
+}
+
 void add_chunks(dcp::Entry& entry, const Tensor& tensor, std::vector<RankFileSeries>& ranks) {
   entry.dtype = tensor.dtype();
   entry.shape = tensor.shape();
-  Shape origin(entry.shape.size());
-  const auto add = [&](RankFileSeries& rank, const Tensor& chunk) {
-    Tree tree;
-    entry.chunks.push_back(
-        {origin, chunk.shape(), rank.add(plan_torch_zip(tree.tensor(chunk), true, entry.name))});
-  };
   if (entry.shape.empty() || tensor.numel() == 0) {
-    add(ranks.front(), tensor);
+    Tree tree;
+    add_planned(entry, tree.tensor(tensor), ranks.front());
     return;
   }
+  const auto named = std::make_shared<const NamedTensor>(NamedTensor{entry.name, tensor});
+  Shape origin(entry.shape.size());
+  Shape shape = entry.shape;
+  std::optional<std::uint64_t> size;  // chunks of one shape take the same number of bytes
   for (std::int64_t rank = 0; RankFileSeries& series : ranks) {
-    const Rows rows = shard_rows(entry.shape.front(), rank++, std::ssize(ranks));
-    origin.front() = rows.first;
-    if (rows.count > 0) add(series, rows_of(tensor, rows));
+    const DcpItem item{named, shard_rows(entry.shape.front(), rank++, std::ssize(ranks))};
+    if (item.rows.count == 0) break;
+    if (!size || item.rows.count != shape.front()) size = item.plan().size();
+    origin.front() = item.rows.first;
+    shape.front() = item.rows.count;
+    entry.chunks.push_back({origin, shape, series.add(item, *size)});
   }
 }
 
@@ -73,14 +105,11 @@ FolderPlan plan_dcp_folder(Checkpoint& checkpoint, std::int64_t world_size, std:
   for (dcp::Leaf& leaf : dcp::flatten(checkpoint)) {
     dcp::Entry& entry =
         entries.emplace_back(dcp::Entry{.name = std::move(leaf.name), .path = std::move(leaf.path)});
-    if (is_plain_tensor(leaf.value)) {
-      add_chunks(entry, leaf.value.tensor(), ranks);
-    } else {
-      entry.chunks.push_back({.location = ranks.front().add(plan_torch_zip(leaf.value, true, entry.name))});
-    }
+    is_plain_tensor(leaf.value) ? add_chunks(entry, leaf.value.tensor(), ranks)
+                                : add_planned(entry, leaf.value, ranks.front());
   }
   FolderPlan folder{.sources = list_tensors(checkpoint.root)};
-  for (RankFileSeries& rank : ranks) std::ranges::move(rank.files, std::back_inserter(folder.files));
+  for (RankFileSeries& rank : ranks) std::ranges::move(rank.finish(), std::back_inserter(folder.files));
   folder.add_text(".metadata", dcp::write_metadata(entries));
   return folder;
 }

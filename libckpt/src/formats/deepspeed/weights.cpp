@@ -1,12 +1,15 @@
 #include "formats/deepspeed/weights.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "codecs/sha256.hpp"
 #include "formats/deepspeed/agreement.hpp"
 #include "formats/flat_state.hpp"
+#include "formats/torch/archive.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/pieces.hpp"
 #include "tensor/source.hpp"
@@ -98,6 +101,25 @@ void drop_placeholders(const Stage& stage, const std::map<std::string, Value>& r
                 list_some(dropped));
 }
 
+/// Leaves out each file whose pickle is that of an earlier one.
+Names with_distinct_pickles(const Stage& stage, const Names& files) {
+  std::vector<std::optional<Sha256::Digest>> digests(files.size());
+  Executor(stage.options.run).run(files.size(), [&](std::size_t rank, Workspace& /*workspace*/) {
+    try {
+      const TorchArchive archive(stage.tag.directory->file(files[rank]));
+      digests[rank] = Sha256().add(bytes_of(archive.read("data.pkl"))).finish();
+    } catch (const Error&) {
+      digests[rank].reset();  // reading the file in full handles the older format, and explains any damage
+    }
+  });
+  std::set<Sha256::Digest> seen;
+  Names distinct;
+  for (std::size_t rank = 0; rank < files.size(); ++rank) {
+    if (!digests[rank] || seen.insert(*digests[rank]).second) distinct.push_back(files[rank]);
+  }
+  return distinct;
+}
+
 }  // namespace
 
 bool is_copy_of(Value stored, const Tensor& master) {
@@ -124,8 +146,10 @@ std::vector<NamedTensor> read_frozen_pieces(const Stage& stage) {
   const auto length_of = [&](const Parameter& parameter) {
     return divide_up(element_count(parameter.shape), std::ssize(files));
   };
-  std::vector<std::vector<Tensor>> by_rank(files.size());
-  read_each(stage.tag, files, stage.options.run, [&](std::size_t rank, Checkpoint& file) {
+  // Without frozen parameters only the step is wanted of each file, and most ranks saved the same pickle.
+  const Names wanted = frozen.empty() ? with_distinct_pickles(stage, files) : files;
+  std::vector<std::vector<Tensor>> by_rank(wanted.size());
+  read_each(stage.tag, wanted, stage.options.run, [&](std::size_t rank, Checkpoint& file) {
     const Names both = {stage.model_file.origin.name, file.origin.name};
     require_same_entry({{stage.model_file.root, file.root}, both}, "global_steps");
     for (const Parameter& parameter : frozen) {

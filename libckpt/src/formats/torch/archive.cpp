@@ -1,5 +1,6 @@
 #include "formats/torch/archive.hpp"
 
+#include <memory_resource>
 #include <span>
 #include <unordered_map>
 
@@ -46,8 +47,7 @@ const ZipReader::Entry& TorchArchive::entry(std::string_view record) const {
 }
 
 std::string TorchArchive::read(std::string_view record) const {
-  const SourcePtr bytes = zip_.read(entry(record));
-  return bytes->read(0, bytes->size());
+  return zip_.read(entry(record))->read_all();
 }
 
 std::uint64_t TorchArchive::largest_in(std::string_view folder) const {
@@ -95,7 +95,8 @@ bool means_big_endian(std::string_view byte_order) {
 Value load_archived_pickle(const SourcePtr& pickle, bool big_endian, Checkpoint& out,
                            const OpenStorage& open_storage) {
   Tree& tree = out.tree;
-  std::unordered_map<std::string, std::shared_ptr<const Storage>> storages;
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<std::string, std::shared_ptr<const Storage>> storages(&arena);
   constexpr std::uint64_t kPickleBytesOfTensor = 100;
   storages.reserve(pickle->size() / kPickleBytesOfTensor);
   const auto load_storage = [&](Value id) {

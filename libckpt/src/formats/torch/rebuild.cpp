@@ -160,43 +160,6 @@ std::optional<TensorObject> rebuild(Tree& tree, Value callable, const Arguments&
   return tensor;
 }
 
-struct Call {
-  std::string_view function;
-  Arguments arguments;
-};
-
-Call plain_call(Tree& tree, const TensorObject& object, Value storage, const View& view) {
-  const Tensor& tensor = object.tensor;
-  const Value dtype = has_storage_class(tensor.dtype()) && tensor.has_data()
-                          ? Value()
-                          : tree.global("torch", dtype_name(tensor.dtype()));
-  const Value shape = shape_value(tree, tensor.shape());
-  const Value requires_grad = Value::boolean(object.requires_grad && !object.parameter &&
-                                             !(object.saved_through_cpu && object.device != "cpu"));
-  if (!tensor.has_data()) {
-    return {"_rebuild_meta_tensor_no_storage",
-            {dtype, shape, shape_value(tree, tensor.strides()), requires_grad}};
-  }
-  Call call{"_rebuild_tensor_v2",
-            {storage, Value::integer(view.offset), shape, shape_value(tree, view.strides)}};
-  if (!object.quantizer.is_none()) {
-    call.function = "_rebuild_qtensor";
-    call.arguments.push_back(object.quantizer);
-  }
-  call.arguments.push_back(requires_grad);
-  call.arguments.push_back(tree.ordered_dict());
-  if (!dtype.is_none()) {
-    call.function = "_rebuild_tensor_v3";
-    call.arguments.push_back(dtype);
-  }
-  if (view.conjugated || view.negated) {
-    const Value flags = call.arguments.emplace_back(tree.dict());
-    if (view.conjugated) tree.set(flags, "conj", Value::boolean(true));
-    if (view.negated) tree.set(flags, "neg", Value::boolean(true));
-  }
-  return call;
-}
-
 }  // namespace
 
 Shape shape_from(Value value) {
@@ -246,40 +209,9 @@ PickleHooks tensor_hooks(Tree& tree, std::function<Value(Value)> persistent_load
           }};
 }
 
-bool has_storage_class(DType dtype) {
-  return std::ranges::count(kStorageClasses, dtype, &StorageClass::dtype) > 0;
-}
-
-Value storage_id(Tree& tree, std::optional<DType> dtype, std::string_view key, std::string_view device,
-                 std::int64_t count) {
-  const Value storage_class =
-      dtype ? tree.global("torch", std::ranges::find(kStorageClasses, *dtype, &StorageClass::dtype)->name)
-            : tree.global("torch.storage", "UntypedStorage");
-  return tree.object({.construction = Object::Construction::persistent_id,
-                      .arguments = tree.tuple({tree.string("storage"), storage_class, tree.string(key),
-                                               tree.string(device), Value::integer(count)})});
-}
-
-Value rebuild_call(Tree& tree, const TensorObject& tensor, Value storage, const View& view) {
-  auto [name, arguments] = plain_call(tree, tensor, storage, view);
-  if (tensor.saved_through_cpu && tensor.device != "cpu") {
-    arguments = {tree.call(tree.global("torch._utils", name), std::move(arguments)),
-                 tree.global("torch", dtype_name(tensor.tensor.dtype())), tree.string(tensor.device),
-                 Value::boolean(tensor.requires_grad && !tensor.parameter)};
-    name = "_rebuild_device_tensor_from_cpu_tensor";
-  }
-  const Value function = tree.global("torch._utils", name);
-  if (!tensor.python_class.is_none()) {
-    return tree.call(tree.global("torch._tensor", "_rebuild_from_type_v2"),
-                     {function, tensor.python_class, tree.tuple(std::move(arguments)), tensor.attributes});
-  }
-  const Value data = tree.call(function, std::move(arguments));
-  if (!tensor.parameter) return data;
-  Arguments wrapped = {data, Value::boolean(tensor.requires_grad), tree.ordered_dict()};
-  if (tensor.attributes.is_none())
-    return tree.call(tree.global("torch._utils", "_rebuild_parameter"), std::move(wrapped));
-  wrapped.push_back(tensor.attributes);
-  return tree.call(tree.global("torch._utils", "_rebuild_parameter_with_state"), std::move(wrapped));
+std::optional<std::string_view> storage_class_name(DType dtype) {
+  const auto* const found = std::ranges::find(kStorageClasses, dtype, &StorageClass::dtype);
+  return found != kStorageClasses.end() ? std::optional(found->name) : std::nullopt;
 }
 
 }  // namespace ckpt

@@ -1,6 +1,6 @@
 #pragma once
 
-// The calls by which torch.save describes a tensor, in both directions.
+// The calls by which torch.save describes a tensor, as they are read.
 
 #include <cstdint>
 #include <functional>
@@ -31,15 +31,7 @@ namespace ckpt {
 /// its storages inside, and is written back as it came.
 [[nodiscard]] PickleHooks tensor_hooks(Tree& tree, std::function<Value(Value)> persistent_load);
 
-/// Whether a dtype has a storage class of its own; the others are saved in untyped storages.
-[[nodiscard]] bool has_storage_class(DType dtype);
-
-/// The persistent id of a storage of `count` elements, or of bytes if `dtype` is nullopt.
-[[nodiscard]] Value storage_id(Tree& tree, std::optional<DType> dtype, std::string_view key,
-                               std::string_view device, std::int64_t count);
-
-/// The call that rebuilds a tensor which lies at `view` in the storage with this id. Meta tensors use
-/// neither.
-[[nodiscard]] Value rebuild_call(Tree& tree, const TensorObject& tensor, Value storage, const View& view);
+/// Such as "FloatStorage". A dtype that has no storage class of its own is saved in untyped storages.
+[[nodiscard]] std::optional<std::string_view> storage_class_name(DType dtype);
 
 }  // namespace ckpt

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_set>
+#include <utility>
 
 #include "ckpt/walk.hpp"
 
+#include "base/fail.hpp"
 #include "formats/torch/rebuild.hpp"
 #include "tensor/source.hpp"
 #include "tensor/strided.hpp"
@@ -31,7 +32,11 @@ ByteRange bytes_spanned(const Tensor& tensor) {
 
 std::optional<DType> storage_dtype_of(const TensorObject& object) {
   const DType dtype = object.tensor.dtype();
-  return object.untyped || !has_storage_class(dtype) ? std::nullopt : std::optional(dtype);
+  return object.untyped || !storage_class_name(dtype) ? std::nullopt : std::optional(dtype);
+}
+
+bool fills_storage(const Tensor& tensor) {
+  return is_stored_as_read(tensor) && tensor.byte_size() == view_of(tensor)->storage->size();
 }
 
 bool can_stay_a_view(Value value) {
@@ -44,42 +49,57 @@ bool can_stay_a_view(Value value) {
 
 StorageLayout::StorageLayout(Value root, bool trim) {
   // torch.load gives a storage one dtype, so views of different dtypes cannot share a record.
-  std::map<std::pair<const Storage*, DType>, std::size_t> group_of;
-  std::vector<Users> groups;
-  Users others;
-  std::unordered_set<const void*> seen;
+  std::map<DType, IdentityMap> groups_by_dtype;
+  std::size_t groups = 0;
+  std::vector<User> views;
+  std::vector<User> others;
   walk(root, [&](const Visit& at) {
     const bool holds_data =
         (at.value.is(Kind::tensor) || at.value.is(Kind::storage)) && at.value.tensor().has_data();
-    if (!holds_data || !seen.insert(at.value.identity()).second) return true;
+    const std::size_t position = positions_.size();
+    if (!holds_data || !positions_.insert(at.value.identity(), position)) return true;
     if (!can_stay_a_view(at.value)) {
-      others.push_back({at.path, at.value});
+      others.push_back({at.path, at.value, position});
       return true;
     }
-    const DType dtype = storage_dtype_of(at.value.tensor_object()).value_or(DType::uint8);
-    const auto [group, is_new] =
-        group_of.try_emplace({view_of(at.value.tensor())->storage.get(), dtype}, groups.size());
-    if (is_new) groups.emplace_back();
-    groups[group->second].push_back({at.path, at.value});
+    IdentityMap& group_of =
+        groups_by_dtype[storage_dtype_of(at.value.tensor_object()).value_or(DType::uint8)];
+    const Storage* storage = view_of(at.value.tensor())->storage.get();
+    if (group_of.insert(storage, groups)) ++groups;
+    views.push_back({at.path, at.value, position, *group_of.find(storage)});
     return true;
   });
-  for (const Users& users : groups) place_views(users, trim);
+  groups_by_dtype.clear();
+  placements_.resize(positions_.size());
+  records_.reserve(groups + others.size());
+  if (!std::ranges::is_sorted(views, {}, &User::group)) std::ranges::stable_sort(views, {}, &User::group);
+  for (auto first = views.begin(); first != views.end();) {
+    const auto end =
+        std::find_if(first, views.end(), [&](const User& user) { return user.group != first->group; });
+    place_views({std::exchange(first, end), end}, trim);
+  }
   place_copies(others);
 }
 
-void StorageLayout::place_views(const Users& users, bool trim) {
+const StorageLayout::Placement& StorageLayout::placement(Value tensor) const {
+  const std::size_t* position = positions_.find(tensor.identity());
+  if (position == nullptr) bad_request("the tensor has no data, or is not part of the checkpoint");
+  return placements_[*position];
+}
+
+void StorageLayout::place_views(Users users, bool trim) {
   const std::uint64_t storage_size = view_of(users.front().value.tensor())->storage->size();
-  if (!trim) {
+  if (!trim || (users.size() == 1 && fills_storage(users.front().value.tensor()))) {
     place_range(users, 0, storage_size);
     return;
   }
   // Views that overlap stay together in one record; each such cluster is cut out on its own.
   struct Cluster {
     ByteRange range;
-    Users users;
+    std::vector<User> users;
     std::uint64_t element_bytes = 0;  // what separate copies would take, ties counted once
   };
-  Users sorted = users;
+  std::vector<User> sorted(users.begin(), users.end());
   std::ranges::stable_sort(sorted, {},
                            [](const User& user) { return bytes_spanned(user.value.tensor()).begin; });
   std::vector<Cluster> clusters;
@@ -101,7 +121,7 @@ void StorageLayout::place_views(const Users& users, bool trim) {
     place_range(users, 0, storage_size);
     return;
   }
-  for (const Cluster& cluster : clusters) {
+  for (Cluster& cluster : clusters) {
     if (cluster.element_bytes < cluster.range.end - cluster.range.begin) {
       place_copies(cluster.users);  // columns, or every other row
     } else {
@@ -110,7 +130,7 @@ void StorageLayout::place_views(const Users& users, bool trim) {
   }
 }
 
-void StorageLayout::place_range(const Users& users, std::uint64_t begin, std::uint64_t end) {
+void StorageLayout::place_range(Users users, std::uint64_t begin, std::uint64_t end) {
   // An untyped storage may hold elements of any size, and each must still start on a whole element.
   if (!storage_dtype_of(users.front().value.tensor_object())) begin -= begin % sizeof(std::uint64_t);
   for (const User& user : users) {
@@ -119,7 +139,11 @@ void StorageLayout::place_range(const Users& users, std::uint64_t begin, std::ui
     view.storage = nullptr;
     view.offset = std::max<std::int64_t>(
         0, view.offset - static_cast<std::int64_t>(begin / element_size(tensor.dtype())));
-    placements_[user.value.identity()] = {records_.size(), std::move(view)};
+    placements_[user.position] = {records_.size(), std::move(view)};
+  }
+  if (const Tensor& first = users.front().value.tensor(); fills_storage(first)) {
+    add_record(users.front(), first);
+    return;
   }
   View bytes{.storage = view_of(users.front().value.tensor())->storage,
              .offset = static_cast<std::int64_t>(begin),
@@ -128,7 +152,7 @@ void StorageLayout::place_range(const Users& users, std::uint64_t begin, std::ui
              strided_tensor(DType::uint8, {static_cast<std::int64_t>(end - begin)}, std::move(bytes)));
 }
 
-void StorageLayout::place_copies(const Users& users) {
+void StorageLayout::place_copies(Users users) {
   std::vector<NamedTensor> tensors;
   for (const User& user : users) tensors.push_back({{}, user.value.tensor()});
   const std::vector<std::size_t> twins = first_of_ties(tensors);
@@ -137,13 +161,13 @@ void StorageLayout::place_copies(const Users& users) {
     if (twins[index] == index) add_record(users[index], tensor);
     const std::size_t record =
         twins[index] == index ? records_.size() - 1 : placement(users[twins[index]].value).record;
-    placements_[users[index].value.identity()] = {record, {.strides = contiguous_strides(tensor.shape())}};
+    placements_[users[index].position] = {record, {.strides = contiguous_strides(tensor.shape())}};
   }
 }
 
-void StorageLayout::add_record(const User& user, Tensor content) {
+void StorageLayout::add_record(User& user, Tensor content) {
   const TensorObject& object = user.value.tensor_object();
-  records_.push_back({{user.path, std::move(content)},
+  records_.push_back({{std::move(user.path), std::move(content)},
                       storage_dtype_of(object),
                       object.saved_through_cpu ? "cpu" : object.device});
 }

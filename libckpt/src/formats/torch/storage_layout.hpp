@@ -2,12 +2,13 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "ckpt/value.hpp"
 
+#include "base/identity_map.hpp"
 #include "tensor/source.hpp"
 
 namespace ckpt {
@@ -32,23 +33,27 @@ class StorageLayout {
   StorageLayout(Value root, bool trim);
 
   [[nodiscard]] const std::vector<Record>& records() const { return records_; }
+  [[nodiscard]] NamedTensor take_content(std::size_t record) { return std::move(records_[record].content); }
   /// For a tensor or storage below the root that has data.
-  [[nodiscard]] const Placement& placement(Value tensor) const { return placements_.at(tensor.identity()); }
+  [[nodiscard]] const Placement& placement(Value tensor) const;
 
  private:
   struct User {
     std::string path;
     Value value;
+    std::size_t position = 0;  ///< In placements_.
+    std::size_t group = 0;     ///< Of the views that may share a record.
   };
-  using Users = std::vector<User>;
+  using Users = std::span<User>;
 
-  void place_views(const Users& users, bool trim);
-  void place_range(const Users& users, std::uint64_t begin, std::uint64_t end);
-  void place_copies(const Users& users);
-  void add_record(const User& user, Tensor content);
+  void place_views(Users users, bool trim);
+  void place_range(Users users, std::uint64_t begin, std::uint64_t end);
+  void place_copies(Users users);
+  void add_record(User& user, Tensor content);
 
   std::vector<Record> records_;
-  std::unordered_map<const void*, Placement> placements_;
+  std::vector<Placement> placements_;
+  IdentityMap positions_;  // of the tensors, in placements_
 };
 
 }  // namespace ckpt
