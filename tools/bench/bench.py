@@ -5,14 +5,13 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from commands import HERE, PROGRAMS, Cost, make_input, remove, run
+from commands import HERE, PROGRAMS, Cost, make_input, remove, run, serial_share
+from folders import has_xfs, scratch_folder
 from jobs import JOBS, Job
 
 MOST_OF_BASELINE = 1.05
-PYTHON_RUNS = 1
 COLD_RUNS = 3
 
 
@@ -47,7 +46,7 @@ def measure(job: Job, folder: Path, runs: int) -> dict[str, Cost]:
     for round_number in range(min(runs, COLD_RUNS) if job.cold else runs):
         # What ran just before has an effect, so the two builds take turns at going first.
         builds = [with_baseline(job), job.ours][:: -1 if round_number % 2 else 1]
-        for command in (job.python if round_number < PYTHON_RUNS else None, job.limit, *builds):
+        for command in (job.python, job.limit, *builds):
             if command:
                 remove(folder / "out")
                 os.sync()
@@ -66,7 +65,7 @@ def limit_name(command: str) -> str:
     return "cp; sync" if "sync" in command else re.split(" in| result", command.removeprefix("sh -c '"))[0]
 
 
-def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
+def report(job: Job, size: int, costs: dict[str, Cost], serial: float) -> bool:
     """Prints the job's row, and returns whether it met its targets."""
     ours, limit, python = costs[job.ours], costs.get(job.limit or ""), costs.get(job.python or "")
     ratio = ours.seconds / (limit or python or ours).seconds
@@ -74,13 +73,16 @@ def report(job: Job, size: int, costs: dict[str, Cost]) -> bool:
     if job.share_of_python and python:
         met = met and ours.seconds <= job.share_of_python * python.seconds
     against = f"`{limit_name(job.limit)}` {limit.seconds:.2f} s" if job.limit and limit else "Python"
+    targets = [str(job.target)] if job.target else []
+    targets += [f"{job.most_mib} MiB"] if job.most_mib != Job.most_mib else []
     cells = [
         job.name,
         f"{size / 1e9:.2f} GB" if size > 1e8 else f"{size / 1e6:.0f} MB",
         f"{ours.seconds:.3f} s, {ours.mib:.0f} MiB",
+        f"{serial:.0%}",
         against,
         f"{ratio:.3f}" if ratio < 0.1 else f"{ratio:.2f}",
-        f"{job.target or '-'}{'' if met else ' MISSED'}",
+        (", ".join(targets) or "-") + ("" if met else " MISSED"),
         f"{python.seconds:.2f} s, {python.mib:.0f} MiB" if python else "-",
     ]
     if baseline := costs.get(with_baseline(job) or ""):
@@ -110,14 +112,21 @@ def main() -> None:
 
     if jobs:
         more = " Of the baseline |" if options.baseline else ""
-        print(f"| Job | Input | ckpt | Against | Ratio | Target | The Python way |{more}")
-        print("|---" * (8 if more else 7) + "|")
+        print(f"| Job | Input | ckpt | Serial | Against | Ratio | Target | The Python way |{more}")
+        print("|---" * (9 if more else 8) + "|")
     met = []
-    for kind in dict.fromkeys(job.kind for job in jobs):
-        with tempfile.TemporaryDirectory(dir=options.folder) as name:
-            own = [job for job in jobs if job.kind == kind]
-            size = make_input(kind, int(own[0].size or options.gigabytes * 1e9), Path(name))
-            met += [report(job, size, measure(job, Path(name), options.runs)) for job in own]
+    for kind, on_xfs in dict.fromkeys((job.kind, job.on_xfs) for job in jobs):
+        own = [job for job in jobs if (job.kind, job.on_xfs) == (kind, on_xfs)]
+        if on_xfs and not has_xfs():
+            print(f"{own[0].name} is left out, since it needs root and mkfs.xfs.", file=sys.stderr)
+            continue
+        wanted = int(own[0].size or options.gigabytes * 1e9)
+        with scratch_folder(options.folder, on_xfs, room=6 * wanted) as folder:
+            size = make_input(kind, wanted, folder)
+            for job in own:
+                costs = measure(job, folder, options.runs)
+                remove(folder / "out")
+                met.append(report(job, size, costs, serial_share(job.ours, folder)))
     for script in scripts:
         command = [sys.executable, str(HERE / script), *PROGRAMS["ckpt"], str(options.runs)]
         met.append(subprocess.run(command).returncode == 0)

@@ -1,5 +1,6 @@
 """Draws docs/performance.svg from the first table of docs/performance.md."""
 
+import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -15,7 +16,9 @@ def ratios() -> list[tuple[str, float]]:
         for line in (DOCS / "performance.md").read_text().splitlines()
     ]
     return [
-        (row[1], float(row[5])) for row in rows if len(row) == 9 and row[4].startswith("`") and row[6] != "-"
+        (row[1], float(row[6]))
+        for row in rows
+        if len(row) == 10 and row[5].startswith("`") and re.match(r"\d\.", row[7])
     ]
 
 

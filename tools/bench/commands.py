@@ -1,5 +1,6 @@
 """Runs the commands that the benchmark times, and those that make its inputs."""
 
+import os
 import re
 import shlex
 import shutil
@@ -58,6 +59,21 @@ def run(command: str, folder: Path) -> Cost:
     if timed_itself := re.search(r"^took (\S+) s$", said, re.MULTILINE):  # after its imports
         seconds = float(timed_itself[1])
     return Cost(seconds, kib / 1024)
+
+
+def serial_share(command: str, folder: Path) -> float:
+    """The share of the CPU time that the program spends with only one thread, sampled every millisecond."""
+    program, *arguments = shlex.split(command)
+    words = [*PROGRAMS[program], *arguments]
+    with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        process = Path(f"/proc/{child.pid}")
+        alone = earlier = 0.0
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            used = int((process / "schedstat").read_text().split()[0]) / 1e9
+            alone += used - earlier if len(list((process / "task").iterdir())) == 1 else 0
+            earlier = used
+            time.sleep(0.001)
+    return alone / (ended[2].ru_utime + ended[2].ru_stime)
 
 
 def make_input(kind: str, size: int, folder: Path) -> int:
