@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,35 +9,36 @@
 
 namespace ckpt {
 
-/// The plan of one file of a folder.
-class HeldPlan {
+/// The plan of one file of a folder, as one or more parts that lie end to end.
+class PlanParts {
  public:
-  using Plan = std::shared_ptr<const FilePlan>;
+  using Visit = std::function<void(const FilePlan&)>;
 
-  HeldPlan(FilePlan plan)  // NOLINT(*-explicit-*)
-      : size_(plan.size()),
-        has_tensors_(!plan.tensors().empty()),
-        get_([held = std::make_shared<const FilePlan>(std::move(plan))] { return held; }) {}
-  /// For a file of tensors whose plan is made anew for each use, since those of all files would fill the
+  PlanParts(FilePlan whole)  // NOLINT(*-explicit-*)
+      : size_(whole.size()),
+        has_tensors_(!whole.tensors().empty()),
+        for_each_([whole = std::move(whole)](const Visit& visit) { visit(whole); }) {}
+  /// For a file of so many tensors that `for_each` plans its parts anew each time, since they would fill the
   /// memory.
-  HeldPlan(std::uint64_t size, std::function<FilePlan()> make)
-      : size_(size),
-        has_tensors_(true),
-        get_([make = std::move(make)] { return std::make_shared<const FilePlan>(make()); }) {}
+  PlanParts(std::uint64_t size, std::function<void(const Visit&)> for_each)
+      : size_(size), has_tensors_(true), for_each_(std::move(for_each)) {}
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] bool has_tensors() const { return has_tensors_; }
-  [[nodiscard]] Plan get() const { return get_(); }
+  void for_each(const Visit& visit) const { for_each_(visit); }
+
+  /// See FilePlan::write_unverified.
+  void write_unverified(ByteSink& sink, Executor& executor) const;
 
  private:
   std::uint64_t size_;
   bool has_tensors_;
-  std::function<Plan()> get_;
+  std::function<void(const Visit&)> for_each_;
 };
 
 struct PlannedFile {
   std::string name;  ///< Relative to the folder.
-  HeldPlan plan;
+  PlanParts plan;
   /// The rank whose shard this is.
   std::int64_t rank = 0;
   /// A second name for the same bytes, if any.

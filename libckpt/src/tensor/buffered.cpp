@@ -34,6 +34,12 @@ class BufferedTensor final : public Tensor::Source {
     }
     const std::size_t width = element_size(dtype());
     std::uint64_t position = static_cast<std::uint64_t>(first) * width;
+    // A thread that lags behind the others would otherwise pull the window back and forth.
+    if (start_ && position < *start_ && position + (kLargestLag * window_size_) >= *start_) {
+      lock.unlock();
+      inner_.read(first, out);
+      return;
+    }
     while (!out.empty()) {
       const std::uint64_t start = position / window_size_ * window_size_;
       if (start_ != start) fill(start);
@@ -56,6 +62,7 @@ class BufferedTensor final : public Tensor::Source {
  private:
   /// The few reads that show whether shards belong together are no start of a pass.
   static constexpr int kReadsBeforeWindow = 4;
+  static constexpr std::size_t kLargestLag = 8;  // in windows
 
   bool take_memory() const {
     const auto size = static_cast<std::int64_t>(window_size_);

@@ -71,6 +71,22 @@ class CopiedBox final : public Tensor::Source {
   mutable std::uint64_t bytes_used_ = 0;
 };
 
+/// Copies all the boxes of a read before it uses any, so that it never waits while another is still to be
+/// copied.
+class BoxesCopiedFirst final : public Tensor::Source {
+ public:
+  explicit BoxesCopiedFirst(Tensor boxes) : Source(boxes.dtype(), boxes.shape()), boxes_(std::move(boxes)) {}
+
+  void read(std::int64_t first, std::span<std::byte> out) const override {
+    boxes_.source().will_read(first, static_cast<std::int64_t>(out.size() / element_size(dtype())));
+    boxes_.read(first, out);
+  }
+  void list_storages(std::vector<const Storage*>& out) const override { boxes_.source().list_storages(out); }
+
+ private:
+  Tensor boxes_;
+};
+
 /// The dimension with the widest stride, since cutting along it leaves no holes in the storage.
 std::size_t dimension_to_cut(const Shape& shape, const Shape& strides) {
   std::size_t innermost = shape.size() - 1;
@@ -102,9 +118,9 @@ void add_boxes(DType dtype, Shape shape, View view, Shape origin, bool reads_thr
 }
 
 /// Each row of a transposed matrix needs every box, so all boxes would wait in scratch space at once. Bands
-/// of rows avoid that, at the price of a short read for each stored row and band. Returns 0 where those would
-/// be too short.
-std::int64_t rows_of_band(DType dtype, const Shape& shape, const View& view) {
+/// of rows avoid that, at the price of a short read for each stored row and band. Returns nullopt where those
+/// would be too short.
+std::optional<std::int64_t> rows_of_band(DType dtype, const Shape& shape, const View& view) {
   constexpr std::int64_t kLargestBand = 48 * kMiB;
   constexpr std::int64_t kShortestRead = kKiB;
   const auto width = static_cast<std::int64_t>(element_size(dtype));
@@ -112,24 +128,30 @@ std::int64_t rows_of_band(DType dtype, const Shape& shape, const View& view) {
   const std::int64_t rows = kLargestBand / (elements / shape.front() * width);
   const bool pays = rows < shape.front() && view.strides.front() == 1 && rows * width >= kShortestRead &&
                     view_extent(shape, view.strides) == elements && !view.storage->has_latency();
-  return pays ? rows : 0;
+  return pays ? std::optional(rows) : std::nullopt;
 }
 
 }  // namespace
 
 Tensor reordered(DType dtype, const Shape& shape, const View& view) {
-  std::vector<Piece> boxes;
-  const std::int64_t rows = rows_of_band(dtype, shape, view);
-  if (rows == 0) add_boxes(dtype, shape, view, Shape(shape.size()), /*reads_through=*/false, boxes);
-  for (Shape origin(shape.size()); rows > 0 && origin.front() < shape.front(); origin.front() += rows) {
+  const auto file_of = [&](std::size_t /*piece*/) { return view.storage->name(); };
+  const std::int64_t rows = rows_of_band(dtype, shape, view).value_or(shape.front());
+  std::vector<Piece> bands;
+  for (Shape origin(shape.size()); origin.front() < shape.front(); origin.front() += rows) {
     Shape size = shape;
     size.front() = std::min(rows, shape.front() - origin.front());
     View band = view;
-    band.offset += origin.front();
-    // The first band brings the storage into the page cache with long reads, and checksums it on the way.
-    add_boxes(dtype, std::move(size), std::move(band), origin, /*reads_through=*/origin.front() == 0, boxes);
+    band.offset += origin.front() * view.strides.front();
+    // The first of several bands brings the storage into the page cache with long reads, and checksums it on
+    // the way.
+    const bool reads_through = origin.front() == 0 && rows < shape.front();
+    std::vector<Piece> boxes;
+    add_boxes(dtype, size, std::move(band), Shape(shape.size()), reads_through, boxes);
+    bands.push_back(
+        {Tensor(std::make_shared<BoxesCopiedFirst>(assemble(dtype, size, std::move(boxes), file_of))),
+         origin});
   }
-  return assemble(dtype, shape, std::move(boxes), [&](std::size_t /*box*/) { return view.storage->name(); });
+  return assemble(dtype, shape, std::move(bands), file_of);
 }
 
 }  // namespace ckpt

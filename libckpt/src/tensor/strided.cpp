@@ -280,7 +280,7 @@ class StridedTensor final : public Tensor::Source {
     std::optional<Tensor>& tensor = reordering_->tensor;
     if (!tensor) tensor = reordered(dtype(), shape(), view_);
     lock.unlock();
-    tensor->source().will_read(first, std::ssize(out) / width());
+
     tensor->read(first, out);
   }
 

@@ -49,7 +49,7 @@ std::string job_digest(const FolderPlan& plan, Inputs inputs, const Team& team) 
   }
   for (const PlannedFile& file : plan.files) {
     add(file.name);
-    add(file.plan.get()->literal_bytes());
+    file.plan.for_each([&](const FilePlan& part) { add(part.literal_bytes()); });
   }
   return hex(digest.finish());
 }

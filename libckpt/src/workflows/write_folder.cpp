@@ -109,8 +109,8 @@ class FolderWriter {
         files, [](const PlannedFile* file) { return file->plan.size() > 64 * kMiB; });
     for (const PlannedFile* file : std::span(files.begin(), small.begin())) work(*file, executor_);
     Lookahead lookahead(small.size(), [&](std::size_t index) {
-      const HeldPlan& plan = std::span(small)[index]->plan;
-      plan.get()->will_read(0, plan.size());
+      const PlanParts& plan = std::span(small)[index]->plan;
+      plan.for_each([](const FilePlan& part) { part.will_read(0, part.size()); });
       return plan.size();
     });
     executor_.run(small.size(), [&](std::size_t index, Workspace& /*workspace*/) {
@@ -123,13 +123,12 @@ class FolderWriter {
   }
 
   void write(const PlannedFile& file, Executor& executor) const {
-    const HeldPlan::Plan plan = file.plan.get();
-    write_as(*plan, file.name, executor);
+    write_as(file.plan, file.name, executor);
     if (!file.alias.empty() && !transaction_->link(file.name, file.alias))
-      write_as(*plan, file.alias, executor);
+      write_as(file.plan, file.alias, executor);
   }
 
-  void write_as(const FilePlan& plan, const std::string& name, Executor& executor) const {
+  void write_as(const PlanParts& plan, const std::string& name, Executor& executor) const {
     const std::unique_ptr<StagedFile> file = transaction_->create(name);
     plan.write_unverified(*file, executor);
     file->finish();
@@ -139,7 +138,8 @@ class FolderWriter {
   void verify_own_sources(std::span<const PlannedFile* const> files, const Team& team) {
     std::vector<NamedTensor> tensors;
     for (const PlannedFile* file : files)
-      std::ranges::copy(file->plan.get()->tensors(), std::back_inserter(tensors));
+      file->plan.for_each(
+          [&](const FilePlan& part) { std::ranges::copy(part.tensors(), std::back_inserter(tensors)); });
     const std::vector<std::string> damage =
         team.exchange(damage_in([&] { verify_checksums(executor_, tensors); }));
     for (std::size_t rank = 0; rank < damage.size(); ++rank) {

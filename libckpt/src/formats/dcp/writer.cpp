@@ -47,15 +47,17 @@ class RankFileSeries {
   [[nodiscard]] std::string file_name() const { return fmt::format("__{}_{}.distcp", rank_, files_.size()); }
 
   void finish_file() {
-    auto make = [items = std::exchange(items_, {})] {
-      FilePlan plan;
-      for (const DcpItem& item : items) {
-        plan.pad_to(kZipAlignment);
-        plan.append(item.plan());
+    auto for_each_part = [items = std::exchange(items_, {})](const PlanParts::Visit& visit) {
+      constexpr std::size_t kItemsOfPart = 256;
+      FilePlan part;
+      for (std::size_t index = 0; index < items.size(); ++index) {
+        part.pad_to(kZipAlignment);
+        if (index > 0 && index % kItemsOfPart == 0) visit(std::exchange(part, {}));
+        part.append(items[index].plan());
       }
-      return plan;
+      visit(part);
     };
-    files_.push_back({file_name(), HeldPlan(std::exchange(used_, 0), std::move(make)), rank_});
+    files_.push_back({file_name(), PlanParts(std::exchange(used_, 0), std::move(for_each_part)), rank_});
   }
 
   std::int64_t rank_;
