@@ -19,7 +19,13 @@ namespace {
 void prepare_process() {
 #ifdef M_MXFAST
   // A checkpoint is millions of small nodes. Merging glibc's fast bins took a fifth of the time to open one.
-  ::mallopt(M_MXFAST, 0);  // NOLINT(concurrency-mt-unsafe): no thread has started
+  // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
+  ::mallopt(M_MXFAST, 0);
+  // Buffers of a few MiB come and go, and faulting their pages in anew took a third of the time to transpose
+  // a matrix.
+  ::mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  // NOLINTEND(concurrency-mt-unsafe)
 #endif
   // A bundled OpenSSL would look for its configuration where it was built. SHA-256 needs none.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);

@@ -95,8 +95,7 @@ bool lies_inside(const Location& folder, const Location& location) {
 
 std::string text_or_nothing(const Location& location) {
   if (!exists(location)) return {};
-  const SourcePtr file = file_at(location);
-  return file->read(0, file->size());
+  return file_at(location)->read_all();
 }
 
 }  // namespace ckpt

@@ -12,7 +12,7 @@ namespace ckpt {
 /// What stands behind a Value whose content is still in its file.
 struct DeferredText {
   explicit DeferredText(SourcePtr content)
-      : source(std::move(content)), text([this] { return source->read(0, source->size()); }) {}
+      : source(std::move(content)), text([this] { return source->read_all(); }) {}
 
   SourcePtr source;
   Lazy<std::string> text;
