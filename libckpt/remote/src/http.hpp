@@ -1,6 +1,7 @@
 // One HTTP request, with libcurl.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -52,6 +53,9 @@ struct Request {
 /// Makes one attempt, and follows no redirect. It throws only what the body or the receiver throws, and
 /// ErrorKind::cancelled for the current CallScope.
 [[nodiscard]] Response perform(const Request& request);
+
+/// Waits between two attempts. It throws ErrorKind::cancelled for the current CallScope.
+void pause_for(std::chrono::duration<double> wait);
 
 /// Follows redirects, and leaves the last URL in the request. Another origin gets no `authorization` header.
 [[nodiscard]] Response perform_following(Request& request);

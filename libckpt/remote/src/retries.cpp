@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <random>
-#include <thread>
 
 #include "base/bytes.hpp"
-#include "io/call_scope.hpp"
 
 namespace ckpt::remote {
 namespace {
@@ -37,13 +35,8 @@ bool Retries::wait_after(const Response& response) {
   // Chance keeps many connections from coming back at the same moment.
   const double backoff =
       kFirstWait * (1 << (in_a_row_ - 1)) * std::uniform_real_distribution(0.5, 1.5)(random);
-  const std::chrono::duration<double> wait(
-      std::min(std::max(backoff, seconds_asked_for(response)), kLongestWait));
-  for (const auto start = std::chrono::steady_clock::now();
-       std::chrono::steady_clock::now() - start < wait;) {
-    CallScope::current().throw_if_cancelled();
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
+  pause_for(
+      std::chrono::duration<double>(std::min(std::max(backoff, seconds_asked_for(response)), kLongestWait)));
   return true;
 }
 
