@@ -16,16 +16,22 @@ if [[ $# -eq 0 ]]; then
   $build/bin/library-tests '~[slow]'
   setarch -R $build/bin/executor-tests # TSan cannot start under every kernel's address randomisation
   rm -rf $build/corpus
-  budget=(-seed=1 -runs=2000)
-else
-  budget=("-max_total_time=$1")
 fi
 
-for target in ${2:-pickle zip legacy tar safetensors dcp packed pt2 config}; do
+folders="deepspeed ranks hub megatron adapter"
+for target in ${2:-pickle zip legacy tar safetensors dcp packed pt2 config replies $folders}; do
+  # A whole folder takes longer to read, and its seeds need room to grow. The others keep libFuzzer's usual
+  # -len_control, which it turns off in a program that has a mutator of its own.
+  if [[ " $folders " == *" $target "* ]]; then
+    runs=150 length=-max_len=65536
+  else
+    runs=2000 length=-len_control=100
+  fi
+  if [[ $# -eq 0 ]]; then budget=(-seed=1 "-runs=$runs"); else budget=("-max_total_time=$1"); fi
   mkdir -p "$build/corpus/$target"
   log=$build/$target.log
-  if ! CKPT_FUZZ_TARGET=$target $build/bin/fuzz "${budget[@]}" -timeout=20 -artifact_prefix="$build/$target-" \
-    "$build/corpus/$target" "$build/seeds/$target" 2>"$log"; then
+  if ! CKPT_FUZZ_TARGET=$target $build/bin/fuzz "${budget[@]}" "$length" -timeout=20 \
+    -artifact_prefix="$build/$target-" "$build/corpus/$target" "$build/seeds/$target" 2>"$log"; then
     tail -n 60 "$log"
     exit 1
   fi

@@ -1,6 +1,7 @@
 """Writes each fuzz target's seeds, from the values that the tests use: make_seeds.py FOLDER"""
 
 import argparse
+import contextlib
 import io
 import json
 import os
@@ -8,6 +9,7 @@ import pickle
 import random
 import shutil
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -18,9 +20,11 @@ import torch.distributed.checkpoint as dcp
 
 import configs
 from exported import export
+from folder_seeds import FOLDERS, parts_here
 from old_tar import save_as_tar
 from program import ROOT, ckpt
 from random_values import random_tree
+from reply_seeds import CALLS
 
 
 def training_state():
@@ -72,6 +76,21 @@ def exported_records():
     ]
     lines = [json.dumps(one, separators=(",", ":")).encode() for one in parsed]
     return b"\n".join([*lines, archive.read("scratch/data/sample_inputs/model.pt")])
+
+
+def joined(parts):
+    return b"".join(b"\n==> %s <==\n%s" % (name.encode(), content) for name, content in parts)
+
+
+def seeds_in_parts():
+    for target, makers in FOLDERS.items():
+        for make in makers:
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                make()
+                content = joined(parts_here())
+            yield target, content
+    for call, *replies in CALLS:
+        yield "replies", joined([(call, b""), *replies])
 
 
 def seeds():
@@ -126,6 +145,8 @@ def seeds():
         }
         yield "config", json.dumps(configs.config_for(Path("data"), model, zero, **more)).encode()
 
+    yield from seeds_in_parts()
+
     torch.serialization.set_crc32_options(False)  # so that a changed pickle still gets read
     yield "zip", saved(training_state())
 
@@ -134,7 +155,7 @@ if __name__ == "__main__":
     os.makedirs(sys.argv[1], exist_ok=True)
     os.chdir(sys.argv[1])
     for number, (target, content) in enumerate(seeds()):
-        if len(content) > 30_000:  # it would slow the fuzzer and teach it nothing
+        if len(content) > 30_000 and target not in FOLDERS:  # it would slow the fuzzer and teach it nothing
             continue
         Path(target).mkdir(exist_ok=True)
         Path(target, f"seed-{number}").write_bytes(content)

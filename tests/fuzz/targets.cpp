@@ -1,13 +1,12 @@
-// A libFuzzer target for each parser that we wrote; $CKPT_FUZZ_TARGET picks one. ckpt::Error is the one
-// allowed way to fail.
+// A libFuzzer target for each parser that we wrote; $CKPT_FUZZ_TARGET picks one.
+#include "targets.hpp"
+
 #include <cstdlib>
 #include <map>
 
 #include "ckpt/ckpt.hpp"
 
-#include "../library/memory_sink.hpp"
 #include "base/crc.hpp"
-#include "codecs/zip_writer.hpp"
 #include "config/config.hpp"
 #include "formats/dcp/metadata.hpp"
 #include "formats/file.hpp"
@@ -16,41 +15,8 @@
 #include "io/file_set.hpp"
 #include "stream/soundness.hpp"
 
-namespace ckpt {
+namespace ckpt::fuzz {
 namespace {
-
-const RunOptions kOneThread{.threads = 1};
-/// A few bytes may rightly stand for gigabytes, which would only make the run slow.
-constexpr std::uint64_t kMostBytesToRead = 1U << 18U;
-
-void attempt(const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
-  }
-}
-
-bool is_small(const Checkpoint& checkpoint) {
-  std::uint64_t bytes = 0;
-  for (const NamedTensor& named : list_tensors(checkpoint.root))
-    bytes += std::min(named.tensor.byte_size(), kMostBytesToRead);
-  return bytes < kMostBytesToRead;
-}
-
-/// What a parser lets through has to be safe for all that comes after it.
-void use(Checkpoint checkpoint) {
-  attempt([&] { std::ignore = summarize(checkpoint.root); });
-  if (!is_small(checkpoint)) return;
-  attempt([&] { std::ignore = check(checkpoint, {.run = kOneThread}); });
-  attempt([&] { std::ignore = diff(checkpoint, checkpoint, {.run = kOneThread}); });
-  attempt([&] { arrange_optimizers(checkpoint, {.keys = OptimizerKeys::name}); });
-  attempt([&] { strip_prefix(checkpoint); });
-  for (const OutputFormat format : {OutputFormat::torch, OutputFormat::safetensors}) {
-    test::MemorySink sink;
-    attempt([&] { save(checkpoint, sink, {.format = format, .run = kOneThread}); });
-  }
-  attempt([&] { make_safe(checkpoint); });
-}
 
 void as_file(std::string input) {
   const SourcePtr file = memory_source("input", std::move(input));
@@ -59,18 +25,11 @@ void as_file(std::string input) {
   if (is_small(rescued)) std::ignore = find_damage(list_tensors(rescued.root), {}, kOneThread);
 }
 
-using Records = std::vector<std::pair<std::string, std::string>>;
-
-/// An archive with the right CRCs, and a few storages whose names start with `storage_name`.
+/// An archive with a few storages whose names start with `storage_name`.
 SourcePtr archive_of(Records contents, const std::string& storage_name) {
   for (int key = 0; key < 8; ++key)
     contents.emplace_back(storage_name + std::to_string(key), std::string(96, 'x'));
-  std::vector<ZipRecord> records;
-  for (auto& [name, bytes] : contents) records.push_back({"a/" + name, std::move(bytes)});
-  test::MemorySink sink;
-  Executor executor(kOneThread);
-  plan_zip(std::move(records)).write(sink, executor);
-  return memory_source("input", std::move(sink.content));
+  return memory_source("input", zip_of(std::move(contents)));
 }
 
 void as_pickle(std::string input) {
@@ -120,7 +79,7 @@ void as_packed(std::string input) {
 using Target = std::function<void(std::string)>;
 
 Target chosen_target() {
-  // The four file formats differ in their seeds.
+  // Targets with the same function differ in their seeds.
   const std::map<std::string, Target> targets = {
       {"pickle", as_pickle},
       {"zip", as_file},
@@ -130,6 +89,12 @@ Target chosen_target() {
       {"dcp", as_dcp_folder},
       {"packed", as_packed},
       {"pt2", as_exported},
+      {"deepspeed", as_folder},
+      {"ranks", as_folder},
+      {"hub", as_model_folder},
+      {"megatron", as_model_folder},
+      {"adapter", as_model_folder},
+      {"replies", as_replies},
       {"config", [](const std::string& text) { std::ignore = trainer::parse_config(text); }}};
   const char* name =
       std::getenv("CKPT_FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe): nothing sets a variable
@@ -137,11 +102,11 @@ Target chosen_target() {
 }
 
 }  // namespace
-}  // namespace ckpt
+}  // namespace ckpt::fuzz
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const ckpt::Target kTarget = ckpt::chosen_target();
-  ckpt::attempt([&] { kTarget(std::string(data, data + size)); });
+  static const ckpt::fuzz::Target kTarget = ckpt::fuzz::chosen_target();
+  ckpt::fuzz::attempt([&] { kTarget(std::string(data, data + size)); });
   return 0;
 }
