@@ -20,17 +20,17 @@ fi
 
 folders="deepspeed ranks hub megatron adapter"
 for target in ${2:-pickle zip legacy tar safetensors dcp packed pt2 config replies $folders}; do
-  # A whole folder takes longer to read, and its seeds need room to grow. The others keep libFuzzer's usual
-  # -len_control, which it turns off in a program that has a mutator of its own.
+  # A whole folder takes longer to read, and seldom survives several mutations. The others keep libFuzzer's
+  # usual -len_control, which it turns off in a program that has a mutator of its own.
   if [[ " $folders " == *" $target "* ]]; then
-    runs=150 length=-max_len=65536
+    runs=150 tuning=(-max_len=65536 -mutate_depth=2)
   else
-    runs=2000 length=-len_control=100
+    runs=2000 tuning=(-len_control=100)
   fi
   if [[ $# -eq 0 ]]; then budget=(-seed=1 "-runs=$runs"); else budget=("-max_total_time=$1"); fi
   mkdir -p "$build/corpus/$target"
   log=$build/$target.log
-  if ! CKPT_FUZZ_TARGET=$target $build/bin/fuzz "${budget[@]}" "$length" -timeout=20 \
+  if ! CKPT_FUZZ_TARGET=$target $build/bin/fuzz "${budget[@]}" "${tuning[@]}" -timeout=20 \
     -artifact_prefix="$build/$target-" "$build/corpus/$target" "$build/seeds/$target" 2>"$log"; then
     tail -n 60 "$log"
     exit 1

@@ -47,7 +47,7 @@ void as_folder(const std::string& input) {
   Checkpoint checkpoint = open(top / "run", options_for(top));
   // All of use() would take most of the time, and the target `pickle` gives it far stranger trees.
   if (is_small(checkpoint)) std::ignore = find_damage(list_tensors(checkpoint.root), {}, kOneThread);
-  arrange_optimizers(checkpoint, {.keys = OptimizerKeys::name});
+  attempt([&] { arrange_optimizers(checkpoint, {.keys = OptimizerKeys::name}); });
 }
 
 void as_model_folder(const std::string& input) {

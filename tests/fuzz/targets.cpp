@@ -76,26 +76,31 @@ void as_packed(std::string input) {
   use(open(file, {.run = kOneThread}));
 }
 
-using Target = std::function<void(std::string)>;
+struct Target {
+  std::function<void(std::string)> run;
+  /// Whether only the inputs that it accepts join the corpus. A folder's corpus would otherwise fill up with
+  /// broken pickles and JSON, whose mutations never reach the folder's reader.
+  bool drops_refused = false;
+};
 
 Target chosen_target() {
   // Targets with the same function differ in their seeds.
   const std::map<std::string, Target> targets = {
-      {"pickle", as_pickle},
-      {"zip", as_file},
-      {"legacy", as_file},
-      {"tar", as_file},
-      {"safetensors", as_file},
-      {"dcp", as_dcp_folder},
-      {"packed", as_packed},
-      {"pt2", as_exported},
-      {"deepspeed", as_folder},
-      {"ranks", as_folder},
-      {"hub", as_model_folder},
-      {"megatron", as_model_folder},
-      {"adapter", as_model_folder},
-      {"replies", as_replies},
-      {"config", [](const std::string& text) { std::ignore = trainer::parse_config(text); }}};
+      {"pickle", {as_pickle}},
+      {"zip", {as_file}},
+      {"legacy", {as_file}},
+      {"tar", {as_file}},
+      {"safetensors", {as_file}},
+      {"dcp", {as_dcp_folder}},
+      {"packed", {as_packed}},
+      {"pt2", {as_exported}},
+      {"deepspeed", {.run = as_folder, .drops_refused = true}},
+      {"ranks", {.run = as_folder, .drops_refused = true}},
+      {"hub", {.run = as_model_folder, .drops_refused = true}},
+      {"megatron", {.run = as_model_folder, .drops_refused = true}},
+      {"adapter", {.run = as_model_folder, .drops_refused = true}},
+      {"replies", {as_replies}},
+      {"config", {[](const std::string& text) { std::ignore = trainer::parse_config(text); }}}};
   const char* name =
       std::getenv("CKPT_FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe): nothing sets a variable
   return targets.at(name == nullptr ? "" : name);
@@ -107,6 +112,10 @@ Target chosen_target() {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const ckpt::fuzz::Target kTarget = ckpt::fuzz::chosen_target();
-  ckpt::fuzz::attempt([&] { kTarget(std::string(data, data + size)); });
+  try {
+    kTarget.run(std::string(data, data + size));
+  } catch (const ckpt::Error&) {
+    return kTarget.drops_refused ? -1 : 0;
+  }
   return 0;
 }
