@@ -73,6 +73,23 @@ def pipeline():
         torch.save(layer.state_dict(), tag / f"layer_{stage:02}-model_states.pt")
 
 
+def mixed_precision(is_flat):
+    """Stage 0 with master weights, which FusedAdam keeps in one buffer."""
+    flat = torch.randn(8)
+    masters = [flat] if is_flat else [flat[:6].view(2, 3).clone(), flat[6:].clone()]
+    state = {index: {"step": 1, "exp_avg": torch.randn_like(one)} for index, one in enumerate(masters)}
+    optimizer = {"optimizer_state_dict": {"state": state, "param_groups": [{"params": list(state)}]}}
+    optimizer |= {"fp32_groups_flat": masters} if is_flat else {"fp32_groups": [masters]}
+    weight, bias = flat.half().split(6)
+    saved = {
+        "module": {"weight": weight.view(2, 3), "bias": bias},
+        "optimizer": optimizer,
+        "dp_world_size": 1,
+    }
+    Path("run").mkdir()
+    torch.save(saved, "run/mp_rank_00_model_states.pt")
+
+
 def zero(has_params=False):
     model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(3, 4))
     model(torch.ones(2)).sum().backward()
@@ -163,7 +180,9 @@ def mp_ranks(layers, **layout):
 
 
 def meta():
-    megatron.save_meta("run", megatron.as_meta(tiny_llama(vocabulary=4)), n_layers=1, rope_theta=500, multiple_of=8)
+    megatron.save_meta(
+        "run", megatron.as_meta(tiny_llama(vocabulary=4)), n_layers=1, rope_theta=500, multiple_of=8
+    )
 
 
 def adapter(more=None, merges=True, **settings):
@@ -199,6 +218,8 @@ FOLDERS = {
         universal,
         experts,
         pipeline,
+        lambda: mixed_precision(is_flat=False),
+        lambda: mixed_precision(is_flat=True),
     ],
     "ranks": [
         *(copy_of(RECORDED / run) for run in ("oss", "fairscale-fsdp")),

@@ -55,6 +55,11 @@ constexpr std::array kOddPickles = {"K\0"sv,
                                     ")"sv,
                                     "X\0\0\0\0"sv};
 
+/// A shape and its strides: (), (0,), (1,), (2**31 - 1, 0), and (2**31 - 1, 2, 2) with one element.
+constexpr std::array kOddLayouts = {"))"sv, "(K\0t(K\1t"sv, "(K\1t(K\1t"sv,
+                                    "(J\xff\xff\xff\x7fK\0t(K\1K\1t"sv,
+                                    "(J\xff\xff\xff\x7fK\2K\2t(K\0K\0K\0t"sv};
+
 /// Where one of the letters is, each place with the same chance.
 std::size_t any_place_of(std::string_view letters, std::string_view bytes, Random& random) {
   std::vector<std::size_t> places;
@@ -69,12 +74,17 @@ void put_odd_text(std::string& text, Random& random) {
   text.replace(at, text.find_first_not_of(kDigits, at) - at, kOddTexts.at(random() % kOddTexts.size()));
 }
 
-/// In place of a small integer or of None, or by a POP in place of whatever ends with a BINPUT.
+/// The opcode `0` pops what the pickle had there. A tensor's layout comes before its `requires_grad`.
 void put_odd_pickle(std::string& pickle, Random& random) {
   const std::string odd(kOddPickles.at(random() % kOddPickles.size()));
-  const std::size_t at = any_place_of("KNq", pickle, random);
+  const std::size_t at = any_place_of(random() % 4 == 0 ? "\x89" : "KNq", pickle, random);
   if (at + 2 > pickle.size()) return;
-  pickle[at] == 'q' ? pickle.insert(at + 2, '0' + odd) : pickle.replace(at, pickle[at] == 'K' ? 2 : 1, odd);
+  switch (pickle[at]) {
+    case 'K': pickle.replace(at, 2, odd); break;        // a small integer
+    case 'N': pickle.replace(at, 1, odd); break;        // None
+    case 'q': pickle.insert(at + 2, '0' + odd); break;  // any object
+    default: pickle.insert(at, "00" + std::string(kOddLayouts.at(random() % kOddLayouts.size())));
+  }
 }
 
 void change(std::string& bytes, Random& random) {
