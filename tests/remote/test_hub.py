@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from hub_server import REPOSITORY, Hub
+from hub_server import REPOSITORY, Hub, json_reply
 from program import ROOT, ckpt, refusal
 
 URL = f"hf://{REPOSITORY}"
@@ -86,3 +86,9 @@ def test_missing_things_are_named():
     assert "no such file" in refusal("inspect", f"{URL}/gone.pt")
     assert "HF_TOKEN" in refusal("inspect", "hf://some-org/gone")
     assert "s3://" in refusal("convert", "model.pt", f"{URL}/out.pt")
+
+
+@pytest.mark.parametrize("size", [-1, 0.5, 1e300])
+def test_a_listing_with_an_impossible_size_is_refused(hub, size):
+    hub.page = lambda *_: json_reply([{"type": "file", "path": "model.safetensors", "size": size}])
+    assert "not what the Hub would send" in refusal("inspect", URL)

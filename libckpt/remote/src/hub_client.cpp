@@ -27,6 +27,11 @@ auto from_json(const Response& response, const Use& use) {
   }
 }
 
+/// Unlike get(), get_ref() throws for a number that is negative, has a fraction or is too large.
+std::uint64_t size_in(const nlohmann::json& entry) {
+  return entry.at("size").get_ref<const nlohmann::json::number_unsigned_t&>();
+}
+
 /// From `<URL>; rel="next"`.
 std::string next_page_of(const Response& response) {
   const std::string links = response.header("link");
@@ -104,7 +109,7 @@ ListedObjects HubClient::files(const std::string& commit) const {
     from_json(response, [&](const nlohmann::json& entries) {
       for (const nlohmann::json& entry : entries) {
         const std::string path = entry.at("path");
-        entry.at("type") == "file" ? files[path] = {entry.at("size"), commit} : files[path + '/'];
+        entry.at("type") == "file" ? files[path] = {size_in(entry), commit} : files[path + '/'];
       }
     });
     const std::string link = next_page_of(response);
