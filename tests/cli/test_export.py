@@ -19,6 +19,7 @@ from hub_models import (
     lora_for,
     merged,
     prefixed,
+    save_adapter,
     save_model,
     weights_in,
     without,
@@ -217,6 +218,15 @@ def test_a_run_with_an_adapter_gives_the_adapter_or_the_merged_model():
     assert not Path("adapter/config.json").exists()
     ckpt("export", "run/global_step_4", "model", "--merge")
     torch.testing.assert_close(weights_in("model"), merged(weights, tensors))
+
+
+def test_a_run_whose_embedding_is_a_scalar_still_gives_its_adapter():
+    weights = llama()
+    tensors = lora_for(weights, [Q])
+    torch.save(in_training(weights | {EMBEDDING: torch.tensor(1.0)}, tensors), "run.pt")
+    config = save_adapter("settings", {}) / "adapter_config.json"
+    ckpt("export", "run.pt", "out", "--base-model", save_model("base"), "--adapter-config", config)
+    assert_same_values(prefixed("base_model.model.", tensors), weights_in("out"))
 
 
 def test_the_root_of_a_run_gives_its_tokenizer_and_is_never_replaced():

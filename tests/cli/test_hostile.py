@@ -8,12 +8,14 @@ import struct
 import subprocess
 import sys
 import zipfile
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
 
+from hub_models import llama, save_model
 from program import ckpt, ckpt_json, refusal
 
 PROTOCOL_2 = b"\x80\x02"
@@ -79,6 +81,38 @@ def test_past_a_limit_the_refusal_is_quick_and_names_the_flag(bomb):
     assert f"--limit {limit}=N" in refusal(
         "convert", "in", "out", "--format", "safetensors", preexec_fn=capped
     )
+
+
+@pytest.mark.parametrize(
+    "sizes", [{"num_hidden_layers": 10**6}, {"model_type": "mixtral", "num_local_experts": 500_000}]
+)
+def test_a_config_cannot_ask_for_millions_of_names(sizes):
+    save_model("in", llama(), **sizes)
+    assert "experts in all" in refusal("export", "in", "out", preexec_fn=capped)
+
+
+def test_an_empty_stack_cannot_stand_for_millions_of_experts():
+    stack = {"model.layers.0.mlp.experts.down_proj": torch.empty(2**40, 0, 0)}
+    save_model("in", llama() | stack, model_type="mixtral", num_local_experts=2)
+    assert "experts in all" in refusal("export", "in", "out", preexec_fn=capped)
+
+
+def test_megatrons_nested_dicts_cannot_stand_for_billions_of_names():
+    model = {"weight": None}
+    for _ in range(7):
+        model = dict.fromkeys(map(str, range(30)), model)
+    Path("in/mp_rank_00").mkdir(parents=True)
+    torch.save({"args": Namespace(num_layers=1), "model": model}, "in/mp_rank_00/model_optim_rng.pt")
+    assert "under several names" in refusal("consolidate", "in", "out.pt", preexec_fn=capped)
+
+
+def test_deepspeeds_flat_buffer_needs_its_place_in_the_optimizer():
+    plain = {"state": {}, "param_groups": [{"params": []}]}
+    optimizer = {"fp32_groups_flat": [torch.ones(8)], "optimizer_state_dict": plain}
+    saved = {"module": {"weight": torch.ones(8).half()}, "optimizer": optimizer, "dp_world_size": 1}
+    Path("in").mkdir()
+    torch.save(saved, "in/mp_rank_00_model_states.pt")
+    assert "does not list its flat buffer" in refusal("consolidate", "in", "out.pt")
 
 
 def test_each_limit_can_be_moved():

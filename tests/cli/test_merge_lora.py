@@ -117,6 +117,15 @@ def test_nothing_is_skipped(settings, more, complaint):
     assert complaint in refusal("merge-lora", "base", "adapter", "out")
 
 
+def test_an_embedding_that_is_a_scalar_is_refused():
+    save_model(
+        "base", llama() | {EMBEDDING: torch.tensor(1.0)}, model_type="unlisted", tie_word_embeddings=True
+    )
+    name = "model.embed_tokens.lora_embedding_{}".format
+    save_adapter("adapter", {name("A"): torch.ones(3, 13), name("B"): torch.ones(16, 3)})
+    assert "has the shape []" in refusal("merge-lora", "base", "adapter", "out")
+
+
 def test_a_quantized_target_needs_dequantize():
     weights = llama()
     codes = weights[f"{Q}.weight"].to(torch.float8_e4m3fn)

@@ -61,9 +61,10 @@ ShapeMap expected_shapes(const ModelConfig& config) {
   const std::int64_t layers = first_size_of(config, {"num_hidden_layers", "n_layer"});
   if (family == nullptr || layers < 0 || has_irregular_layers(config)) return {};
   const std::map<char, std::int64_t> sizes = sizes_by_letter(config);
-  constexpr std::int64_t kMostExperts = 1'000'000;
-  if (layers > kMostExperts / std::max<std::int64_t>(sizes.at('E'), 1))
-    unsupported("the config has more than {} layers or experts in all", kMostExperts);
+  constexpr std::int64_t kMostLayers = 5'000;
+  if (layers > std::min(kMostLayers, kMostExperts / std::max<std::int64_t>(sizes.at('E'), 1)))
+    unsupported("the config has more than {} layers, or more than {} experts in all", kMostLayers,
+                kMostExperts);
 
   ShapeMap expected;
   for (const auto& [name, letters, condition] : family->tensors | std::views::join) {

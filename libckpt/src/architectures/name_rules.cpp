@@ -123,7 +123,10 @@ std::optional<MatchedRule> find_rule(NameRules rules, std::string_view name) {
 
 TensorMap translate(const TensorMap& weights, NameRules rules, const Heads& heads) {
   TensorMap translated;
-  const auto add = [&translated](const std::string& name, const Tensor& tensor) {
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    constexpr std::int64_t kMostParts = 3;  // of a fused tensor, and of an expert
+    if (std::ssize(translated) > kMostParts * (std::ssize(weights) + kMostExperts))
+      unsupported("the model has more than {} experts in all", kMostExperts);
     if (!translated.emplace(name, tensor).second)
       ambiguous("it and another tensor would both become \"{}\"", name);
   };

@@ -12,6 +12,9 @@ namespace ckpt {
 
 /// No model has a longer one, and no pattern matches it.
 constexpr std::size_t kLongestTensorName = 1000;
+/// In all layers together. A few digits in a config or a shape could otherwise ask for gigabytes of names.
+/// Kimi K2 has 61 layers of 384.
+constexpr std::int64_t kMostExperts = 100'000;
 
 /// In a pattern, `#` stands for a number and `*` for any text. Returns what each of them matched.
 [[nodiscard]] std::optional<Names> match_pattern(std::string_view pattern, std::string_view name);

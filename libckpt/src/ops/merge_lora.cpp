@@ -95,8 +95,8 @@ class LoraMerger {
     if (!predicts_tokens || ties_embeddings(model_.config) == false || config_.has("ensure_weight_tying"))
       return;
     for (const std::string& name : changed) {
-      if (name.empty() || model_.weights.at(name).shape().front() != model_.config.size_of("vocab_size"))
-        continue;
+      const Shape shape = name.empty() ? Shape() : model_.weights.at(name).shape();
+      if (shape.empty() || shape.front() != model_.config.size_of("vocab_size")) continue;
       if (name.ends_with("shared.weight") ||
           (head_among(names).empty() && !model_.config.is_true("is_encoder_decoder")))
         unsupported(
@@ -278,6 +278,7 @@ class LoraMerger {
   void merge_into_stack(const std::string& parameter, const std::string& name, const LoraLayer& layer) {
     const Tensor stack = target(name);
     const Shape& shape = stack.shape();
+    if (shape[0] > kMostExperts) unsupported("it has more than {} experts", kMostExperts);
     if (shape[1] == shape[2] && family_ == nullptr)
       ambiguous("its experts are square, and nothing says whether they are stored transposed");
     const float scale = scale_for(parameter, layer, shape[0]);

@@ -221,9 +221,10 @@ class Exporter {
     if (!base_) return;
     const std::optional<std::int64_t> vocabulary = base_->model.config.size_of("vocab_size");
     const std::string embedding = embedding_among(names_of(parts.base));
-    if (embedding.empty() || !vocabulary || parts.base.at(embedding).shape().front() == *vocabulary) return;
+    const Shape shape = embedding.empty() ? Shape() : parts.base.at(embedding).shape();
+    if (shape.empty() || !vocabulary || shape.front() == *vocabulary) return;
     for (const auto& [name, tensor] : parts.base) {
-      if (tensor.shape() != parts.base.at(embedding).shape()) continue;
+      if (tensor.shape() != shape) continue;
       const std::string module = std::string(kPeftWrapper) + name.substr(0, name.rfind('.'));
       const bool is_wrapped = parts.adapter.contains(module + ".lora_A.weight") ||
                               parts.adapter.contains(module + ".lora_embedding_A");

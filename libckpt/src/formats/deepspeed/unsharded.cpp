@@ -88,6 +88,8 @@ Trained read_flat(const Stage& stage) {
         given ? Parameters() : parameters_viewing_one_buffer(stage, candidates, stripes.length);
     for (const std::string& name : given ? (*given)[group] : Names())
       parameters.push_back({name, shape_of_named(stage.weights, name)});
+    if (!stage.options.skip_optimizer && flat_groups[group].slots.empty())
+      corrupt("the optimizer's parameter group {} does not list its flat buffer", group);
     const Value saved_state = stage.options.skip_optimizer ? Value() : flat_groups[group].slots.at(0).state;
     const FlatState state({{saved_state}, file}, [&](const PerRank& tensors) {
       require_sizes(tensors, [&](auto) { return std::pair(stripes.length, stripes.length); });

@@ -15,12 +15,15 @@ namespace {
 using FlatEntries = std::vector<std::pair<std::string, Value>>;
 
 /// The model class from before Megatron-Core nests its state dict.
-void flatten_into(FlatEntries& entries, Value dict, const std::string& prefix) {
+void flatten_into(FlatEntries& entries, Value dict, const std::string& prefix, std::set<const void*>& seen) {
   if (std::ranges::count(prefix, '.') > 8) corrupt("the model's state dict is nested too deeply");
+  // Megatron shares none, and a few shared levels would stand for billions of names.
+  if (!dict.dict().empty() && !seen.insert(dict.identity()).second)
+    corrupt("the model's state dict holds the same nested dict under several names");
   for (const auto& [key, value] : dict.dict()) {
     const std::string name = prefix + key.text();
     if (value.is(Kind::dict) && !name.ends_with("_extra_state")) {
-      flatten_into(entries, value, name + '.');
+      flatten_into(entries, value, name + '.', seen);
     } else {
       entries.emplace_back(name, value);
     }
@@ -88,7 +91,8 @@ class StageJoiner {
     for (std::int64_t index = 0; const Value rank : ranks_) {
       const RankPlace place = place_of(index++, sizes_);
       FlatEntries entries;
-      flatten_into(entries, rank.at(key), "");
+      std::set<const void*> seen;
+      flatten_into(entries, rank.at(key), "", seen);
       for (const auto& [name, value] : entries) {
         if (value.is_none() && (!name.ends_with("_extra_state") || has_local_modules(arguments_))) continue;
         if (place.stage > 0) require_no_embedding(name);
