@@ -151,7 +151,7 @@ def quantized():
     Path("dequantize").touch()
 
 
-def experts_of_hub():
+def mixtral(folder="run"):
     weights = hub.without(tiny_llama(), "mlp")
     block = "model.layers.0.block_sparse_moe"
     weights[f"{block}.gate.weight"] = torch.ones(2, hub.HIDDEN)
@@ -163,7 +163,7 @@ def experts_of_hub():
         "intermediate_size": 2,
         "head_dim": hub.HEAD_SIZE,
     }
-    hub.save_model("run", weights, model_type="mixtral", architectures=["MixtralForCausalLM"], **sizes)
+    hub.save_model(folder, weights, model_type="mixtral", architectures=["MixtralForCausalLM"], **sizes)
 
 
 def torch_dist():
@@ -194,6 +194,14 @@ def adapter(more=None, merges=True, **settings):
     torch.save(hub.prefixed("base_model.model.", tensors), "run/adapter_model.bin")
     if merges:
         Path("merge").touch()
+
+
+def adapter_of_experts():
+    mixtral("base")
+    name = "model.layers.0.mlp.experts.lora_{}.weight".format
+    tensors = {name("A"): torch.ones(6, 2), name("B"): torch.ones(hub.HIDDEN, 6)}
+    hub.save_adapter("run", tensors, target_parameters=["experts.down_proj"])
+    Path("merge").touch()
 
 
 def adapter_of_verl():
@@ -240,7 +248,7 @@ FOLDERS = {
             tie_word_embeddings=True,
         ),
         quantized,
-        experts_of_hub,
+        mixtral,
     ],
     "megatron": [lambda: mp_ranks(1), lambda: mp_ranks(2, ranks=1, stages=2), torch_dist, meta],
     "adapter": [
@@ -254,6 +262,8 @@ FOLDERS = {
             {"score.weight": torch.ones(3, hub.HIDDEN)}, task_type="SEQ_CLS", modules_to_save=["score"]
         ),
         lambda: adapter(EMBEDDING_LORA, merges=False),
+        lambda: adapter(hub.without(tiny_llama(vocabulary=15), "layers", "norm")),
+        adapter_of_experts,
         adapter_of_verl,
     ],
 }
