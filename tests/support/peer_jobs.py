@@ -22,9 +22,9 @@ from training import (
 
 
 def zero_settings(stage):
-    # Stage 3 waits only for the last gather of its persistent parameters. Gloo does not finish them in
-    # order, so now and then a step would read memory that is not yet filled.
-    return {"stage": stage, "reduce_bucket_size": 1000, "stage3_param_persistence_threshold": 0}
+    # By default, stage 3 starts a gather for each of several parameters and waits only for the last. NCCL
+    # finishes them in order, but Gloo does not, so DeepSpeed would read memory that is not yet filled.
+    return {"stage": stage, "reduce_bucket_size": 1000, "stage3_allgather_sequential": True}
 
 
 def start_deepspeed(model, parameters, stage, **more):
