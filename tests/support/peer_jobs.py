@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from moved_runs import RichNet, forget_moments, groups_of
+from moved_runs import RichNet, forget_moments, groups_of, recipe
 from training import (
     BATCH,
     STEPS_AFTER,
@@ -155,6 +155,14 @@ def moved_deepspeed(name, stage, lines=None, fresh_moments=False):
         with deepspeed.zero.GatheredParameters([tensor]):
             end[key] = tensor.detach().clone()
     save_on_rank_0(end, f"{name}-end.pt")
+
+
+def stage_3_through_a_reshard():
+    moved_deepspeed("saved", 3)
+    lines = [recipe("saved", "universal", "--to", "deepspeed") if dist.get_rank() == 0 else None]
+    dist.broadcast_object_list(lines)
+    moved_deepspeed("moved", 3, *lines)
+    moved_deepspeed("control", 3, *lines, fresh_moments=True)
 
 
 def deepspeed_fp16(lines=None):

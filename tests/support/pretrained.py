@@ -6,7 +6,6 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 import transformers
-from peft import LoraConfig, get_peft_model
 
 from training import save_on_rank_0
 
@@ -50,6 +49,7 @@ def fine_tune_under_zero_3(name, folder, has_lora):
     )
     import accelerate
     import deepspeed
+    from peft import LoraConfig, get_peft_model
 
     from peer_jobs import zero_settings
 
