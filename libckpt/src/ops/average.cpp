@@ -15,6 +15,7 @@
 #include "pytorch/roles.hpp"
 #include "pytorch/weight_kinds.hpp"
 #include "tensor/numbers.hpp"
+#include "tensor/one_nan.hpp"
 #include "tensor/source.hpp"
 #include "tree/doubts.hpp"
 #include "tree/provenance.hpp"
@@ -58,7 +59,7 @@ class MeanSource final : public Tensor::Source {
         decode(tensors_[input].dtype(), elements, numbers);
         for (std::size_t index = 0; index < sums.size(); ++index) sums[index] += coefficient * numbers[index];
       }
-      for (double& sum : sums) sum /= total;
+      for (double& sum : sums) sum = with_one_nan(sum / total);
       convert(DType::float64, std::as_bytes(std::span(sums)), real_type(dtype()), out.first(count * width));
       first += static_cast<std::int64_t>(count);
       out = out.subspan(count * width);

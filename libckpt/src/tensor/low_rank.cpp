@@ -12,6 +12,7 @@
 #include "base/vectorised.hpp"
 #include "io/lazy.hpp"
 #include "tensor/numbers.hpp"
+#include "tensor/one_nan.hpp"
 #include "tensor/source.hpp"
 
 namespace ckpt {
@@ -140,6 +141,7 @@ class UpdatedWeight final : public Tensor::Source {
     const std::size_t end = begin + (out.size() / size);
     for_each_sum(begin / columns_, divide_up(end, columns_), [&](std::size_t row, std::span<float> sum) {
       if (update_.magnitudes) normalize(row, sum);
+      for (float& value : sum) value = with_one_nan(value);
       const std::size_t from = std::max(begin, row * columns_);
       const std::size_t count = std::min(end, (row + 1) * columns_) - from;
       if (convert(DType::float32, std::as_bytes(sum.subspan(from % columns_, count)), dtype(),
