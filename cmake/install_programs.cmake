@@ -24,7 +24,8 @@ if(CKPT_BUNDLE_LIBRARIES)
   install(RUNTIME_DEPENDENCY_SET libraries-of-ckpt PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|dl|m|pthread|resolv|rt)\\.so)"
           LIBRARY DESTINATION ${own_libraries} COMPONENT ckpt)
   include(${CMAKE_CURRENT_LIST_DIR}/licences.cmake)
-  install_licences(${PROJECT_SOURCE_DIR}/.conda ckpt ${CMAKE_INSTALL_DATADIR}/licenses/ckpt)
+  set(CKPT_CONDA_LIBRARIES ${PROJECT_SOURCE_DIR}/.conda CACHE PATH "The conda environment of the bundled libraries")
+  install_licences(${CKPT_CONDA_LIBRARIES} ${PROJECT_SOURCE_DIR}/.conda ckpt ${CMAKE_INSTALL_DATADIR}/licenses/ckpt)
 endif()
 
 if(CKPT_WITH_TORCH)
@@ -45,7 +46,7 @@ function(install_generated what name folder)
   install(FILES ${file} DESTINATION ${folder} COMPONENT ckpt)
 endfunction()
 
-if(NOT CMAKE_CROSSCOMPILING)
+if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
   install_generated(man ckpt.1 ${CMAKE_INSTALL_MANDIR}/man1)
   install_generated(bash ckpt ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
   install_generated(zsh _ckpt ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)

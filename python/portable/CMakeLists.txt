@@ -28,4 +28,4 @@ target_link_libraries(ckpt PRIVATE ckpt-commands)
 add_subdirectory(.. python)
 
 include(${root}/cmake/licences.cmake)
-install_licences(${root}/.conda wheel ${SKBUILD_METADATA_DIR}/licenses)
+install_licences(${root}/.conda ${root}/.conda wheel ${SKBUILD_METADATA_DIR}/licenses)

@@ -45,6 +45,7 @@ def test_each_bundled_library_comes_with_its_licence(archives):
     assert "libcurl" in bundled
     for package in bundled:
         assert any((folder / "share/licenses/ckpt" / re.sub("libgcc|libstdcxx", "gcc", package)).iterdir())
+    assert "GNU GENERAL PUBLIC LICENSE" in (folder / "share/licenses/ckpt/gcc/COPYING3").read_text()
 
 
 def test_the_program_runs_on_glibc_2_17(archives):

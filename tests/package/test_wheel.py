@@ -39,7 +39,7 @@ def test_it_is_small_portable_and_typed(wheel):
 
 def test_it_carries_the_licences_of_what_it_bundles(wheel):
     packages = {name.split("/")[2] for name in zipfile.ZipFile(wheel).namelist() if "/licenses/" in name}
-    assert {"nanobind", "libcurl", "openssl", "aws-c-auth", "gcc"} <= packages
+    assert {"nanobind", "robin_map", "libcurl", "openssl", "aws-c-auth", "gcc"} <= packages
 
 
 def test_its_program_and_its_module_do_the_main_jobs_without_pytorch(environment):
