@@ -14,11 +14,17 @@ is_installed() { cmp -s "$1" "$prefix/installed-$1"; }
 
 # install ACTION FILE, where ACTION is "create" or "update".
 install() {
+  local file=$2
   echo "setup: installing $2 into .conda/" >&2
+  if [[ $(uname -m) == aarch64 ]]; then  # the compiler's packages are named after the processor
+    mkdir -p build
+    file=build/$2
+    sed s/_linux-64/_linux-aarch64/ "$2" >"$file"
+  fi
   if command -v micromamba >/dev/null; then
-    micromamba "${1/update/install}" --yes --quiet --prefix "$prefix" --file "$2"
+    micromamba "${1/update/install}" --yes --quiet --prefix "$prefix" --file "$file"
   elif installer=$(command -v mamba || command -v conda); then
-    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$installer" env "$1" --quiet --prefix "$prefix" --file "$2"
+    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$installer" env "$1" --quiet --prefix "$prefix" --file "$file"
   else
     echo "setup: found none of micromamba, mamba and conda. micromamba is one file and needs no root:" >&2
     echo "  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
