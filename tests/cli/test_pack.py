@@ -159,7 +159,7 @@ def test_what_is_refused():
     digest = bytes.fromhex(ckpt_json("pack", "in", "in.ckz")["files"][0]["sha256"])
     content, size = Path("in.ckz").read_bytes(), struct.pack("<Q", Path("in/ab.a.pt").stat().st_size)
     for cause, changed in {
-        "version 2": content[:8] + b"\2" + content[9:],
+        "version 3": content[:8] + b"\3" + content[9:],
         "truncated": content[:-1],
         "outside the folder": with_index(content, lambda index: index.replace(b"ab.a.pt", b"../a.pt")),
         "SHA-256": with_index(content, lambda index: index.replace(digest, digest[::-1])),
@@ -180,14 +180,16 @@ def test_a_plain_zstd_file_opens():
     assert_same_values(saved, load("out.pt"))
 
 
-def test_the_stored_files_of_version_1_open():
-    for name in ("version-1.ckz", "version-1-delta.ckz"):
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_stored_files_of_each_version_open(version):
+    plain, delta = f"version-{version}.ckz", f"version-{version}-delta.ckz"
+    for name in (plain, delta):
         ckpt("unpack", STORED / name, name)
     earlier = {str(dtype): torch.arange(2000).remainder(200).to(dtype) for dtype in DTYPES}
-    assert_same_values(earlier, load("version-1.ckz/shards/model.pt"))
+    assert_same_values(earlier, load(f"{plain}/shards/model.pt"))
     later = earlier | {"torch.float32": earlier["torch.float32"] + 2**-10}
-    assert_same_values(later, load("version-1-delta.ckz"))
-    ckpt("diff", STORED / "version-1-delta.ckz", "version-1-delta.ckz")
+    assert_same_values(later, load(delta))
+    ckpt("diff", STORED / delta, delta)
 
 
 def test_a_base_is_found_by_its_digest_and_never_leads_in_a_circle():

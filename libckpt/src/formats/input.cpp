@@ -197,10 +197,15 @@ class InputReader {
 
   [[nodiscard]] Checkpoint packed_file(const SourcePtr& source, const Surroundings& around,
                                        const std::string& member) const {
-    const PackedInput input = open_packed(source, location_, options_.bases, options_.run);
+    const PackedInput input = open_packed(source, location_, options_.bases, options_.run, reading_);
     const FileSet set = input.archive->files();
     Checkpoint out = set.is_folder ? any_folder(directory_of(set), member)
                                    : uncompressed_file(set.files.at(""), around, member);
+    if (input.is_index_rebuilt)
+      out.warn(
+          fmt::format("the index at the end of {} is missing or damaged, so only the whole blocks before the "
+                      "damage were read",
+                      source->name()));
     out.origin.layout += ", packed";
     out.origin.compression = "ckz";
     out.origin.files = input.files;

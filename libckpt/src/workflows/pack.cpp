@@ -110,6 +110,19 @@ void refer_to_base(const BaseFiles& base, Regions& regions, packed::Index& index
   }
 }
 
+/// A truncated packed file keeps its start, so the files that others cannot be read without come first:
+/// those without tensors, such as an index, and then the model's.
+std::vector<packed::FileRecord> in_packing_order(const FileSet& set, const Regions& regions) {
+  std::vector<packed::FileRecord> files;
+  for (const auto& [path, file] : set.files) files.push_back({path, file->size()});
+  std::ranges::stable_sort(files, {}, [&](const packed::FileRecord& file) {
+    const auto found = regions.find(file.name);
+    return std::pair(found != regions.end() && !found->second.empty(),
+                     file.name.find("model", file.name.rfind('/') + 1) == std::string::npos);
+  });
+  return files;
+}
+
 }  // namespace
 
 Packed pack(const Location& input, const Location& output, const PackOptions& options) {
@@ -125,7 +138,8 @@ Packed pack(const Location& input, const Location& output, const PackOptions& op
 
   Regions regions = find_regions(set, options.run);
   const bool has_tensors = !regions.empty();
-  packed::Index index{set.is_folder, {set.folders.begin(), set.folders.end()}};
+  packed::Index index{
+      set.is_folder, {set.folders.begin(), set.folders.end()}, in_packing_order(set, regions)};
   if (!options.bases.empty()) {
     const BaseFiles base(options.bases.front(), std::span(options.bases).subspan(1), options.run);
     require_bases_used(options.bases, base.inputs());
@@ -137,17 +151,15 @@ Packed pack(const Location& input, const Location& output, const PackOptions& op
   }
 
   std::uint64_t packed_size = 0;
-  if (options.dry_run) {
-    for (const auto& [path, file] : set.files) index.files.push_back({path, file->size()});
-  } else {
+  if (!options.dry_run) {
     WriteRules rules = rules_for(output, inputs, options.sync);
     for (const std::string& folder : set.folders) rules.sources.push_back(input / folder);
     FileOutput file_output(output, rules, replaced);
     Executor executor(options.run);
     for (const auto& [path, file] : set.files) executor.expect(file->size());
-    packed::Writer writer(file_output.sink(), options.level, executor);
-    for (const auto& [path, file] : set.files)
-      index.files.push_back(writer.add(path, *file, std::move(regions[path])));
+    packed::Writer writer(file_output.sink(), index, options.level, executor);
+    for (packed::FileRecord& record : index.files)
+      record = writer.add(record.name, *set.files.at(record.name), std::move(regions[record.name]));
     packed_size = writer.finish(index);
     if (!options.bases.empty()) require_no_cycle(index, input, output, options.bases.front());
     require_not_the_only_base(output, &index);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "ckpt/pack.hpp"
 
 #include "formats/packed/index.hpp"
@@ -15,6 +17,7 @@ namespace ckpt {
     for (const packed::Block& block : file.blocks)
       result.size_from_base += block.kind == packed::Block::Kind::plain ? 0 : block.size;
   }
+  std::ranges::sort(result.files, {}, [](const auto& file) { return file.name; });
   return result;
 }
 

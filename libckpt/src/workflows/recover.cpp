@@ -177,7 +177,9 @@ Recovered recover(const Location& location, const RecoverOptions& options) {
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (listed.contains(holders[index].path)) continue;
     ++result.tensors;
-    if (!is_covered_by_checksums(tensors[index].tensor)) ++result.unverified;
+    // Each block of a packed file has a checksum.
+    if (!checkpoint.provenance->is_packed && !is_covered_by_checksums(tensors[index].tensor))
+      ++result.unverified;
   }
   if (result.tensors == 0 && !result.losses.empty())
     fail(ErrorKind::corrupt, location.name(), result.losses.front().remedies,

@@ -1,6 +1,7 @@
-// The frame of a packed file: its header, and the index at its end. docs/packing.md is the specification.
+// The frame of a packed file: all that surrounds the stored blocks. docs/packing.md is the specification.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,12 +44,20 @@ struct Index {
 
 [[nodiscard]] bool starts_like_packed(std::string_view head);
 
-/// What stands before the first block.
-[[nodiscard]] std::string header();
-/// What stands after the last one.
+/// What stands before the first block. It needs only the names and the sizes of the index's files.
+[[nodiscard]] std::string header_and_contents(const Index& index);
+/// What stands before each block, so that the block can be found and verified without the index.
+[[nodiscard]] std::string block_header(const Block& block);
+constexpr std::size_t kLongestBlockHeader = 31;
+/// What stands after the last block.
 [[nodiscard]] std::string index_and_trailer(const Index& index);
 
 /// Every size, offset and name in the result has been checked.
 [[nodiscard]] Index read_index(const SourcePtr& file);
+
+/// Rebuilds a missing or damaged index from the blocks' own headers, reading no further than `most_bytes`.
+/// Each file ends with its last whole block, and has no digest. Nullopt for version 1, which has no such
+/// headers.
+[[nodiscard]] std::optional<Index> rebuild_index(const SourcePtr& file, std::uint64_t most_bytes);
 
 }  // namespace ckpt::packed

@@ -104,6 +104,18 @@ std::optional<Location> find_base(const Location& packed_file, const packed::Ind
   return base;
 }
 
+packed::Index index_of_whole_blocks(const SourcePtr& file, Reading reading) {
+  // An error message is not worth downloading a whole file for.
+  const std::uint64_t most_bytes = reading == Reading::probe && file->has_latency() ? 64 * kMiB : UINT64_MAX;
+  std::optional<packed::Index> index = packed::rebuild_index(file, most_bytes);
+  if (!index)
+    fail(ErrorKind::corrupt, file->name(),
+         "nothing can be rescued: the index at the end of the packed file is missing or damaged, and version "
+         "1 "
+         "of the format records the blocks' sizes and checksums only there; copy the file again");
+  return std::move(*index);
+}
+
 }  // namespace
 
 Input input_of(const Location& location, const FileSet& set) {
@@ -122,7 +134,8 @@ BaseFiles::BaseFiles(const Location& location, std::span<const Location> given, 
     if (generation > kLongestChain)
       fail(ErrorKind::unsupported, location.name(),
            "it is part of a chain of more than {} bases, or of a cycle", kLongestChain);
-    const PackedInput input = open_packed(set_.files.at(""), location, given, run, generation);
+    const PackedInput input =
+        open_packed(set_.files.at(""), location, given, run, Reading::strict, generation);
     set_ = input.archive->files();
     inputs_ = input.inputs;
     files_ = input.files;
@@ -139,9 +152,15 @@ Sha256::Digest BaseFiles::sha256(const std::string& file) const {
 }
 
 PackedInput open_packed(const SourcePtr& file, const Location& location, std::span<const Location> given,
-                        const RunOptions& run, int generation) {
-  packed::Index index = packed::read_index(file);
+                        const RunOptions& run, Reading reading, int generation) {
   PackedInput input;
+  packed::Index index;
+  if (reading == Reading::strict) {
+    index = packed::read_index(file);
+  } else if (!damage_in([&] { index = packed::read_index(file); }).empty()) {
+    index = index_of_whole_blocks(file, reading);
+    input.is_index_rebuilt = true;
+  }
   input.inputs.push_back({location, {location}});
   input.files.push_back({file->name(), file->size()});
   if (!index.base_files.empty()) {

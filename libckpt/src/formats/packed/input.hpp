@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/file.hpp"
 #include "formats/packed/archive.hpp"
 #include "tree/provenance.hpp"
 
@@ -21,6 +22,8 @@ struct PackedInput {
   /// The packed file, and then each of its bases.
   std::vector<Input> inputs;
   std::vector<FileEntry> files;
+  /// Whether the index was lost, so that the archive has only the whole blocks at the file's start.
+  bool is_index_rebuilt = false;
 };
 
 /// The files that a base stands for: those at its location, or those packed into it.
@@ -49,7 +52,7 @@ class BaseFiles {
 /// missing or wrong is no error until a block needs it.
 [[nodiscard]] PackedInput open_packed(const SourcePtr& file, const Location& location,
                                       std::span<const Location> given, const RunOptions& run,
-                                      int generation = 0);
+                                      Reading reading = Reading::strict, int generation = 0);
 
 [[nodiscard]] Input input_of(const Location& location, const FileSet& set);
 

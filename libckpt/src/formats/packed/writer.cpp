@@ -13,6 +13,9 @@ namespace {
 constexpr std::uint64_t kSmallestRegion = kKiB;
 // Format detection reads this many bytes, and should not have to decode a block of tensor data for them.
 constexpr std::uint64_t kHead = 512;
+// A buffer keeps this much free before a block, so that one write takes the block and its header.
+constexpr std::size_t kHeadroom = 64;
+static_assert(kHeadroom >= kLongestBlockHeader);
 
 ElementLayout layout_of(DType dtype) {
   const std::size_t width = number_size(dtype);
@@ -59,17 +62,19 @@ Cut cut_into_blocks(std::uint64_t file_size, std::vector<Region>& regions) {
   return cut;
 }
 
-/// Settles the block's kind, and returns what to store for it.
+/// Settles the block's kind, and returns what to store for it. At least kHeadroom bytes of the buffer
+/// lie before that.
 std::span<std::byte> encode(Block& block, std::span<const std::byte> bytes, const ByteSource* base, int level,
                             Buffer& buffer) {
   const std::size_t room = most_encoded_size(bytes.size(), block.layout);
-  if (base == nullptr) return encode_planes(block.layout, level, bytes, buffer.take(room));
-  const std::span<std::byte> both = buffer.take(2 * room);
+  if (base == nullptr)
+    return encode_planes(block.layout, level, bytes, buffer.take(kHeadroom + room).last(room));
+  const std::span<std::byte> both = buffer.take(kHeadroom + (2 * room)).subspan(kHeadroom);
   const std::span<std::byte> earlier = both.first(bytes.size());
   base->read(block.base_offset, earlier);
   if (std::ranges::equal(earlier, bytes)) {
     block.kind = Block::Kind::same_as_base;
-    return {};
+    return both.first(0);
   }
   take_difference(block.layout.width, bytes, earlier);
   const ElementLayout of_integers{block.layout.width};
@@ -84,32 +89,44 @@ std::span<std::byte> encode(Block& block, std::span<const std::byte> bytes, cons
   return difference;
 }
 
+/// Extends what encode() returned into the room before it.
+std::span<const std::byte> with_header(const Block& block, std::span<std::byte> stored) {
+  const std::string header = block_header(block);
+  const std::span whole(stored.data() - header.size(), header.size() + stored.size());
+  std::ranges::copy(bytes_of(header), whole.begin());
+  return whole;
+}
+
 }  // namespace
 
-Writer::Writer(ByteSink& sink, int level, Executor& executor)
-    : sink_(sink), level_(level), executor_(executor), size_(header().size()) {
-  sink_.write(0, bytes_of(header()));
+Writer::Writer(ByteSink& sink, const Index& planned, int level, Executor& executor)
+    : sink_(sink), level_(level), executor_(executor) {
+  const std::string start = header_and_contents(planned);
+  sink_.write(0, bytes_of(start));
+  size_ = start.size();
 }
 
 FileRecord Writer::add(std::string name, const ByteSource& file, std::vector<Region> regions) {
   Cut cut = cut_into_blocks(file.size(), regions);
   Sha256 sha;
-  executor_.run_in_turns(cut.blocks.size(),
-                         [&](std::size_t index, Workspace& workspace, const Executor::InTurn& in_turn) {
-                           Block& block = cut.blocks[index];
-                           const std::span<std::byte> bytes = workspace.first.take(block.size);
-                           file.read(block.offset, bytes);
-                           block.crc = crc_of(bytes);
-                           const std::span<const std::byte> stored =
-                               encode(block, bytes, cut.bases[index], level_, workspace.second);
-                           block.stored_size = static_cast<std::uint32_t>(stored.size());
-                           in_turn([&] {
-                             sha.add(bytes);
-                             block.stored_offset = std::exchange(size_, size_ + stored.size());
-                           });
-                           sink_.write(block.stored_offset, stored);
-                           executor_.advance(block.size);
-                         });
+  executor_.run_in_turns(
+      cut.blocks.size(), [&](std::size_t index, Workspace& workspace, const Executor::InTurn& in_turn) {
+        Block& block = cut.blocks[index];
+        const std::span<std::byte> bytes = workspace.first.take(block.size);
+        file.read(block.offset, bytes);
+        block.crc = crc_of(bytes);
+        const std::span<std::byte> stored = encode(block, bytes, cut.bases[index], level_, workspace.second);
+        block.stored_size = static_cast<std::uint32_t>(stored.size());
+        const std::span<const std::byte> whole = with_header(block, stored);
+        std::uint64_t start = 0;
+        in_turn([&] {
+          sha.add(bytes);
+          start = std::exchange(size_, size_ + whole.size());
+        });
+        block.stored_offset = start + whole.size() - stored.size();
+        sink_.write(start, whole);
+        executor_.advance(block.size);
+      });
   return {std::move(name), file.size(), sha.finish(), std::move(cut.blocks)};
 }
 

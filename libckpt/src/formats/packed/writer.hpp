@@ -29,7 +29,8 @@ struct Region {
 /// Writes a packed file from front to back.
 class Writer {
  public:
-  Writer(ByteSink& sink, int level, Executor& executor);
+  /// `planned` lists the files that will be added, in that order, with their names and sizes.
+  Writer(ByteSink& sink, const Index& planned, int level, Executor& executor);
 
   /// The regions may come in any order, and overlap.
   [[nodiscard]] FileRecord add(std::string name, const ByteSource& file, std::vector<Region> regions);
@@ -40,7 +41,7 @@ class Writer {
   ByteSink& sink_;
   int level_;
   Executor& executor_;
-  std::uint64_t size_;
+  std::uint64_t size_ = 0;
 };
 
 }  // namespace ckpt::packed
