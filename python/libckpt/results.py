@@ -337,6 +337,7 @@ class CheckResult(Result):
 @dataclass(frozen=True)
 class Lost:
     path: str
+    parameter: str
     reason: str
     filled: bool
 

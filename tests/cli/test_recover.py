@@ -2,13 +2,14 @@ import io
 import json
 import os
 import shutil
+import struct
 from pathlib import Path
 
 import pytest
 import torch
 
 from judge import WRITERS, assert_same_values, bits, flip_bit, load
-from program import ckpt, ckpt_json, refusal
+from program import ROOT, ckpt, ckpt_json, refusal
 from training import Net, adamw, train
 
 
@@ -103,6 +104,16 @@ def save_run():
     return dict(model.state_dict())
 
 
+def assert_state_is_kept_unless_listed(weights, losses):
+    lost = {loss["parameter"] for loss in losses}
+    assert set() < lost < weights.keys()
+    got, states = load("out"), load("in.pt")["optimizer"]["state"]
+    keys = got["optimizer"]["param_groups"][0]["params"]
+    kept = {keys[index]: states[index] for index, name in enumerate(weights) if name not in lost}
+    assert_same_values(kept, got["optimizer"]["state"])
+    assert_same_values(weights, dict(got["model"]))
+
+
 def test_a_dcp_folder_with_a_file_missing_is_made_whole_from_an_older_one():
     saved = save_run()
     ckpt("reshard", "in.pt", "older", "--to", "dcp", "--max-shard-size", "8KB")
@@ -121,12 +132,11 @@ def test_a_dcp_folder_with_a_file_missing_is_made_whole_from_an_older_one():
     ("layout", "shard"),
     [("zero", "optimizer-rank1-of-2.pt"), ("deepspeed", "universal/zero/head.bias/exp_avg.pt")],
 )
-def test_without_a_shard_of_its_optimizer_a_run_still_has_its_model(layout, shard):
+def test_without_a_shard_of_its_optimizer_a_run_keeps_its_model_and_the_other_state(layout, shard):
     saved = save_run()
     ckpt("reshard", "in.pt", "run", "--to", layout, "--world-size", 2)
     os.remove(f"run/{shard}")
-    assert [loss["path"] for loss in ckpt_json("recover", "run", "out", code=1)["lost"]] == ["optimizer"]
-    assert_same_values(saved, dict(load("out")["model"]))
+    assert_state_is_kept_unless_listed(saved, ckpt_json("recover", "run", "out", code=1)["lost"])
 
 
 def test_a_packed_file_with_a_damaged_block():
@@ -135,6 +145,65 @@ def test_a_packed_file_with_a_damaged_block():
     content = bytearray(Path("in.ckz").read_bytes())
     content[len(content) // 2] ^= 1
     assert_same_values({name: saved[name] for name in "ac"}, rescued_from(content)[0])
+
+
+def block_ends(content):
+    """Where each block ends in the packed file and in the original, by the layout in docs/packing.md."""
+    position, offset = 24 + struct.unpack_from("<Q", content, 12)[0], 0
+    while position < len(content) - 20 - struct.unpack("<Q", content[-20:-12])[0]:
+        size, stored_size, *_, kind = struct.unpack_from("<IIIBBB", content, position)
+        position, offset = position + (31 if kind else 19) + stored_size, offset + size
+        yield position, offset
+
+
+@pytest.mark.parametrize(("writer", "more"), [*((name, []) for name in WRITERS), ("zip", ["--base", "base"])])
+def test_a_truncated_packed_file_gives_each_tensor_in_whole_blocks(writer, more):
+    saved = {
+        "a": torch.randn(900),
+        "b": torch.randn(150_000),
+        "c": torch.randn(9),
+        "d": torch.randn(900).half(),
+    }
+    WRITERS[writer](saved, "in")
+    WRITERS[writer](saved | {"b": saved["b"] * 1.0001}, "base")
+    ckpt("pack", "in", "in.ckz", *more)
+    original, content = Path("in").read_bytes(), Path("in.ckz").read_bytes()
+    ends = dict(block_ends(content))
+    for size in [10, 30, *ends, *(end - 1 for end in ends), len(content) - 1]:
+        left = original[: max([offset for end, offset in ends.items() if end <= size], default=0)]
+        whole = {key: one for key, one in saved.items() if bits(one).numpy().tobytes() in left}
+        got, result, code = rescued_from(content[:size])
+        assert_same_values(whole, got)
+        assert code == (0 if len(whole) == len(saved) else 1 if whole else 2)
+        assert code == 2 or result["unverified"] == 0
+    assert "ckpt recover" in refusal("convert", "damaged", "other")
+    got, _, code = rescued_from(content[: len(content) // 2].ljust(len(content), b"\0"))
+    assert (code, "b" in got) == (1, False)
+    assert_same_values({key: saved[key] for key in {"a", *got}}, got)
+
+
+@pytest.mark.parametrize("layout", ["dcp", "deepspeed", "zero", "hub"])
+def test_a_truncated_packed_folder_has_the_files_that_describe_the_rest(layout):
+    saved = save_run()
+    if layout == "hub":
+        ckpt("convert", "in.pt", "run", "--format", "hub", "--max-shard-size", "300B")
+    elif layout == "dcp":
+        ckpt("reshard", "in.pt", "run", "--to", "dcp", "--max-shard-size", "8KB")
+    else:
+        ckpt("reshard", "in.pt", "run", "--to", layout, "--world-size", 2)
+    ckpt("pack", "run", "run.ckz")
+    content = Path("run.ckz").read_bytes()
+    *_, (end, _), _ = block_ends(content)
+    got, _, code = rescued_from(content[:end])
+    got = got.get("model", got)
+    assert (code, len(got) > 0) == (1, True)
+    assert_same_values({name: saved[name] for name in got}, dict(got))
+
+
+def test_a_truncated_packed_file_of_version_1_is_refused():
+    Path("cut.ckz").write_bytes((ROOT / "tests/stored/version-1.ckz").read_bytes()[:-100])
+    assert "version 1" in refusal("recover", "cut.ckz", "out")
+    assert "ckpt recover" not in refusal("inspect", "cut.ckz")
 
 
 def test_a_missing_last_rank_is_not_taken_for_a_smaller_run():
@@ -147,10 +216,8 @@ def test_a_missing_last_rank_is_not_taken_for_a_smaller_run():
         )
     done = ckpt("recover", "run", "unsure", code=None)
     assert "--world-size" in done.stderr if done.returncode == 2 else done.returncode == 1
-    assert [
-        loss["path"] for loss in ckpt_json("recover", "run", "out", "--world-size", 3, code=1)["lost"]
-    ] == ["optimizer"]
-    assert_same_values({"model": saved}, load("out"))
+    losses = ckpt_json("recover", "run", "out", "--world-size", 3, code=1)["lost"]
+    assert_state_is_kept_unless_listed(saved, losses)
 
     ckpt("convert", "in.pt", "hub", "--format", "hub", "--max-shard-size", "300B")
     os.remove("hub/model.safetensors.index.json")

@@ -17,6 +17,8 @@ struct Loss {
   std::string reason;
   Remedies remedies;
   bool filled = false;  ///< True if the value from RecoverOptions::fill_from replaced it.
+  /// For optimizer state, the model's key for its parameter, if the checkpoint records that. Otherwise empty.
+  std::string parameter;
 };
 
 struct Recovered {
@@ -39,7 +41,8 @@ struct RecoverOptions {
 };
 
 /// Opens a truncated or damaged checkpoint, and reads all of it to find out which tensors are intact. A lost
-/// entry is removed from its dict, or becomes None in a list. No value is ever invented.
+/// entry is removed from its dict, or becomes None in a list. No value is ever invented. The optimizer
+/// state of a parameter is one entry, so it is kept, lost or filled as a whole.
 ///
 /// Throws ErrorKind::corrupt if no tensor can be rescued, and otherwise as open() and
 /// arrange_optimizers() do.

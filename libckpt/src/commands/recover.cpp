@@ -8,7 +8,10 @@ namespace ckpt::commands {
 Json RecoverResult::json() const {
   Json lost = Json::array();
   for (const Loss& loss : recovered.losses)
-    lost.push_back({{"path", loss.path}, {"reason", loss.reason}, {"filled", loss.filled}});
+    lost.push_back({{"path", loss.path},
+                    {"parameter", loss.parameter},
+                    {"reason", loss.reason},
+                    {"filled", loss.filled}});
   return {{"rescued", recovered.tensors},
           {"unverified", recovered.unverified},
           {"lost", lost},

@@ -10,6 +10,7 @@
 #include "formats/folder.hpp"
 #include "pytorch/optimizer_state.hpp"
 #include "tensor/buffered.hpp"
+#include "tensor/lost.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/pieces.hpp"
 #include "tree/scalar.hpp"
@@ -20,6 +21,18 @@ namespace {
 std::string scalar_text(Value value) {
   const std::optional<double> number = scalar_of(value);
   return number ? fmt::format("{}", *number) : repr(value);
+}
+
+bool is_lost_tensor(Value value) {
+  return value.is(Kind::tensor) && is_lost(value.tensor());
+}
+
+/// The first rank whose entry is not lost, or else rank 0.
+std::size_t first_with_intact(const PerRank& dicts, std::string_view key) {
+  for (std::size_t rank = 0; rank < dicts.values.size(); ++rank) {
+    if (!is_lost_tensor(dicts.values[rank].get(key))) return rank;
+  }
+  return 0;
 }
 
 Remedies remedies_without_optimizer() {
@@ -64,9 +77,26 @@ FlatParts parts_of(const PerRank& tensors) {
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     const Tensor& part =
         in_file(tensors.files[rank], [&]() -> const Tensor& { return tensors.values[rank].tensor(); });
-    parts->push_back(ranks > kFewRanks ? buffered(part, window) : part);
+    // A window could reach from the intact elements of a truncated part into the lost ones.
+    parts->push_back(ranks > kFewRanks && !is_lost(part) ? buffered(part, window) : part);
   }
   return parts;
+}
+
+Tensor striped_or_lost(const FlatParts& parts, Stripes stripes, const Shape& shape) {
+  Tensor whole = striped(parts, stripes, shape);
+  std::string element(element_size(whole.dtype()), '\0');
+  // A part loses its end, so the last element that the tensor takes from it decides.
+  for (std::int64_t end = stripes.skip + whole.numel(); end > stripes.skip;) {
+    const std::int64_t inside = (end - 1) % stripes.length;
+    const Tensor& part = (*parts)[static_cast<std::size_t>((end - 1) / stripes.length)];
+    const std::string loss =
+        is_lost(part) ? damage_in([&] { part.read(stripes.offset + inside, writable_bytes_of(element)); })
+                      : "";
+    if (!loss.empty()) return lost_tensor(whole.dtype(), shape, loss);
+    end -= inside + 1;
+  }
+  return whole;
 }
 
 void require_sizes(const PerRank& tensors, const SizeBounds& bounds) {
@@ -107,6 +137,7 @@ FlatState::FlatState(const PerRank& states, const std::function<void(const PerRa
                     key.text());
       if (!misfit.empty()) in_tensor(key.text(), [&] { check(column); });
       entry.parts = parts_of(column);
+      has_losses_ = has_losses_ || std::ranges::any_of(column.values, is_lost_tensor);
       continue;
     }
     if (!value.is(Kind::tensor) && !list_tensors(value).empty()) {
@@ -114,13 +145,32 @@ FlatState::FlatState(const PerRank& states, const std::function<void(const PerRa
                   "the optimizer state \"{}\" holds tensors that cannot be split by parameter", key.text());
     }
     key.is_string("step") ? require_same_entry(states, "step") : require_one_value(states, key.text());
+    entry.scalar = states.values[first_with_intact(states, key.text())].get(key.text());
+    has_losses_ = has_losses_ || is_lost_tensor(entry.scalar);
   }
+}
+
+std::string FlatState::loss_in(Stripes stripes, const Shape& shape) const {
+  for (const Entry& entry : entries_) {
+    if (!entry.parts && !entry.scalar.is(Kind::tensor)) continue;
+    std::string loss =
+        why_lost(entry.parts ? striped_or_lost(entry.parts, stripes, shape) : entry.scalar.tensor());
+    if (!loss.empty()) return loss;
+  }
+  return {};
 }
 
 Value FlatState::share(Tree& tree, Stripes stripes, const Shape& shape) const {
   if (entries_.empty()) return {};
   const Value state = tree.dict();
+  const std::string loss = has_losses_ ? loss_in(stripes, shape) : "";
   for (const Entry& entry : entries_) {
+    if (!loss.empty() && entry.scalar.is(Kind::tensor)) {
+      const Tensor& like = entry.scalar.tensor();
+      tree.set(state, entry.key.text(),
+               tree.tensor(lost_tensor(like.dtype(), entry.parts ? shape : like.shape(), loss)));
+      continue;
+    }
     tree.set(state, entry.key.text(),
              entry.parts ? tree.tensor(striped(entry.parts, stripes, shape)) : own_copy(tree, entry.scalar));
   }
@@ -128,11 +178,13 @@ Value FlatState::share(Tree& tree, Stripes stripes, const Shape& shape) const {
 }
 
 void require_same_entry(const PerRank& dicts, std::string_view key) {
-  const std::string first = scalar_text(dicts.values.front().get(key));
-  for (std::size_t rank = 1; rank < dicts.values.size(); ++rank) {
+  const std::size_t start = first_with_intact(dicts, key);
+  const std::string first = scalar_text(dicts.values[start].get(key));
+  for (std::size_t rank = start + 1; rank < dicts.values.size(); ++rank) {
+    if (is_lost_tensor(dicts.values[rank].get(key))) continue;
     if (const std::string other = scalar_text(dicts.values[rank].get(key)); other != first) {
       fail_mixed(dicts.files[rank], fmt::format("\"{}\" is {} in this file, but {} has {}", key, other,
-                                                dicts.files.front(), first));
+                                                dicts.files[start], first));
     }
   }
 }

@@ -32,6 +32,9 @@ struct PerRank {
 
 [[nodiscard]] FlatParts parts_of(const PerRank& tensors);
 
+/// Like striped(), but gives a lost tensor if any of the elements lie in lost bytes.
+[[nodiscard]] Tensor striped_or_lost(const FlatParts& parts, Stripes stripes, const Shape& shape);
+
 /// The fewest and the most elements that a rank's part may have.
 using SizeBounds = std::function<std::pair<std::int64_t, std::int64_t>(std::int64_t rank)>;
 
@@ -45,7 +48,7 @@ class FlatState {
   /// `step`. `check` gets the parts of each sharded entry.
   FlatState(const PerRank& states, const std::function<void(const PerRank&)>& check);
 
-  /// One parameter's state, or None.
+  /// One parameter's state, or None. If one of its tensors is lost, all are.
   [[nodiscard]] Value share(Tree& tree, Stripes stripes, const Shape& shape) const;
 
  private:
@@ -55,10 +58,16 @@ class FlatState {
 
     FlatParts parts;
   };
+
+  /// Why a parameter's state is not whole, or nothing.
+  [[nodiscard]] std::string loss_in(Stripes stripes, const Shape& shape) const;
+
   std::vector<Entry> entries_;
+  bool has_losses_ = false;
 };
 
-/// Throws unless every rank's dict has the same number under this key, or none has one.
+/// Throws unless every rank's dict has the same number under this key, or none has one. Lost numbers
+/// do not count.
 void require_same_entry(const PerRank& dicts, std::string_view key);
 
 /// Throws unless every rank has the same hyperparameters in one `param_groups` entry. Those that an optimizer

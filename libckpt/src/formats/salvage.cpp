@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "formats/any_folder.hpp"
+#include "formats/ranks/families.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/table.hpp"
 #include "pytorch/names.hpp"
@@ -18,12 +19,13 @@ void mark_lost(Checkpoint& checkpoint, std::string_view key, const std::string& 
   checkpoint.tree.set(checkpoint.root, key, checkpoint.tree.tensor(lost_value(reason)));
 }
 
-/// With a rank missing, the others' optimizer state may as well look ambiguous as damaged.
+/// With a rank missing, the others' optimizer state may as well look ambiguous as damaged, or seem to
+/// contradict the user's parameter list.
 std::string refusal_of(const std::function<void()>& work, const std::string& folder) {
   try {
     return damage_in(work, folder);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::ambiguous) throw;
+    if (error.kind() != ErrorKind::ambiguous && error.kind() != ErrorKind::bad_request) throw;
     return describe(error, folder);
   }
 }
@@ -69,6 +71,28 @@ Checkpoint with_nothing_overlooked(Checkpoint checkpoint) {
   return checkpoint;
 }
 
+/// A lost last rank leaves no gap in the files' numbers.
+bool opens_with_one_more_rank(const DirectoryPtr& directory, OpenOptions options) {
+  try {
+    for (const Family& family : find_families(Folder(directory)))
+      options.world_size = std::max(options.world_size.value_or(0), family.count() + 1);
+    std::ignore = read_folder(directory, options, Reading::probe);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Remedies remedies_to_salvage(const Error& obstacle, const DirectoryPtr& directory,
+                             const OpenOptions& options) {
+  Remedies remedies = obstacle.remedies();
+  std::erase_if(remedies, [](const Remedy& remedy) { return remedy.action == Action::weights_only; });
+  if (!options.world_size && !has_remedy(obstacle, Action::give_world_size) &&
+      opens_with_one_more_rank(directory, options))
+    remedies.push_back({Action::give_world_size, "if the last rank's file is missing"});
+  return remedies;
+}
+
 }  // namespace
 
 std::optional<Checkpoint> salvage_weights_of_ranks(const DirectoryPtr& directory, const OpenOptions& options,
@@ -93,15 +117,29 @@ Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& opti
         opened = std::move(whole);
       },
       directory->name());
-  if (!opened) std::ignore = refusal_of([&] { opened = read_folder(directory, options, reading); }, {});
+  std::optional<Error> obstacle;
+  try {
+    if (!opened) opened = read_folder(directory, options, reading);
+  } catch (const Error& error) {
+    if (is_external(error) || error.kind() == ErrorKind::bad_request) throw;
+    obstacle = error;
+  }
   if (opened && options.world_size > opened->origin.world_size.value_or(INT64_MAX)) opened.reset();
   if (opened) return with_nothing_overlooked(std::move(*opened));
 
+  Remedies remedies;
   if (const FolderReader* reader = reader_for(Folder(directory));
-      reader != nullptr && reader->salvage_weights != nullptr)
+      reader != nullptr && reader->salvage_weights != nullptr) {
     opened = reader->salvage_weights(directory, options, reading);
-  if (!opened) fail(ErrorKind::corrupt, directory->name(), "nothing can be rescued: {}", reason);
+    if (obstacle) remedies = remedies_to_salvage(*obstacle, directory, options);
+  }
+  if (!opened && obstacle && obstacle->kind() == ErrorKind::unsupported) throw Error(*obstacle);
+  if (!opened) fail(ErrorKind::corrupt, directory->name(), remedies, "nothing can be rescued: {}", reason);
   mark_lost(*opened, "optimizer", reason);
+  if (obstacle && !options.skip_optimizer)
+    opened->warn("the optimizer state in the remaining files cannot be rescued: " +
+                     describe(*obstacle, directory->name()),
+                 remedies);
   if (options.world_size) opened->origin.world_size = options.world_size;
   return std::move(*opened);
 }

@@ -1,5 +1,6 @@
 #include "tensor/lost.hpp"
 
+#include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "tensor/source.hpp"
 
@@ -48,6 +49,23 @@ Tensor lost_value(std::string reason) {
 
 bool is_lost_value(const Tensor& tensor) {
   return dynamic_cast<const LostValue*>(&tensor.source()) != nullptr;
+}
+
+Tensor lost_tensor(DType dtype, Shape shape, std::string reason) {
+  const auto size =
+      checked_multiply<std::uint64_t>(static_cast<std::uint64_t>(element_count(shape)), element_size(dtype));
+  return contiguous_tensor(dtype, std::move(shape),
+                           std::make_shared<Storage>(lost_bytes(nullptr, size, std::move(reason))));
+}
+
+std::string why_lost(const Tensor& tensor) {
+  const View* view = view_of(tensor);
+  const bool may_be_lost = view != nullptr
+                               ? dynamic_cast<const LostBytes*>(view->storage->place().file) != nullptr
+                               : is_lost_value(tensor);
+  if (!may_be_lost || tensor.numel() == 0) return {};
+  std::string last(element_size(tensor.dtype()), '\0');
+  return damage_in([&] { tensor.read(tensor.numel() - 1, writable_bytes_of(last)); });
 }
 
 }  // namespace ckpt

@@ -1,6 +1,7 @@
 #include "ckpt/recover.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <unordered_set>
 
 #include "ckpt/walk.hpp"
@@ -16,29 +17,45 @@
 #include "tree/provenance.hpp"
 #include "tree/substitute.hpp"
 #include "workflows/open.hpp"
+#include "workflows/parameter_states.hpp"
 #include "workflows/side_files.hpp"
 
 namespace ckpt {
 namespace {
 
-/// A tensor, and the entry that is lost with it: itself, or the sparse or quantized tensor that it is a part
-/// of.
+/// A tensor, and the entry that is lost with it: itself, the sparse or quantized tensor that it is a part
+/// of, or its parameter's optimizer state.
 struct Holder {
   std::string path;
   Value value;
+  const ParameterState* state = nullptr;
+
+  /// Holders with the same one are kept, lost or filled together.
+  [[nodiscard]] const std::string& whole() const { return state != nullptr ? state->whole : path; }
 };
 
-std::vector<Holder> find_holders(Value root, std::vector<NamedTensor>& tensors) {
+/// Shortens the path until the map has it, or it is empty.
+std::string nearest_in(const auto& by_path, std::string path) {
+  while (!path.empty() && !by_path.contains(path))
+    path.resize(path.find('/') == std::string::npos ? 0 : path.rfind('/'));
+  return path;
+}
+
+std::vector<Holder> find_holders(Value root, const ParameterStates& states,
+                                 std::vector<NamedTensor>& tensors) {
   std::vector<Holder> holders;
   std::unordered_map<std::string, Value> entries;
   walk(root, [&](const Visit& at) {
     if (!at.internal) entries.insert_or_assign(at.path, at.value);
     if ((!at.value.is(Kind::tensor) && !at.value.is(Kind::storage)) || !at.value.tensor().has_data())
       return true;
-    std::string path = at.path;
-    while (!entries.contains(path)) path.resize(path.find('/') == std::string::npos ? 0 : path.rfind('/'));
     tensors.push_back({at.path, at.value.tensor()});
-    holders.push_back({path, entries.at(path)});
+    if (const auto state = states.find(nearest_in(states, at.path)); state != states.end()) {
+      holders.push_back({state->first, state->second.value, &state->second});
+    } else {
+      const std::string path = nearest_in(entries, at.path);
+      holders.push_back({path, entries.at(path)});
+    }
     return true;
   });
   return holders;
@@ -58,9 +75,14 @@ std::string form_of(Value value) {
   return form;
 }
 
-bool can_stand_for(Value older, Value lost, const RunOptions& run) {
-  if (!(lost.is(Kind::tensor) && is_lost_value(lost.tensor())) && form_of(older) != form_of(lost))
-    return false;
+bool has_form_of(Value older, const Holder& lost) {
+  if (lost.value.is(Kind::tensor) && is_lost_value(lost.value.tensor())) return true;
+  return lost.state != nullptr && lost.value.mapping() != nullptr ? has_form_of_state(older, lost.value)
+                                                                  : form_of(older) == form_of(lost.value);
+}
+
+bool can_stand_for(Value older, const Holder& lost, const RunOptions& run) {
+  if (!has_form_of(older, lost)) return false;
   std::vector<NamedTensor> tensors = list_tensors(older);
   std::erase_if(tensors, [](const NamedTensor& named) { return !named.tensor.has_data(); });
   return std::ranges::all_of(find_damage(tensors, {}, run), &std::string::empty);
@@ -76,24 +98,46 @@ std::unordered_map<std::string, Value> values_by_path(const Checkpoint* checkpoi
   return values;
 }
 
+/// The older checkpoint's value for each holder. Its optimizer may number the parameters in another
+/// order, so their names decide where both checkpoints know them.
+std::vector<std::optional<Value>> counterparts_in(const Checkpoint* older, const std::vector<Holder>& lost) {
+  const std::unordered_map<std::string, Value> by_path = values_by_path(older);
+  const ParameterStates states = older != nullptr ? find_parameter_states(*older) : ParameterStates();
+  std::unordered_map<std::string, Value> by_name;
+  for (const auto& [path, state] : states) {
+    if (!state.parameter.empty() && state.value.mapping() != nullptr)
+      by_name.emplace(state.whole, state.value);
+  }
+  std::vector<std::optional<Value>> found;
+  for (const Holder& holder : lost) {
+    const bool is_named = holder.state != nullptr && !holder.state->parameter.empty() && !by_name.empty();
+    const auto& values = is_named ? by_name : by_path;
+    const auto value = values.find(is_named ? holder.whole() : holder.path);
+    found.push_back(value != values.end() ? std::optional(value->second) : std::nullopt);
+  }
+  return found;
+}
+
 /// One value may have several paths, as tied weights do. The older checkpoint must then have one value at all
 /// of them.
 Substitutes find_stand_ins(const std::vector<Holder>& lost, const RecoverOptions& options) {
-  const std::unordered_map<std::string, Value> older = values_by_path(options.fill_from);
+  const std::vector<std::optional<Value>> older = counterparts_in(options.fill_from, lost);
   Substitutes stand_ins;
-  std::vector<const void*> refused;
-  for (const auto& [path, value] : lost) {
-    const auto found = older.find(path);
-    if (found == older.end() || !can_stand_for(found->second, value, options.open.run)) {
-      refused.push_back(value.identity());
+  std::unordered_set<std::string> refused;
+  for (std::size_t index = 0; const Holder& holder : lost) {
+    const std::optional<Value>& found = older[index++];
+    if (!found || !can_stand_for(*found, holder, options.open.run)) {
+      refused.insert(holder.whole());
       continue;
     }
-    const Value first = stand_ins.try_emplace(value.identity(), found->second).first->second;
-    const bool is_tied = first.is(Kind::tensor) && found->second.is(Kind::tensor) &&
-                         first.tensor().is_tied_to(found->second.tensor());
-    if (first.identity() != found->second.identity() && !is_tied) refused.push_back(value.identity());
+    const Value first = stand_ins.try_emplace(holder.value.identity(), *found).first->second;
+    const bool is_tied =
+        first.is(Kind::tensor) && found->is(Kind::tensor) && first.tensor().is_tied_to(found->tensor());
+    if (first.identity() != found->identity() && !is_tied) refused.insert(holder.whole());
   }
-  for (const void* identity : refused) stand_ins.erase(identity);
+  for (const Holder& holder : lost) {
+    if (refused.contains(holder.whole())) stand_ins.erase(holder.value.identity());
+  }
   return stand_ins;
 }
 
@@ -142,6 +186,19 @@ std::unordered_set<std::size_t> add_unwritten(std::span<const NamedTensor> tenso
   return added;
 }
 
+/// In a flattened optimizer state, each tensor of a parameter is an entry of its own.
+void add_rest_of_states(std::span<const Holder> holders, std::vector<std::string>& damage) {
+  std::unordered_map<std::string, const Holder*> damaged;
+  for (std::size_t index = 0; index < holders.size(); ++index) {
+    if (!damage[index].empty()) damaged.emplace(holders[index].whole(), &holders[index]);
+  }
+  for (std::size_t index = 0; index < holders.size(); ++index) {
+    const auto other = damaged.find(holders[index].whole());
+    if (damage[index].empty() && other != damaged.end() && other->second->path != holders[index].path)
+      damage[index] = fmt::format("it is of no use without {}, which is lost", other->second->path);
+  }
+}
+
 }  // namespace
 
 Recovered recover(const Location& location, const RecoverOptions& options) {
@@ -149,15 +206,19 @@ Recovered recover(const Location& location, const RecoverOptions& options) {
   Checkpoint& checkpoint = result.checkpoint;
   require_options_used(std::span(&checkpoint, 1), options.open);
   const LimitScope scope(checkpoint.provenance->limits);
+  const std::vector<Loss> lost_lists = restore_parameter_lists(checkpoint, options);
   // The order has to be settled while the model still has all of its names. Damage shows again below.
   std::ignore = damage_in([&] {
     arrange_optimizers(checkpoint, {.order = options.order, .parameters = options.open.parameters});
   });
+  separate_flat_entries(checkpoint);
   std::vector<NamedTensor> tensors;
-  const std::vector<Holder> holders = find_holders(checkpoint.root, tensors);
+  const ParameterStates states = find_parameter_states(checkpoint);
+  const std::vector<Holder> holders = find_holders(checkpoint.root, states, tensors);
   std::vector<std::string> damage = find_damage(tensors, checkpoint.origin.name, options.open.run);
   std::unordered_set<std::size_t> zeroed;
   if (!options.accept_zeros) zeroed = add_unwritten(tensors, damage, options.open.run);
+  add_rest_of_states(holders, damage);
 
   std::vector<Holder> lost;
   std::unordered_set<std::string> listed;
@@ -165,6 +226,7 @@ Recovered recover(const Location& location, const RecoverOptions& options) {
     if (damage[index].empty() || !listed.insert(holders[index].path).second) continue;
     lost.push_back(holders[index]);
     Loss& loss = result.losses.emplace_back(Loss{holders[index].path, damage[index]});
+    if (holders[index].state != nullptr) loss.parameter = holders[index].state->parameter;
     if (zeroed.contains(index))
       loss.remedies.push_back({Action::accept_zeros, "if the zeros are real values"});
   }
@@ -188,6 +250,7 @@ Recovered recover(const Location& location, const RecoverOptions& options) {
 
   checkpoint.root = substitute(checkpoint.root, replaced);
   take_out(checkpoint, gap);
+  std::ranges::copy(lost_lists, std::back_inserter(result.losses));
   add_damaged_side_files(result, options.open.run);
 
   if (options.fill_from != nullptr) {

@@ -15,9 +15,12 @@ namespace {
 
 void print_losses(const std::vector<Loss>& losses, Console& console) {
   Table table("<<<");
-  for (const auto& [path, reason, remedies, filled] : losses)
+  for (const auto& [path, reason, remedies, filled, parameter] : losses) {
+    const bool is_numbered = path.find(parameter) == std::string::npos;
     table.row({filled ? Table::Cell("filled", Style::yellow) : Table::Cell("lost", Style::red),
-               path_text(path), console.advised(reason, remedies)});
+               is_numbered ? fmt::format("{} ({})", path_text(path), path_text(parameter)) : path_text(path),
+               console.advised(reason, remedies)});
+  }
   table.print(console);
 }
 
@@ -31,10 +34,12 @@ class Recover final : public Command {
   }
 
   void declare(Arguments& arguments) override {
-    arguments.required("IN", request_.input, "A damaged file, or a folder with a shard missing");
+    arguments.required("IN", request_.input,
+                       "A damaged or truncated file, or a folder with such a shard or with one missing");
     output_.declare_without_in_place(arguments);
     arguments.option(
-        {"--fill-from", "OLDER", "Take each lost tensor from this older checkpoint, and list it as filled"},
+        {"--fill-from", "OLDER",
+         "Take each lost tensor or optimizer state from this older checkpoint, and list it as filled"},
         request_.fill_from);
     declare_accept_zeros(arguments, request_.accept_zeros);
     declare_parameter_order(arguments, request_.order);

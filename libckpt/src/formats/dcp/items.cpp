@@ -171,11 +171,7 @@ Value Items::load(const Entry& entry, Tree& tree) {
   Value value;
   const std::string damage = damage_in([&] { value = load_sound(entry, tree); }, folder_.name());
   if (damage.empty()) return value;
-  if (!entry.dtype) return tree.tensor(lost_value(damage));
-  const auto size = checked_multiply<std::uint64_t>(static_cast<std::uint64_t>(element_count(entry.shape)),
-                                                    element_size(*entry.dtype));
-  return tree.tensor(contiguous_tensor(*entry.dtype, entry.shape,
-                                       std::make_shared<Storage>(lost_bytes(nullptr, size, damage))));
+  return tree.tensor(entry.dtype ? lost_tensor(*entry.dtype, entry.shape, damage) : lost_value(damage));
 }
 
 Value Items::load_sound(const Entry& entry, Tree& tree) {

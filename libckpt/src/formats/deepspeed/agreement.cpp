@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "tensor/lost.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/source.hpp"
 #include "tree/provenance.hpp"
@@ -26,6 +27,7 @@ bool is_rounding_of(double stored, DType dtype, double master) {
 void Agreement::sample(const NamedTensor& master, Stripes stripes, std::span<const std::string> files) {
   const Value stored = stage_.weights.get(master.name);
   if (!stored.is(Kind::tensor) || stored.tensor().shape() != master.tensor.shape()) return;
+  if (is_lost(master.tensor) || is_lost(stored.tensor())) return;
   for (std::int64_t first = 0, length = 0; first < master.tensor.numel(); first += length) {
     const std::int64_t position = stripes.skip + first;
     length = stripes.length - (position % stripes.length);

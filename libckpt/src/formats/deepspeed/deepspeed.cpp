@@ -6,6 +6,7 @@
 #include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/deepspeed/experts.hpp"
 #include "formats/deepspeed/weights.hpp"
 #include "formats/flat_state.hpp"
@@ -50,10 +51,31 @@ void require_supported(const Stage& first) {
   }
 }
 
+/// In stage 3, every rank's model file describes the whole run.
+Checkpoint read_fullest_model_file(const Folder& tag, const RankFiles& files, const OpenOptions& options,
+                                   Checkpoint& out) {
+  const SavedRanks saved = find_saved_ranks(
+      tag, files, files.rbegin()->first + 1,
+      [](std::int64_t rank) { return fmt::format("the model file of rank {}", rank); }, options.run);
+  const std::string& name = saved.files[saved.fullest];
+  if (saved.fullest > 0)
+    out.warn(fmt::format(
+        "rank 0's model file is missing or damaged, so the buffers and the client state come from {}", name));
+  return tag.read(name);
+}
+
 std::vector<Stage> open_stages(const Folder& tag, const Files& files, const OpenOptions& options,
                                Checkpoint& out) {
   const auto open = [&](std::int64_t number, Value weights) {
     const auto found = files.models.find(number);
+    if (found != files.models.end() && files.has_model_per_rank && tag.is_salvaging())
+      return Stage{tag,
+                   files,
+                   options,
+                   out,
+                   weights,
+                   number,
+                   read_fullest_model_file(tag, found->second, options, out)};
     if (found == files.models.end() || !found->second.contains(0)) {
       corrupt("the model file {} is missing",
               files.has_model_per_rank ? rank_file_name(number, 0, "model") : model_file_name(number));
@@ -149,6 +171,13 @@ void fall_back_on_model_files(Value weights, const std::string& damage, Checkpoi
       "training");
 }
 
+/// The model has these weights, so their lost precision needs an entry of its own to be reported.
+void mark_masters_lost(const Names& names, Checkpoint& out) {
+  const std::string reason = fmt::format(
+      "these weights come from the model file, in the precision of training: {}", list_some(names, 8));
+  out.tree.set(out.root, "master_weights", out.tree.tensor(lost_value(reason)));
+}
+
 /// From stage 2 on, DeepSpeed lists the frozen parameters unless it was told to leave them out.
 void doubt_if_frozen_were_excluded(const Stage& first, const Trained& trained) {
   const Value stage = first.zero_setting("stage");
@@ -190,8 +219,10 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   if (has_experts) add_experts(first);
   out.provenance->live_dtype = narrow_dtype_in(first.weights);
   Trained trained;
+  Names rounded;
   const auto read = [&] {
     trained = read_trained(stages);
+    if (tag.is_salvaging()) rounded = replace_lost_masters(first.weights, trained.masters);
     put_in_place(stages, trained.masters);
   };
   std::string damage;
@@ -209,6 +240,7 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   if (!options.skip_optimizer && !trained.loss_scaler.is_none())
     out.tree.set(out.root, "loss_scaler", trained.loss_scaler);
   if (!damage.empty()) fall_back_on_model_files(first.weights, damage, out);
+  if (damage.empty() && !rounded.empty()) mark_masters_lost(rounded, out);
   add_other_entries(first, out);
   out.origin.format = Format::deepspeed;
   out.provenance->group_order = trained.is_order_known ? GroupOrder::user : GroupOrder::unknown;

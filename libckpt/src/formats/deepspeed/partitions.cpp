@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "ckpt/walk.hpp"
+
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -10,6 +12,8 @@
 #include "formats/deepspeed/experts.hpp"
 #include "formats/deepspeed/round_robin.hpp"
 #include "formats/flat_state.hpp"
+#include "formats/lost_ranks.hpp"
+#include "tensor/lost.hpp"
 #include "tree/provenance.hpp"
 
 namespace ckpt::deepspeed {
@@ -20,7 +24,41 @@ struct FlatBuffer {
   Parameters parameters;
   PerRank masters;
   PerRank states;
+  Names losses;  ///< Why each rank's file is lost, or nothing.
 };
+
+/// In stages 1 and 2, a stand-in for a lost file needs the length of a part, which the file that it copies
+/// may not have. That is `longest`, or one less in the oldest versions.
+void resize_lost_parts(const FlatBuffer& buffer, std::int64_t total, std::int64_t longest) {
+  const auto fits = [&](std::int64_t length) {
+    for (std::size_t part = 0; part < buffer.losses.size(); ++part) {
+      if (!buffer.losses[part].empty()) continue;
+      const std::int64_t size = buffer.masters.values[part].tensor().numel();
+      const std::int64_t rest = total - (static_cast<std::int64_t>(part) * length);
+      const auto is_longer = [&](const NamedTensor& named) { return named.tensor.numel() > length; };
+      if (size < std::min(rest, length) || size > length ||
+          std::ranges::any_of(list_tensors(buffer.states.values[part]), is_longer))
+        return false;
+    }
+    return length * std::ssize(buffer.losses) >= total;
+  };
+  // With no part left, as can happen to experts, every length gives the same result.
+  const bool is_all_lost = std::ranges::none_of(buffer.losses, &std::string::empty);
+  if (!is_all_lost && fits(longest) == fits(longest - 1))
+    corrupt("the remaining optimizer files do not show where the lost ranks' partitions end");
+  const std::int64_t length = fits(longest) ? longest : longest - 1;
+  for (std::size_t part = 0; part < buffer.losses.size(); ++part) {
+    const auto resize = [&](const Visit& at) {
+      if (at.value.is(Kind::tensor) && !at.value.tensor().shape().empty() && at.label != "step")
+        at.value.tensor_object().tensor =
+            lost_tensor(at.value.tensor().dtype(), {length}, buffer.losses[part]);
+      return true;
+    };
+    if (buffer.losses[part].empty()) continue;
+    walk(buffer.masters.values[part], resize);
+    walk(buffer.states.values[part], resize);
+  }
+}
 
 /// The state of the one flat "parameter" at `position` of a group; None before the first step.
 Value flat_state(Value optimizer, std::size_t group, std::size_t position) {
@@ -33,12 +71,11 @@ class PartitionReader {
   /// `data_first` is the config's `use_data_before_expert_parallelism`.
   PartitionReader(const Stage& stage, bool data_first)
       : stage_(stage), data_first_(data_first), ranks_(stage.ranks()), agreement_(stage) {
-    const Names names =
-        require_all_ranks(stage.files.optimizers.at(stage.number), ranks_,
-                          [&](std::int64_t rank) { return rank_file_name(stage.number, rank, "optim"); });
-    opened_.resize(names.size());
-    read_each(stage.tag, names, stage.options.run,
-              [&](std::size_t rank, Checkpoint& file) { opened_[rank] = std::move(file); });
+    const SavedRanks saved = stage.saved_ranks(stage.files.optimizers, "optim");
+    losses_ = saved.losses;
+    opened_.resize(losses_.size());
+    read_each_rank(stage.tag, saved, stage.options.run,
+                   [&](std::size_t rank, Checkpoint& file) { opened_[rank] = std::move(file); });
     PerRank roots;
     for (const Checkpoint& file : opened_) {
       file_names_.push_back(file.origin.name);
@@ -81,6 +118,7 @@ class PartitionReader {
           const auto rank = static_cast<std::size_t>(data_first_ ? (expert_rank * sharers) + part
                                                                  : (part * expert_ranks) + expert_rank);
           files.push_back(file_names_[rank]);
+          buffer.losses.push_back(losses_[rank]);
           buffer.masters.values.push_back(masters.values[rank].at(group));
           buffer.states.values.push_back(
               in_file(files.back(), [&] { return flat_state(optimizers.values[rank], group, 0); }));
@@ -110,13 +148,14 @@ class PartitionReader {
   }
 
   void read_cut_buffer(const FlatBuffer& buffer) {
-    const FlatParts parts = parts_of(buffer.masters);
     std::int64_t total = 0;
     for (const Parameter& parameter : buffer.parameters)
       total = checked_add(total, element_count(parameter.shape));
     // Some versions cut the padding off and some do not, but a part is short only if all later ones are
     // empty.
-    const std::int64_t longest = 2 * divide_up(total, 2 * std::ssize(*parts));
+    const std::int64_t longest = 2 * divide_up(total, 2 * std::ssize(buffer.losses));
+    if (has_losses(buffer.losses) && total > 0) resize_lost_parts(buffer, total, longest);
+    const FlatParts parts = parts_of(buffer.masters);
     const std::int64_t length = std::min(longest, std::ranges::max(*parts, {}, &Tensor::numel).numel());
     const auto check = [&](const PerRank& tensors) {
       require_sizes(tensors, [&](std::int64_t part) {
@@ -228,7 +267,9 @@ class PartitionReader {
   void add_parameter(const Parameter& parameter, const FlatParts& parts,
                      const std::optional<FlatState>& state, Stripes stripes) {
     in_tensor(parameter.name, [&] {
-      trained_.masters.push_back({parameter.name, striped(parts, stripes, parameter.shape)});
+      trained_.masters.push_back({parameter.name, stage_.tag.is_salvaging()
+                                                      ? striped_or_lost(parts, stripes, parameter.shape)
+                                                      : striped(parts, stripes, parameter.shape)});
       trained_.groups.back().slots.push_back(
           {parameter.name, state ? state->share(stage_.out.tree, stripes, parameter.shape) : Value()});
     });
@@ -240,6 +281,7 @@ class PartitionReader {
   Agreement agreement_;
   std::vector<Checkpoint> opened_;
   Names file_names_;
+  Names losses_;
   PerRank saved_;
   std::vector<Parameters> buffers_;
   std::optional<std::int64_t> step_;

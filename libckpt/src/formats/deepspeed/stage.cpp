@@ -25,6 +25,12 @@ std::int64_t Stage::ranks() const {
   return count;
 }
 
+SavedRanks Stage::saved_ranks(const std::map<std::int64_t, RankFiles>& all, std::string_view kind) const {
+  return find_saved_ranks(
+      tag, all.at(number), ranks(), [&](std::int64_t rank) { return rank_file_name(number, rank, kind); },
+      options.run);
+}
+
 Parameters parameters_from(Value shapes) {
   Parameters parameters;
   for (const auto& [name, shape] : shapes.dict()) parameters.push_back({name.text(), shape_from(shape)});

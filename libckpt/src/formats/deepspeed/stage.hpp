@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/deepspeed/files.hpp"
+#include "formats/lost_ranks.hpp"
 #include "pytorch/optimizer_state.hpp"
 
 namespace ckpt::deepspeed {
@@ -31,6 +32,9 @@ struct Stage {
 
   /// The number of ranks among which parameters are partitioned.
   [[nodiscard]] std::int64_t ranks() const;
+  /// This stage's files among `all`, which are the "model" or the "optim" files.
+  [[nodiscard]] SavedRanks saved_ranks(const std::map<std::int64_t, RankFiles>& all,
+                                       std::string_view kind) const;
 };
 
 /// What an optimizer's files hold.

@@ -1,12 +1,14 @@
 // What ds_to_universal writes: a folder for each parameter, with a file for its weights and for each state.
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "base/fail.hpp"
 #include "formats/deepspeed/stage.hpp"
 #include "formats/deepspeed/weights.hpp"
 #include "formats/flat_state.hpp"
+#include "tensor/lost.hpp"
 #include "tensor/pieces.hpp"
 #include "tree/paths.hpp"
 
@@ -24,7 +26,7 @@ Tensor read_shaped(const Folder& folder, const std::string& file, const Shape& s
       corrupt("the tensor in this file has the shape {}, but the model file records {}",
               shape_text(stored.shape()), shape_text(shape));
     }
-    return reshaped(stored, shape);
+    return is_lost(stored) ? lost_tensor(stored.dtype(), shape, why_lost(stored)) : reshaped(stored, shape);
   });
 }
 
@@ -65,6 +67,7 @@ class UniversalReader {
     Names needed = {"optimizer_state.pt"};
     for (const Parameters& buffer : buffers) {
       for (const Parameter& parameter : buffer) {
+        if (!zero_.has_folder(parameter.name) && zero_.is_salvaging()) continue;
         if (!zero_.has_folder(parameter.name))
           corrupt("tensor \"{0}\" is missing: there is no folder zero/{0}", parameter.name);
         for (const std::string& file : zero_.folder(parameter.name).listing.files) {
@@ -78,21 +81,37 @@ class UniversalReader {
     return needed;
   }
 
+  /// Runs `read`. When salvaging, it returns the damage that this finds, and otherwise throws it.
+  std::string loss_in(const std::optional<Folder>& folder, const Parameter& parameter,
+                      const std::function<void()>& read) const {
+    if (!folder) return fmt::format("the folder zero/{} is missing", parameter.name);
+    if (zero_.is_salvaging()) return damage_in(read);
+    read();
+    return {};
+  }
+
   void add(const Parameter& parameter, Value shared_step) {
-    const Folder folder = zero_.folder(parameter.name);
-    trained_.masters.push_back(
-        {parameter.name, read_shaped(folder, std::string(kMasterFile), parameter.shape)});
+    const std::optional<Folder> folder =
+        zero_.has_folder(parameter.name) ? std::optional(zero_.folder(parameter.name)) : std::nullopt;
+    const auto tensor_in = [&](const std::string& file) {
+      std::optional<Tensor> tensor;
+      const std::string loss =
+          loss_in(folder, parameter, [&] { tensor = read_shaped(*folder, file, parameter.shape); });
+      return tensor ? *tensor : lost_tensor(DType::float32, parameter.shape, loss);
+    };
+    trained_.masters.push_back({parameter.name, tensor_in(std::string(kMasterFile))});
     if (stage_.options.skip_optimizer) return;
     const Value state = tree_.dict();
     if (state_files_.contains("step.pt")) {
-      tree_.set(state, "step", tree_.copy(folder.read("step.pt").root));
+      Value step;
+      const std::string loss =
+          loss_in(folder, parameter, [&] { step = tree_.copy(folder->read("step.pt").root); });
+      tree_.set(state, "step", loss.empty() ? step : tree_.tensor(lost_value(loss)));
     } else if (!shared_step.is_none()) {
       tree_.set(state, "step", own_copy(tree_, shared_step));
     }
     for (const std::string& file : state_files_) {
-      if (file != "step.pt")
-        tree_.set(state, file.substr(0, file.rfind('.')),
-                  tree_.tensor(read_shaped(folder, file, parameter.shape)));
+      if (file != "step.pt") tree_.set(state, file.substr(0, file.rfind('.')), tree_.tensor(tensor_in(file)));
     }
     trained_.groups.back().slots.push_back({parameter.name, state.dict().empty() ? Value() : state});
   }
@@ -111,7 +130,8 @@ Trained read_universal(const Stage& stage) {
   if (stage.files.has_model_per_rank || stage.ranks() == 1) return trained;
   const auto is_scrambled = [&](const NamedTensor& master) {
     const Value stored = stage.weights.get(master.name);
-    return stored.is(Kind::tensor) && !is_copy_of(stored, master.tensor);
+    return stored.is(Kind::tensor) && !is_lost(master.tensor) && !is_lost(stored.tensor()) &&
+           !is_copy_of(stored, master.tensor);
   };
   if (stage.has_config() ? is_true(stage.zero_setting("round_robin_gradients"))
                          : std::ranges::any_of(trained.masters, is_scrambled))

@@ -10,6 +10,7 @@
 #include "formats/deepspeed/agreement.hpp"
 #include "formats/flat_state.hpp"
 #include "formats/torch/archive.hpp"
+#include "tensor/lost.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/pieces.hpp"
 #include "tensor/source.hpp"
@@ -138,18 +139,19 @@ void add_layers(const Stage& stage) {
 }
 
 std::vector<NamedTensor> read_frozen_pieces(const Stage& stage) {
-  const Names files =
-      require_all_ranks(stage.files.models.at(stage.number), stage.ranks(),
-                        [&](std::int64_t rank) { return rank_file_name(stage.number, rank, "model"); });
+  SavedRanks saved = stage.saved_ranks(stage.files.models, "model");
   const Value shapes = stage.saved("frozen_param_shapes");
   const Parameters frozen = shapes.is_none() ? Parameters() : parameters_from(shapes);
   const auto length_of = [&](const Parameter& parameter) {
-    return divide_up(element_count(parameter.shape), std::ssize(files));
+    return divide_up(element_count(parameter.shape), stage.ranks());
   };
   // Without frozen parameters only the step is wanted of each file, and most ranks saved the same pickle.
-  const Names wanted = frozen.empty() ? with_distinct_pickles(stage, files) : files;
-  std::vector<std::vector<Tensor>> by_rank(wanted.size());
-  read_each(stage.tag, wanted, stage.options.run, [&](std::size_t rank, Checkpoint& file) {
+  if (frozen.empty() && !has_losses(saved.losses)) {
+    saved.files = with_distinct_pickles(stage, saved.files);
+    saved.losses.resize(saved.files.size());
+  }
+  std::vector<std::vector<Tensor>> by_rank(saved.files.size());
+  read_each_rank(stage.tag, saved, stage.options.run, [&](std::size_t rank, Checkpoint& file) {
     const Names both = {stage.model_file.origin.name, file.origin.name};
     require_same_entry({{stage.model_file.root, file.root}, both}, "global_steps");
     for (const Parameter& parameter : frozen) {
@@ -163,10 +165,23 @@ std::vector<NamedTensor> read_frozen_pieces(const Stage& stage) {
     auto parts = std::make_shared<std::vector<Tensor>>();
     for (const std::vector<Tensor>& pieces : by_rank) parts->push_back(pieces[whole.size()]);
     whole.push_back({parameter.name, in_tensor(parameter.name, [&] {
-                       return striped(parts, {.length = length_of(parameter)}, parameter.shape);
+                       return striped_or_lost(parts, {.length = length_of(parameter)}, parameter.shape);
                      })});
   }
   return whole;
+}
+
+Names replace_lost_masters(Value weights, std::vector<NamedTensor>& masters) {
+  Names rounded;
+  for (auto& [name, master] : masters) {
+    const Value stored = weights.get(name);
+    if (!is_lost(master) || !stored.is(Kind::tensor) || stored.tensor().shape() != master.shape() ||
+        is_lost(stored.tensor()))
+      continue;
+    if (stored.tensor().dtype() != master.dtype()) rounded.push_back(name);
+    master = stored.tensor();
+  }
+  return rounded;
 }
 
 void put_in_place(const std::vector<Stage>& stages, const std::vector<NamedTensor>& whole) {

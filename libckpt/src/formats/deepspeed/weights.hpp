@@ -17,6 +17,10 @@ void add_layers(const Stage& stage);
 /// Stage 3 partitions frozen parameters too, and keeps the pieces in the ranks' model files.
 [[nodiscard]] std::vector<NamedTensor> read_frozen_pieces(const Stage& stage);
 
+/// Takes the stored weight for each master weight that is lost. Returns the names of those that lose
+/// precision.
+[[nodiscard]] Names replace_lost_masters(Value weights, std::vector<NamedTensor>& masters);
+
 /// Puts each whole tensor in the place of its stored copy or placeholder, under all of its names.
 void put_in_place(const std::vector<Stage>& stages, const std::vector<NamedTensor>& whole);
 

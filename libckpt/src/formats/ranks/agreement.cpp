@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "formats/folder.hpp"
 #include "pytorch/roles.hpp"
+#include "tensor/lost.hpp"
 #include "tensor/source.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
@@ -75,6 +76,10 @@ std::string sample_of(const Tensor& tensor) {
   return sample;
 }
 
+Sample sample_unless_lost(const Tensor& tensor) {
+  return is_lost(tensor) ? Sample() : sample_of(tensor);
+}
+
 void announce_samples(const Checkpoint& file) {
   if (!file.provenance->file->has_latency()) return;
   for (const NamedTensor& named : list_tensors(file.root)) {
@@ -90,7 +95,7 @@ Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origi
       counters_.emplace(name, repr(counter));
   }
   for (const auto& [path, tensor] : loose_tensors(file.root)) {
-    if (!tensor.shape().empty()) loose_samples_.emplace(path, sample_of(tensor));
+    if (!tensor.shape().empty()) loose_samples_.emplace(path, sample_unless_lost(tensor));
   }
   for (const Part& part : find_parts(file.root)) {
     if (part.role == Role::optimizer) optimizers_.insert(part.path);
@@ -102,7 +107,7 @@ Fingerprint::Fingerprint(const Checkpoint& file, bool sliced) : file_(file.origi
       const Tensor& tensor = value.tensor();
       entry.layout = fmt::format("{} {}", dtype_name(tensor.dtype()), shape_text(tensor.shape()));
       entry.is_parameter = is_surely_a_parameter(key.text(), tensor.dtype(), tensor.shape());
-      if (!sliced && !is_batch_statistic(key.text())) entry.sample = sample_of(tensor);
+      if (!sliced && !is_batch_statistic(key.text())) entry.sample = sample_unless_lost(tensor);
     }
   }
 }
@@ -119,7 +124,8 @@ Names Fingerprint::require_like(const Fingerprint& first) const {
   Names differing;
   for (const auto& [path, sample] : loose_samples_) {
     const auto other = first.loose_samples_.find(path);
-    if (other == first.loose_samples_.end() || other->second != sample) differing.push_back(path);
+    if (other == first.loose_samples_.end() || !may_be_equal(other->second, sample))
+      differing.push_back(path);
   }
   for (const std::string& path : optimizers_) {
     if (!first.optimizers_.contains(path))
@@ -154,7 +160,7 @@ void Fingerprint::compare_entries(const std::string& path, const Entries& own, c
     if (other == first.end()) refuse(key, "is in this file, but missing from");
     if (entry.layout != other->second.layout)
       refuse(key, fmt::format("is {} in this file, but {} in", entry.layout, other->second.layout));
-    if (entry.sample == other->second.sample) continue;
+    if (may_be_equal(entry.sample, other->second.sample)) continue;
     if (entry.is_parameter) refuse(key, "has different values in this file than in");
     differing.push_back(join_path(path, key));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -13,6 +14,12 @@ namespace ckpt {
 
 /// The bytes of a few elements from the tensor's start, middle and end; empty if it has no data.
 [[nodiscard]] std::string sample_of(const Tensor& tensor);
+/// Nullopt for a tensor that a damaged file has lost, which may be equal to any other.
+using Sample = std::optional<std::string>;
+[[nodiscard]] Sample sample_unless_lost(const Tensor& tensor);
+[[nodiscard]] inline bool may_be_equal(const Sample& one, const Sample& other) {
+  return !one || !other || one == other;
+}
 /// Announces the reads of sample_of() for all tensors of a file.
 void announce_samples(const Checkpoint& file);
 
@@ -37,7 +44,7 @@ class Fingerprint {
  private:
   struct Entry {
     std::string layout;
-    std::string sample;
+    Sample sample = "";
     bool is_parameter = false;
   };
   using Entries = std::map<std::string, Entry>;
@@ -48,7 +55,7 @@ class Fingerprint {
   std::string file_;
   std::map<std::string, std::string> counters_;
   std::map<std::string, Entries> state_dicts_;
-  std::map<std::string, std::string> loose_samples_;
+  std::map<std::string, Sample> loose_samples_;
   std::set<std::string> optimizers_;
 };
 

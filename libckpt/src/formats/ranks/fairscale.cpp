@@ -180,9 +180,9 @@ void join_fairscale_weights(Value root, const PerRank& weights, Checkpoint& out)
     const FlatParts parts = parts_of(weights.at(flat.key));
     for (const Member& member : flat.members) {
       const Stripes stripes{.length = flat.slice(parts->size()), .skip = member.offset};
-      out.tree.set(
-          whole, member.name,
-          out.tree.tensor(in_tensor(member.name, [&] { return striped(parts, stripes, member.shape); })));
+      out.tree.set(whole, member.name, out.tree.tensor(in_tensor(member.name, [&] {
+        return striped_or_lost(parts, stripes, member.shape);
+      })));
     }
   }
   for (const Value unit : metadata.at("param_metadata").items()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <functional>
 #include <map>
 #include <ranges>
 
@@ -78,6 +79,15 @@ bool is_plausible(const Family& family, const Folder& folder) {
          std::ranges::any_of(family.files | std::views::values | std::views::take(2), is_checkpoint);
 }
 
+void require_no_hub_shards(const Family& family) {
+  if (family.after_rank.starts_with("-of-") && family.digits == 5 && !family.files.contains(0))
+    corrupt("the files {} are the shards of a Hub model, but their index.json is missing", family.pattern());
+}
+
+std::string name_of_rank(const Family& family, std::int64_t rank) {
+  return fmt::format("{}{:0{}}{}", family.before_rank, rank, family.digits, family.after_rank);
+}
+
 }  // namespace
 
 bool is_named_for_model(std::string_view name) {
@@ -93,12 +103,13 @@ std::int64_t Family::count() const {
 }
 
 std::vector<std::string> Family::require_all(std::int64_t ranks) const {
-  if (after_rank.starts_with("-of-") && digits == 5 && !files.contains(0)) {
-    corrupt("the files {} are the shards of a Hub model, but their index.json is missing", pattern());
-  }
-  return require_all_ranks(files, ranks, [this](std::int64_t rank) {
-    return fmt::format("{}{:0{}}{}", before_rank, rank, digits, after_rank);
-  });
+  require_no_hub_shards(*this);
+  return require_all_ranks(files, ranks, std::bind_front(name_of_rank, *this));
+}
+
+SavedRanks Family::saved_ranks(const Folder& folder, std::int64_t ranks, const RunOptions& run) const {
+  require_no_hub_shards(*this);
+  return find_saved_ranks(folder, files, ranks, std::bind_front(name_of_rank, *this), run);
 }
 
 std::vector<Family> find_families(const Folder& folder) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/folder.hpp"
+#include "formats/lost_ranks.hpp"
 
 namespace ckpt {
 
@@ -22,6 +22,8 @@ struct Family {
   [[nodiscard]] std::int64_t count() const;
   /// The names in rank order. Throws, naming the missing file, unless there are exactly `ranks`.
   [[nodiscard]] std::vector<std::string> require_all(std::int64_t ranks) const;
+  /// The same, except that a folder that is being salvaged may lack some.
+  [[nodiscard]] SavedRanks saved_ranks(const Folder& folder, std::int64_t ranks, const RunOptions& run) const;
 };
 
 [[nodiscard]] std::vector<Family> find_families(const Folder& folder);

@@ -71,13 +71,17 @@ bool is_tied(const LocalPart& one, const LocalPart& other) {
 
 class Merger {
  public:
-  Merger(Checkpoint first, std::size_t ranks, const OpenOptions& options, Checkpoint& out)
-      : options_(options), out_(out), first_(std::move(first)), parts_(ranks) {
+  Merger(Checkpoint first, const Names& losses, const OpenOptions& options, Checkpoint& out)
+      : options_(options), out_(out), first_(std::move(first)), parts_(losses.size()) {
+    const std::size_t ranks = losses.size();
+    merged_.losses = losses;
     if (options.skip_optimizer) drop_optimizers(first_.root);
     sliced_ = !fairscale_metadata(first_.root).is_none();
     fingerprint_.emplace(first_, sliced_);
     numbers_ = numbers_in_global_optimizers(first_.root);
     distributed_ = distributed_in(first_.root);
+    if (!distributed_.empty() && has_losses(losses))
+      corrupt("the tensors are sharded over all ranks, and {}", std::ranges::max(losses));
     for (const Part& part : find_parts(first_.root)) {
       if (is_optimizer_state(part.value) && distributed_in(part.value).empty()) {
         optimizer_paths_.push_back(part.path);
@@ -96,7 +100,7 @@ class Merger {
     for (const auto& [path, value] : distributed_in(file.root)) {
       parts_[rank].emplace(path, in_tensor(path, [&value] { return local_part(value); }));
     }
-    if (sliced_) require_fairscale_rank(file.root, rank, parts_.size());
+    if (sliced_ && merged_.losses[rank].empty()) require_fairscale_rank(file.root, rank, parts_.size());
     const std::vector<Part> parts = find_parts(file.root);
 
     const std::scoped_lock lock(mutex_);
@@ -218,14 +222,18 @@ class Merger {
 
 Merged merge_family(const Folder& folder, const Family& family, std::int64_t ranks,
                     const OpenOptions& options, Checkpoint& out) {
-  const std::vector<std::string> names = family.require_all(ranks);
-  Checkpoint first = folder.read(names.front());
+  const SavedRanks saved = family.saved_ranks(folder, ranks, options.run);
+  Checkpoint first = folder.read(saved.files[saved.fullest]);
+  if (saved.fullest > 0)
+    out.warn(fmt::format("{} is missing or damaged, so whatever is not sharded comes from {}",
+                         saved.files.front(), saved.files[saved.fullest]));
   // Parsing every file twice costs less than waiting for each file's samples in turn.
-  if (first.provenance->file->has_latency())
-    read_each(folder, names, options.run,
+  if (first.provenance->file->has_latency() && !folder.is_salvaging())
+    read_each(folder, saved.files, options.run,
               [](std::size_t /*rank*/, const Checkpoint& file) { announce_samples(file); });
-  Merger merger(std::move(first), names.size(), options, out);
-  read_each(folder, names, options.run, [&](std::size_t rank, Checkpoint& file) { merger.add(rank, file); });
+  Merger merger(std::move(first), saved.losses, options, out);
+  read_each_rank(folder, saved, options.run,
+                 [&](std::size_t rank, Checkpoint& file) { merger.add(rank, file); });
   return merger.finish(folder, family);
 }
 

@@ -18,7 +18,11 @@ struct LocalOptimizer {
 struct Merged {
   std::string name;                ///< For messages.
   std::vector<std::string> files;  ///< Indexed by rank.
-  /// Rank 0's content, with whole tensors in the place of distributed ones.
+  /// By rank: why its file is lost, or nothing. A lost rank's values are those of read_each_rank()'s
+  /// stand-in.
+  std::vector<std::string> losses;
+  /// Rank 0's content, or that of the fullest file in a damaged folder, with whole tensors in the place of
+  /// distributed ones.
   Value root;
   std::string distribution;  ///< "DTensor" or "ShardedTensor", if there were any.
   bool world_size_recorded = false;

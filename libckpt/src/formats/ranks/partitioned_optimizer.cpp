@@ -28,35 +28,6 @@ bool any_slot(const OptimizerShards& shards, const Predicate& predicate) {
                              [&](const Group& group) { return std::ranges::any_of(group.slots, predicate); });
 }
 
-OptimizerShards read_optimizer_shards(const PerRank& optimizers, Checkpoint& out) {
-  OptimizerShards shards;
-  StepCounts steps;
-  for (std::size_t rank = 0; rank < optimizers.values.size(); ++rank) {
-    const std::string& file = optimizers.files[rank];
-    if (optimizers.values[rank].is_none())
-      fail_mixed(file, "this file has no optimizer state, but other ranks' files do");
-    Groups& groups = shards.emplace_back(in_file(file, [&] { return read_groups(optimizers.values[rank]); }));
-    if (groups.size() != shards.front().size()) {
-      fail_mixed(file, fmt::format("the optimizer has {} in this file, but {} has {}",
-                                   counted(groups.size(), "parameter group"), optimizers.files.front(),
-                                   shards.front().size()));
-    }
-    std::size_t index = 0;
-    for (Group& group : groups) {
-      for (Slot& slot : group.slots) {
-        slot.name.clear();  // a rank's `param_names` are those of the whole group
-        if (const auto step = step_of(slot.state))
-          steps.add(file, fmt::format("state/{}/step", index), static_cast<double>(*step));
-        ++index;
-      }
-    }
-  }
-  steps.require_one_save(out);
-  for (std::size_t group = 0; group < shards.front().size(); ++group)
-    require_same_settings(optimizers.at("param_groups").at(group));
-  return shards;
-}
-
 /// The names that torch keeps from 2.6 on for an optimizer that was given named parameters.
 std::optional<ParameterGroups> saved_names(const OptimizerShards& shards, Value weights) {
   const std::vector<std::size_t> sizes = group_sizes(shards);
@@ -303,29 +274,65 @@ class AssignmentResolver {
 };
 
 /// An optimizer's keys and shapes, and samples of its tensors.
-std::pair<std::string, std::string> outline_and_samples(Value optimizer) {
+std::pair<std::string, std::vector<Sample>> outline_and_samples(Value optimizer) {
   std::string outline;
-  std::string samples;
+  std::vector<Sample> samples;
   for (const Value group : optimizer.at("param_groups").items())
     outline += fmt::format("{} ", group.at("params").items().size());
   for (const auto& [path, tensor] : list_tensors(optimizer.at("state"))) {
     outline += path + shape_text(tensor.shape());
-    if (!tensor.shape().empty()) samples += sample_of(tensor);
+    if (!tensor.shape().empty()) samples.push_back(sample_unless_lost(tensor));
   }
   return {outline, samples};
 }
 
 }  // namespace
 
+OptimizerShards read_optimizer_shards(const PerRank& optimizers, Checkpoint& out) {
+  OptimizerShards shards;
+  StepCounts steps;
+  for (std::size_t rank = 0; rank < optimizers.values.size(); ++rank) {
+    const std::string& file = optimizers.files[rank];
+    if (optimizers.values[rank].is_none())
+      fail_mixed(file, "this file has no optimizer state, but other ranks' files do");
+    Groups& groups = shards.emplace_back(in_file(file, [&] { return read_groups(optimizers.values[rank]); }));
+    if (groups.size() != shards.front().size()) {
+      fail_mixed(file, fmt::format("the optimizer has {} in this file, but {} has {}",
+                                   counted(groups.size(), "parameter group"), optimizers.files.front(),
+                                   shards.front().size()));
+    }
+    std::size_t index = 0;
+    for (Group& group : groups) {
+      for (Slot& slot : group.slots) {
+        slot.name.clear();  // a rank's `param_names` are those of the whole group
+        if (const auto step = step_of(slot.state))
+          steps.add(file, fmt::format("state/{}/step", index), static_cast<double>(*step));
+        ++index;
+      }
+    }
+  }
+  steps.require_one_save(out);
+  for (std::size_t group = 0; group < shards.front().size(); ++group)
+    require_same_settings(optimizers.at("param_groups").at(group));
+  return shards;
+}
+
 bool is_replicated(const PerRank& optimizers, Value weights) {
   const auto others = optimizers.values | std::views::drop(1);
   if (std::ranges::all_of(others, &Value::is_none)) return true;
-  const auto first = outline_and_samples(optimizers.values.front());
-  if (!std::ranges::all_of(
-          others, [&](Value other) { return !other.is_none() && outline_and_samples(other) == first; }))
-    return false;
-  if (first.second.find_first_not_of('\0') != std::string::npos) return true;
-  // The samples are all zeros and prove nothing. As partitions, the ranks' states could not list more
+  const auto [outline, samples] = outline_and_samples(optimizers.values.front());
+  const auto proves_nothing = [](const Sample& one, const Sample& other) {
+    return !one || !other || one->find_first_not_of('\0') == std::string::npos;
+  };
+  bool is_proven = false;
+  for (const Value other : others) {
+    if (other.is_none()) return false;
+    const auto [own_outline, own] = outline_and_samples(other);
+    if (own_outline != outline || !std::ranges::equal(own, samples, may_be_equal)) return false;
+    is_proven = is_proven || !std::ranges::equal(own, samples, proves_nothing);
+  }
+  if (is_proven) return true;
+  // The samples are all zeros or lost. As partitions, the ranks' states could not list more
   // parameters than the model has.
   std::size_t slots = 0;
   for (const Group& group : read_groups(optimizers.values.front())) slots += group.slots.size();

@@ -3,8 +3,12 @@
 #include "formats/flat_state.hpp"
 #include "formats/folder.hpp"
 #include "formats/ranks/partition_file.hpp"
+#include "formats/ranks/partitioner.hpp"
 
 namespace ckpt {
+
+/// Throws unless the ranks' states have the same groups and hyperparameters, and are from one step.
+[[nodiscard]] OptimizerShards read_optimizer_shards(const PerRank& optimizers, Checkpoint& out);
 
 /// Whether each rank saved the same whole optimizer, as under plain DDP, or rank 0 alone saved one.
 [[nodiscard]] bool is_replicated(const PerRank& optimizers, Value weights);

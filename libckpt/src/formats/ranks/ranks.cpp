@@ -12,6 +12,7 @@
 #include "formats/hub.hpp"
 #include "formats/ranks/distributed.hpp"
 #include "formats/ranks/fairscale.hpp"
+#include "formats/ranks/lost_partition.hpp"
 #include "formats/ranks/merge.hpp"
 #include "formats/ranks/partitioned_optimizer.hpp"
 #include "formats/ranks/spread_optimizer.hpp"
@@ -19,6 +20,7 @@
 #include "pytorch/optimizer_state.hpp"
 #include "pytorch/roles.hpp"
 #include "pytorch/slot_matching.hpp"
+#include "tensor/lost.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
 
@@ -197,54 +199,107 @@ void doubt_unless_all_parameters_are_listed(Value optimizer, Value weights, std:
                                                   slots, candidates));
 }
 
-/// Returns what sharded the files, if anything did.
-std::string join_optimizers(const std::vector<Merged>& merged, const std::optional<PartitionRecord>& record,
-                            const OpenOptions& options, Checkpoint& out) {
-  const bool is_count_recorded = std::ranges::any_of(merged, &Merged::world_size_recorded);
-  const auto sliced =
-      std::ranges::find_if(merged, [](const Merged& one) { return !one.fairscale_weights.empty(); });
-  const auto distributed =
-      std::ranges::find_if(merged, [](const Merged& one) { return !one.distribution.empty(); });
-  const std::vector<Part> models = find_models(out.root);
-  const Value weights = models.size() == 1 ? state_dict_of(out.tree, models.front()) : Value();
-  std::string layout = sliced != merged.end()        ? "FairScale FSDP"
-                       : distributed != merged.end() ? distributed->distribution
-                                                     : "";
-  std::size_t joined = 0;
-  for (const Merged& family : merged) {
-    for (const LocalOptimizer& optimizer : family.optimizers) {
-      const PerRank by_rank{optimizer.by_rank, family.files};
-      if (sliced != merged.end()) {
-        join_fairscale_optimizer(fairscale_metadata(sliced->root), sliced->fairscale_weights.front(), by_rank,
-                                 optimizer.place, options, out);
-      } else if (record) {
-        join_recorded_partition(by_rank, weights, optimizer.place, *record, out);
-        layout = record->order == PartitionOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
-      } else if (is_replicated(by_rank, weights)) {
-        if (by_rank.values.size() == 1 && !is_count_recorded)
-          doubt_unless_all_parameters_are_listed(optimizer.place, weights, 1, options, out);
-        continue;
-      } else if (distributed != merged.end()) {
-        ambiguous({{Action::weights_only, "to skip the optimizer state"}},
-                  "each of the files {} has its own optimizer state, and does not say which elements of the "
-                  "parameters it covers; save the state that get_optimizer_state_dict() returns, which "
-                  "records that",
-                  family.name);
-      } else if (join_spread_optimizer(by_rank, weights, optimizer.place, out)) {
-        layout = "optimizer state spread over the ranks";
-      } else {
-        join_partitioned_optimizer(by_rank, weights, optimizer.place, options, out);
-        if (!is_count_recorded)
-          doubt_unless_all_parameters_are_listed(optimizer.place, weights, std::ssize(by_rank.values),
-                                                 options, out);
-        layout = "ZeroRedundancyOptimizer or OSS";
-      }
-      ++joined;
-    }
+/// For files that seem to repeat each other. Nothing proves that a lost one held no more than the others.
+void mark_ranks_lost(const Merged& family, Checkpoint& out) {
+  for (std::size_t rank = 0; rank < family.losses.size(); ++rank) {
+    if (family.losses[rank].empty()) continue;
+    const std::string reason = family.losses[rank] + ", so anything that only this rank saved is lost";
+    out.tree.set(out.root, fmt::format("rank_{}", rank), out.tree.tensor(lost_value(reason)));
   }
-  if (joined > 1) out.provenance->parameter_names.clear();
-  return layout;
 }
+
+class OptimizerJoiner {
+ public:
+  OptimizerJoiner(const std::vector<Merged>& merged, const std::optional<PartitionRecord>& record,
+                  const OpenOptions& options, Checkpoint& out)
+      : merged_(merged),
+        record_(record),
+        options_(options),
+        out_(out),
+        is_count_recorded_(std::ranges::any_of(merged, &Merged::world_size_recorded)) {
+    for (const Merged& family : merged | std::views::reverse) {
+      if (!family.fairscale_weights.empty()) sliced_ = &family;
+      if (!family.distribution.empty()) distribution_ = family.distribution;
+    }
+    if (const std::vector<Part> models = find_models(out.root); models.size() == 1)
+      weights_ = state_dict_of(out.tree, models.front());
+  }
+
+  /// Returns what sharded the files, if anything did.
+  std::string run() {
+    std::string layout = sliced_ != nullptr ? "FairScale FSDP" : distribution_;
+    std::size_t joined = 0;
+    for (const Merged& family : merged_) {
+      const std::size_t joined_before = joined;
+      for (const LocalOptimizer& optimizer : family.optimizers) {
+        if (is_whole(family, optimizer)) {
+          keep_whole(family, optimizer);
+          continue;
+        }
+        layout = join(family, optimizer);
+        ++joined;
+      }
+      if (joined == joined_before && family.fairscale_weights.empty()) mark_ranks_lost(family, out_);
+    }
+    if (joined > 1) out_.provenance->parameter_names.clear();
+    return layout;
+  }
+
+ private:
+  [[nodiscard]] bool is_whole(const Merged& family, const LocalOptimizer& optimizer) const {
+    if (sliced_ != nullptr || record_) return false;
+    return has_losses(family.losses) ? is_replicated_on_survivors(family, optimizer, weights_, options_)
+                                     : is_replicated({optimizer.by_rank, family.files}, weights_);
+  }
+
+  void keep_whole(const Merged& family, const LocalOptimizer& optimizer) {
+    if (family.files.size() == 1 && !is_count_recorded_)
+      doubt_unless_all_parameters_are_listed(optimizer.place, weights_, 1, options_, out_);
+    mend_from_replicas(optimizer);
+  }
+
+  /// Returns what sharded the optimizer's state.
+  std::string join(const Merged& family, const LocalOptimizer& optimizer) {
+    const PerRank by_rank{optimizer.by_rank, family.files};
+    const bool is_damaged = has_losses(family.losses);
+    if (sliced_ != nullptr) {
+      join_fairscale_optimizer(fairscale_metadata(sliced_->root), sliced_->fairscale_weights.front(), by_rank,
+                               optimizer.place, options_, out_);
+      return "FairScale FSDP";
+    }
+    if (record_ && !is_damaged) {
+      join_recorded_partition(by_rank, weights_, optimizer.place, *record_, out_);
+      return record_->order == PartitionOrder::largest_first ? "ZeroRedundancyOptimizer" : "OSS";
+    }
+    if (!distribution_.empty()) {
+      ambiguous({{Action::weights_only, "to skip the optimizer state"}},
+                "each of the files {} has its own optimizer state, and does not say which elements of the "
+                "parameters it covers; save the state that get_optimizer_state_dict() returns, which "
+                "records that",
+                family.name);
+    }
+    if (is_damaged) {
+      join_surviving_partitions(family, optimizer, weights_, record_, options_, out_);
+    } else if (join_spread_optimizer(by_rank, weights_, optimizer.place, out_)) {
+      return "optimizer state spread over the ranks";
+    } else {
+      join_partitioned_optimizer(by_rank, weights_, optimizer.place, options_, out_);
+      if (!is_count_recorded_)
+        doubt_unless_all_parameters_are_listed(optimizer.place, weights_, std::ssize(by_rank.values),
+                                               options_, out_);
+    }
+    return "ZeroRedundancyOptimizer or OSS";
+  }
+
+  const std::vector<Merged>& merged_;
+  const std::optional<PartitionRecord>& record_;
+  const OpenOptions& options_;
+  Checkpoint& out_;
+  bool is_count_recorded_;
+  const Merged* sliced_ = nullptr;  // the first family with FairScale's slices
+  std::string distribution_;
+  Value weights_;
+};
 
 }  // namespace
 
@@ -328,7 +383,8 @@ bool has_optimizer_rank_files(const Folder& folder) {
 void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoint& out) {
   std::vector<Family> families = find_families(folder);
   std::ranges::stable_partition(families, std::not_fn(is_named_for_optimizer), &Family::before_rank);
-  const std::int64_t ranks = std::ranges::max(families, {}, &Family::count).count();
+  const std::int64_t ranks = std::max(std::ranges::max(families, {}, &Family::count).count(),
+                                      folder.is_salvaging() ? options.world_size.value_or(0) : 0);
 
   Names needed;
   for (const Family& family : families) {
@@ -357,7 +413,7 @@ void read_rank_files(const Folder& folder, const OpenOptions& options, Checkpoin
   std::optional<PartitionRecord> record;
   if (folder.has_file(kPartitionFile))
     record = read_partition_file(*folder.directory->file(std::string(kPartitionFile)));
-  const std::string kind = join_optimizers(merged, record, options, out);
+  const std::string kind = OptimizerJoiner(merged, record, options, out).run();
   out.origin.layout = kind.empty() ? "one file per rank" : fmt::format("one file per rank ({})", kind);
   for (const Part& part : find_parts(out.root, Role::optimizer)) {
     if (is_optimizer_state(part.value)) separate_step_counts(out.tree, part.value);
