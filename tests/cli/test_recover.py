@@ -178,8 +178,10 @@ def test_a_truncated_packed_file_gives_each_tensor_in_whole_blocks(writer, more)
         assert code == 2 or result["unverified"] == 0
     assert "ckpt recover" in refusal("convert", "damaged", "other")
     got, _, code = rescued_from(content[: len(content) // 2].ljust(len(content), b"\0"))
-    assert (code, "b" in got) == (1, False)
-    assert_same_values({key: saved[key] for key in {"a", *got}}, got)
+    # The legacy format orders its storages by their addresses in memory.
+    starts = {key: original.index(bits(one).numpy().tobytes()) for key, one in saved.items()}
+    assert_same_values({key: one for key, one in saved.items() if starts[key] < starts["b"]}, got)
+    assert code == (1 if got else 2)
 
 
 @pytest.mark.parametrize("layout", ["dcp", "deepspeed", "zero", "hub"])

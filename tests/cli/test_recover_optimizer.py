@@ -114,7 +114,7 @@ def test_deepspeed_weights_that_lose_their_master_copy_are_listed():
 def test_deepspeed_stage_3_keeps_what_lies_before_the_cut():
     whole = copy_of("stage3")
     os.remove(next(Path("run").glob("*/zero_pp_rank_0_*model_states.pt")))
-    ckpt("recover", "run", "same.pt")
+    assert [loss["path"] for loss in ckpt_json("recover", "run", "same.pt", code=1)["lost"]] == ["rank_0"]
     ckpt("diff", "whole.pt", "same.pt")
     moment = deepspeed_state(0)["optimizer_state_dict"]["state"][0]["exp_avg_sq"]
     cut_inside(optimizer_file(0), moment, 25 + 4 + 3)  # each rank has half of 49, 7 and 7 elements
@@ -122,6 +122,41 @@ def test_deepspeed_stage_3_keeps_what_lies_before_the_cut():
     os.remove(optimizer_file(0))
     assert "nothing can be rescued" in refusal("recover", "run", "none.pt")
     assert "ckpt recover" not in refusal("inspect", "run")
+
+
+def save_as_pipeline():
+    """Rewrites the recorded stage 2 run as a pipeline of one stage, with a file for each layer."""
+    (tag,) = Path("run").glob("global_step*")
+    saved = load(tag / "mp_rank_00_model_states.pt", weights_only=False)
+    layers = list(dict.fromkeys(name.rpartition(".")[0] for name in saved["module"]))
+
+    numbered = {}
+    for number, layer in enumerate(layers):
+        own = {kind: saved["module"][f"{layer}.{kind}"] for kind in ("weight", "bias")}
+        numbered |= {f"{number}.{kind}": one.shape for kind, one in own.items()}
+        torch.save(own, tag / f"layer_{number:02}-model_states.pt")
+    saved |= {"module": None, "param_shapes": [numbered]}
+    torch.save(saved, tag / "mp_rank_00_model_states.pt")
+    for rank in 0, 1:
+        state = deepspeed_state(rank) | {"zero_stage": 1}
+        del state["param_slice_mappings"], state["loss_scaler"]
+        torch.save({"optimizer_state_dict": state}, optimizer_file(rank))
+    return tag
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda file: os.truncate(file, 100)])
+def test_a_pipeline_without_a_layer_s_file(damage):
+    shutil.copytree(RECORDED / "stage2", "run")
+    tag = save_as_pipeline()
+    ckpt("consolidate", "run", "whole.pt")
+    damage(tag / "layer_00-model_states.pt")
+    assert [loss["path"] for loss in ckpt_json("recover", "run", "out.pt", code=1)["lost"]] == ["layer_00"]
+    ckpt("diff", "whole.pt", "out.pt")
+
+    for rank in 0, 1:
+        os.remove(optimizer_file(rank))
+    lost = {loss["path"] for loss in ckpt_json("recover", "run", "less.pt", code=1)["lost"]}
+    assert lost == {"layer_00", "model/0.weight", "model/0.bias", "optimizer"}
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -176,6 +211,59 @@ def test_the_groups_of_a_lost_rank_are_not_guessed():
     Path("params.json").write_text(json.dumps(groups))
     flags = ["--params", "params.json", "--world-size", 2, "--sharded-by", "zero"]
     assert recover("run", whole, *flags, groups=by_shape) == owned[1]
+
+
+def save_layers(folder, width=8, frozen=0, kind=torch.optim.AdamW, **settings):
+    """Six like layers under ZeroRedundancyOptimizer on two ranks."""
+    model = torch.nn.Sequential(*(torch.nn.Linear(width, width, bias=False) for _ in range(6)))
+    model(torch.randn(width)).sum().backward()
+    weights = copy.deepcopy(model.state_dict())
+    os.mkdir(folder)
+    for rank in 0, 1:
+        with as_rank(rank, 2):
+            local = ZeroRedundancyOptimizer(list(model[frozen:].parameters()), kind, **settings).optim
+        local.step()
+        torch.save({"model": weights, "optimizer": local.state_dict()}, f"{folder}/rank{rank}.pt")
+    Path("params.json").write_text(json.dumps([list(model[frozen:].state_dict())]))
+    return ["--world-size", 2, "--sharded-by", "zero"]
+
+
+def test_state_that_a_frozen_layer_would_shift_needs_the_parameter_list():
+    flags = save_layers("run", frozen=1)
+    os.remove("run/rank1.pt")
+    assert "--params" in ckpt("recover", "run", "model.pt", *flags, code=1).stderr
+    assert list(load("model.pt")) == ["model"]
+    lost = ckpt_json("recover", "run", "out.pt", *flags, "--params", "params.json", code=1)["lost"]
+    assert [loss["parameter"] for loss in lost] == ["2.weight", "4.weight"]
+
+
+@pytest.mark.parametrize(
+    ("older", "fits"),
+    [({}, True), ({"width": 4}, False), ({"kind": torch.optim.SGD, "momentum": 0.9}, False)],
+)
+def test_a_lost_rank_is_filled_only_from_a_like_run(older, fits):
+    save_layers("older", **older)
+    flags = [*save_layers("run"), "--params", "params.json"]
+    os.remove("run/rank1.pt")
+    lost = ckpt_json("recover", "run", "out.pt", *flags, "--fill-from", "older", code=1)["lost"]
+    assert [loss["filled"] for loss in lost] == [fits] * 3
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_a_whole_optimizer_is_filled_in_the_model_s_order_and_only_from_the_same_model(scale):
+    whole = copy_of("stage2")
+    older = copy.deepcopy(whole)
+    older["optimizer"]["param_groups"][0]["params"].reverse()
+    older["optimizer"]["param_groups"][0].pop("param_names", None)
+    older["model"]["head.bias"] = older["model"]["head.bias"].repeat(scale)
+    torch.save(older, "older.pt")
+    for rank in 0, 1:
+        os.remove(optimizer_file(rank))
+    flags = ["--fill-from", "older.pt", "--param-order", "model"]
+    (loss,) = ckpt_json("recover", "run", "out.pt", *flags, code=1)["lost"]
+    assert loss["filled"] == (scale == 1)
+    if loss["filled"]:
+        assert_same_values(resumed_states(whole["optimizer"]), resumed_states(load("out.pt")["optimizer"]))
 
 
 def test_copies_of_the_whole_optimizer_mend_each_other():

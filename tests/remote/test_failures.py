@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from faults import heed_sigint
 from program import BINARY, ROOT, ckpt, refusal
 from web_servers import FAULTS, Reply, forwarding_to
 
@@ -150,7 +151,9 @@ def test_ctrl_c_aborts_the_upload(bucket, proxy):
     proxy.fault = lambda _, request: (
         (is_uploading.set() or "stall") if "partNumber" in request.query else None
     )
-    with subprocess.Popen([BINARY, "convert", "model.pt", f"{bucket.url}/out.pt"]) as process:
+    with subprocess.Popen(
+        [BINARY, "convert", "model.pt", f"{bucket.url}/out.pt"], preexec_fn=heed_sigint
+    ) as process:
         assert is_uploading.wait(30)
         process.send_signal(signal.SIGINT)
         assert process.wait(15) != 0

@@ -46,7 +46,12 @@ def transposed(size: int, path: Path) -> None:
 def many_layers(count: int, size: int, path: Path) -> None:
     rows = 256
     torch.save(
-        {"model": {f"layers.{index}.weight": torch.rand(rows, size // (4 * rows * count)) for index in range(count)}},
+        {
+            "model": {
+                f"layers.{index}.weight": torch.rand(rows, size // (4 * rows * count))
+                for index in range(count)
+            }
+        },
         path,
     )
 

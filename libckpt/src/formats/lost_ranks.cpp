@@ -67,6 +67,10 @@ SavedRanks find_saved_ranks(const Folder& folder, const RankFiles& files, std::i
   return ranks;
 }
 
+void report_loss(Checkpoint& out, std::string_view name, std::string reason) {
+  out.tree.set(out.root, name, out.tree.tensor(lost_value(std::move(reason))));
+}
+
 bool has_losses(const std::vector<std::string>& losses) {
   return !std::ranges::all_of(losses, &std::string::empty);
 }

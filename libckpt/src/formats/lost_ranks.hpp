@@ -22,6 +22,9 @@ struct SavedRanks {
                                           const std::function<std::string(std::int64_t)>& name_of,
                                           const RunOptions& run);
 
+/// Has recover() list a loss that is no entry of the checkpoint, under this name. The root must be a dict.
+void report_loss(Checkpoint& out, std::string_view name, std::string reason);
+
 [[nodiscard]] bool has_losses(const std::vector<std::string>& losses);
 
 /// Like read_each(). For a lost file, `use` gets a stand-in: the content of the fullest file, in which all

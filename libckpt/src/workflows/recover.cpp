@@ -8,7 +8,6 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "pytorch/names.hpp"
 #include "stream/checksums.hpp"
 #include "stream/soundness.hpp"
 #include "stream/zero_runs.hpp"
@@ -19,20 +18,10 @@
 #include "workflows/open.hpp"
 #include "workflows/parameter_states.hpp"
 #include "workflows/side_files.hpp"
+#include "workflows/stand_ins.hpp"
 
 namespace ckpt {
 namespace {
-
-/// A tensor, and the entry that is lost with it: itself, the sparse or quantized tensor that it is a part
-/// of, or its parameter's optimizer state.
-struct Holder {
-  std::string path;
-  Value value;
-  const ParameterState* state = nullptr;
-
-  /// Holders with the same one are kept, lost or filled together.
-  [[nodiscard]] const std::string& whole() const { return state != nullptr ? state->whole : path; }
-};
 
 /// Shortens the path until the map has it, or it is empty.
 std::string nearest_in(const auto& by_path, std::string path) {
@@ -61,86 +50,6 @@ std::vector<Holder> find_holders(Value root, const ParameterStates& states,
   return holders;
 }
 
-/// All but the elements, and for the parts of a sparse tensor their number.
-std::string form_of(Value value) {
-  std::string form;
-  walk(value, [&](const Visit& at) {
-    const bool is_part = !at.path.empty() && (at.value.is(Kind::tensor) || at.value.is(Kind::storage));
-    if (is_part) form += dtype_name(at.value.tensor().dtype());
-    if (!is_part &&
-        (at.value.kind() < Kind::tuple || at.value.kind() > Kind::object || at.value.is(Kind::global)))
-      form += at.path + repr(at.value);
-    return !value.is(Kind::tensor);
-  });
-  return form;
-}
-
-bool has_form_of(Value older, const Holder& lost) {
-  if (lost.value.is(Kind::tensor) && is_lost_value(lost.value.tensor())) return true;
-  return lost.state != nullptr && lost.value.mapping() != nullptr ? has_form_of_state(older, lost.value)
-                                                                  : form_of(older) == form_of(lost.value);
-}
-
-bool can_stand_for(Value older, const Holder& lost, const RunOptions& run) {
-  if (!has_form_of(older, lost)) return false;
-  std::vector<NamedTensor> tensors = list_tensors(older);
-  std::erase_if(tensors, [](const NamedTensor& named) { return !named.tensor.has_data(); });
-  return std::ranges::all_of(find_damage(tensors, {}, run), &std::string::empty);
-}
-
-std::unordered_map<std::string, Value> values_by_path(const Checkpoint* checkpoint) {
-  std::unordered_map<std::string, Value> values;
-  if (checkpoint == nullptr) return values;
-  walk(checkpoint->root, [&](const Visit& at) {
-    values.emplace(at.path, at.value);
-    return true;
-  });
-  return values;
-}
-
-/// The older checkpoint's value for each holder. Its optimizer may number the parameters in another
-/// order, so their names decide where both checkpoints know them.
-std::vector<std::optional<Value>> counterparts_in(const Checkpoint* older, const std::vector<Holder>& lost) {
-  const std::unordered_map<std::string, Value> by_path = values_by_path(older);
-  const ParameterStates states = older != nullptr ? find_parameter_states(*older) : ParameterStates();
-  std::unordered_map<std::string, Value> by_name;
-  for (const auto& [path, state] : states) {
-    if (!state.parameter.empty() && state.value.mapping() != nullptr)
-      by_name.emplace(state.whole, state.value);
-  }
-  std::vector<std::optional<Value>> found;
-  for (const Holder& holder : lost) {
-    const bool is_named = holder.state != nullptr && !holder.state->parameter.empty() && !by_name.empty();
-    const auto& values = is_named ? by_name : by_path;
-    const auto value = values.find(is_named ? holder.whole() : holder.path);
-    found.push_back(value != values.end() ? std::optional(value->second) : std::nullopt);
-  }
-  return found;
-}
-
-/// One value may have several paths, as tied weights do. The older checkpoint must then have one value at all
-/// of them.
-Substitutes find_stand_ins(const std::vector<Holder>& lost, const RecoverOptions& options) {
-  const std::vector<std::optional<Value>> older = counterparts_in(options.fill_from, lost);
-  Substitutes stand_ins;
-  std::unordered_set<std::string> refused;
-  for (std::size_t index = 0; const Holder& holder : lost) {
-    const std::optional<Value>& found = older[index++];
-    if (!found || !can_stand_for(*found, holder, options.open.run)) {
-      refused.insert(holder.whole());
-      continue;
-    }
-    const Value first = stand_ins.try_emplace(holder.value.identity(), *found).first->second;
-    const bool is_tied =
-        first.is(Kind::tensor) && found->is(Kind::tensor) && first.tensor().is_tied_to(found->tensor());
-    if (first.identity() != found->identity() && !is_tied) refused.insert(holder.whole());
-  }
-  for (const Holder& holder : lost) {
-    if (refused.contains(holder.whole())) stand_ins.erase(holder.value.identity());
-  }
-  return stand_ins;
-}
-
 void take_out(Checkpoint& checkpoint, Value gap) {
   walk(checkpoint.root, [&](const Visit& at) {
     const bool has_attributes = at.value.is(Kind::object) && at.value.object().state;
@@ -165,7 +74,10 @@ void add_damaged_side_files(Recovered& result, const RunOptions& run) {
       Executor executor(run);
       if (file) verify_checksums(executor, list_tensors(file->root));
     });
-    if (!damage.empty()) result.losses.push_back({name, std::move(damage) + "; recover that file by itself"});
+    if (damage.empty()) continue;
+    const bool is_empty = provenance.folder->file(name)->size() == 0;
+    result.losses.push_back({name, is_empty ? "nothing is left of the file"
+                                            : std::move(damage) + "; recover that file by itself"});
   }
 }
 
@@ -231,8 +143,7 @@ Recovered recover(const Location& location, const RecoverOptions& options) {
       loss.remedies.push_back({Action::accept_zeros, "if the zeros are real values"});
   }
   const Value gap = checkpoint.tree.list();
-  Substitutes replaced = find_stand_ins(lost, options);
-  for (auto& [identity, stand_in] : replaced) stand_in = checkpoint.tree.copy(stand_in);
+  Substitutes replaced = find_stand_ins(checkpoint, lost, options);
   for (std::size_t index = 0; index < lost.size(); ++index)
     result.losses[index].filled =
         replaced.try_emplace(lost[index].value.identity(), gap).first->second.identity() != gap.identity();

@@ -59,8 +59,9 @@ Checkpoint read_fullest_model_file(const Folder& tag, const RankFiles& files, co
       [](std::int64_t rank) { return fmt::format("the model file of rank {}", rank); }, options.run);
   const std::string& name = saved.files[saved.fullest];
   if (saved.fullest > 0)
-    out.warn(fmt::format(
-        "rank 0's model file is missing or damaged, so the buffers and the client state come from {}", name));
+    report_loss(
+        out, "rank_0",
+        "its model file is missing or damaged, so the buffers and the client state come from " + name);
   return tag.read(name);
 }
 
@@ -165,17 +166,10 @@ void fall_back_on_model_files(Value weights, const std::string& damage, Checkpoi
     const bool is_placeholder = value.is(Kind::tensor) && value.tensor().numel() == 0;
     if (is_placeholder) value.tensor_object().tensor = lost_value(damage);
   }
-  out.tree.set(out.root, "optimizer", out.tree.tensor(lost_value(damage)));
+  report_loss(out, "optimizer", damage);
   out.warn(
       "the master weights cannot be read, so the weights come from the model files, in the precision of "
       "training");
-}
-
-/// The model has these weights, so their lost precision needs an entry of its own to be reported.
-void mark_masters_lost(const Names& names, Checkpoint& out) {
-  const std::string reason = fmt::format(
-      "these weights come from the model file, in the precision of training: {}", list_some(names, 8));
-  out.tree.set(out.root, "master_weights", out.tree.tensor(lost_value(reason)));
 }
 
 /// From stage 2 on, DeepSpeed lists the frozen parameters unless it was told to leave them out.
@@ -209,13 +203,14 @@ std::optional<DType> narrow_dtype_in(Value weights) {
 void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   const Files files(tag);
   tag.announce(files.names());
+  out.root = out.tree.dict();
   const std::vector<Stage> stages = open_stages(tag, files, options, out);
   const Stage& first = stages.front();
   const bool is_pipeline = first.saved("module").is_none();
   const bool has_experts = !first.saved("num_experts").is_none();
   if (is_pipeline && has_experts)
     unsupported("the run combined MoE experts with pipeline parallelism, which is not supported yet");
-  if (is_pipeline) add_layers(first);
+  if (is_pipeline) add_layers(stages);
   if (has_experts) add_experts(first);
   out.provenance->live_dtype = narrow_dtype_in(first.weights);
   Trained trained;
@@ -234,13 +229,15 @@ void read_tag(const Folder& tag, const OpenOptions& options, Checkpoint& out) {
   if (!damage.empty()) trained.groups.clear();
   doubt_if_frozen_were_excluded(first, trained);
 
-  out.root = out.tree.dict();
   out.tree.set(out.root, "model", first.weights);
   if (!options.skip_optimizer && !trained.groups.empty()) add_optimizer(trained.groups, out);
   if (!options.skip_optimizer && !trained.loss_scaler.is_none())
     out.tree.set(out.root, "loss_scaler", trained.loss_scaler);
   if (!damage.empty()) fall_back_on_model_files(first.weights, damage, out);
-  if (damage.empty() && !rounded.empty()) mark_masters_lost(rounded, out);
+  if (damage.empty() && !rounded.empty())
+    report_loss(
+        out, "master_weights",
+        "these weights come from the model file, in the precision of training: " + list_some(rounded, 8));
   add_other_entries(first, out);
   out.origin.format = Format::deepspeed;
   out.provenance->group_order = trained.is_order_known ? GroupOrder::user : GroupOrder::unknown;

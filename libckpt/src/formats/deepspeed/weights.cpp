@@ -1,6 +1,7 @@
 #include "formats/deepspeed/weights.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/bytes.hpp"
@@ -20,6 +21,9 @@ namespace ckpt::deepspeed {
 namespace {
 
 constexpr std::string_view kTiedModules = "tied_modules.";
+constexpr std::string_view kLayerFileLost = "its layer's file is missing or damaged";
+constexpr std::string_view kFrozenWeightsLost =
+    "its file is missing or damaged, so any frozen weights in this layer are lost";
 
 bool is_placeholder(Value stored) {
   return stored.is(Kind::tensor) && stored.tensor().shape() == Shape{0};
@@ -69,6 +73,18 @@ void name_tied_layers(const Stage& stage, const std::vector<NamedTensor>& master
   stage.weights.dict().assign(entries);
 }
 
+/// The trained parameters and the buffers of all pipeline stages.
+Names names_in_model_files(const std::vector<Stage>& stages) {
+  Names names;
+  for (const Stage& stage : stages) {
+    if (stage.saved("param_shapes").is_none()) continue;
+    for (const Parameters& buffer : flat_buffers_from(stage.saved("param_shapes")))
+      std::ranges::transform(buffer, std::back_inserter(names), &Parameter::name);
+  }
+  std::ranges::copy(stages.front().out.provenance->buffer_names, std::back_inserter(names));
+  return names;
+}
+
 void require_layer_files(const Stage& stage, const std::vector<NamedTensor>& masters) {
   Names needed = stage.out.provenance->buffer_names;
   if (stage.files.layers.empty()) {
@@ -78,8 +94,10 @@ void require_layer_files(const Stage& stage, const std::vector<NamedTensor>& mas
     for (const NamedTensor& master : masters) needed.push_back(master.name);
   }
   for (const std::string& name : needed) {
-    if (!stage.weights.dict().contains(name))
-      corrupt("the layer file that holds tensor \"{}\" is missing", name);
+    if (stage.weights.dict().contains(name)) continue;
+    if (!stage.tag.is_salvaging()) corrupt("the layer file that holds tensor \"{}\" is missing", name);
+    stage.out.tree.set(stage.weights, name, stage.out.tree.tensor(lost_value(std::string(kLayerFileLost))));
+    report_loss(stage.out, name.substr(0, name.rfind('.')), std::string(kFrozenWeightsLost));
   }
 }
 
@@ -130,12 +148,33 @@ bool is_copy_of(Value stored, const Tensor& master) {
       [&](double rounded, double exact) { return is_rounding_of(rounded, stored.tensor().dtype(), exact); });
 }
 
-void add_layers(const Stage& stage) {
-  for (const auto& [layer, file] : stage.files.layers) {
-    for (const auto& [name, value] : stage.out.tree.copy(stage.tag.read(file).root).dict()) {
-      stage.out.tree.set(stage.weights, fmt::format("{}.{}", layer, name.text()), value);
+void add_layers(const std::vector<Stage>& stages) {
+  const Stage& first = stages.front();
+  std::map<std::int64_t, std::vector<std::pair<std::string, Value>>> layers;
+  std::set<std::int64_t> lost;
+  for (const auto& [layer, file] : first.files.layers) {
+    const auto read = [&] {
+      for (const auto& [name, value] : first.out.tree.copy(first.tag.read(file).root).dict())
+        layers[layer].emplace_back(fmt::format("{}.{}", layer, name.text()), value);
+    };
+    if (!first.tag.is_salvaging()) {
+      read();
+    } else if (!damage_in(read).empty()) {
+      lost.insert(layer);
     }
   }
+  if (first.tag.is_salvaging() && !first.files.layers.empty()) {
+    for (const std::string& name : names_in_model_files(stages)) {
+      const std::optional<std::int64_t> layer = parse_number(name.substr(0, name.find('.')));
+      if (!layer || (first.files.layers.contains(*layer) && !lost.contains(*layer))) continue;
+      lost.insert(*layer);
+      layers[*layer].emplace_back(name, first.out.tree.tensor(lost_value(std::string(kLayerFileLost))));
+    }
+  }
+  for (const auto& [name, value] : layers | std::views::values | std::views::join)
+    first.out.tree.set(first.weights, name, value);
+  for (const std::int64_t layer : lost)
+    report_loss(first.out, fmt::format("layer_{:02}", layer), std::string(kFrozenWeightsLost));
 }
 
 std::vector<NamedTensor> read_frozen_pieces(const Stage& stage) {
@@ -194,7 +233,8 @@ void put_in_place(const std::vector<Stage>& stages, const std::vector<NamedTenso
   std::map<std::string, Value> resolved;
   for (const auto& [name, tensor] : whole) {
     const Value stored = first.weights.get(name);
-    if (stored.is(Kind::tensor) && !is_placeholder(stored) && stored.tensor().shape() != tensor.shape()) {
+    if (stored.is(Kind::tensor) && !is_placeholder(stored) && !is_lost_value(stored.tensor()) &&
+        stored.tensor().shape() != tensor.shape()) {
       corrupt("tensor \"{}\" has the shape {} in the model file, but {} in the optimizer files", name,
               shape_text(stored.tensor().shape()), shape_text(tensor.shape()));
     }

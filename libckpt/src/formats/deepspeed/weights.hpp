@@ -11,8 +11,9 @@ namespace ckpt::deepspeed {
 /// Whether a stored weight starts with the rounded values of this master weight.
 [[nodiscard]] bool is_copy_of(Value stored, const Tensor& master);
 
-/// Adds the tensors of a pipeline's layer files to the weights.
-void add_layers(const Stage& stage);
+/// Adds the tensors of a pipeline's layer files to the weights. When salvaging, it adds placeholders for
+/// what the model files list of a layer whose file is lost.
+void add_layers(const std::vector<Stage>& stages);
 
 /// Stage 3 partitions frozen parameters too, and keeps the pieces in the ranks' model files.
 [[nodiscard]] std::vector<NamedTensor> read_frozen_pieces(const Stage& stage);

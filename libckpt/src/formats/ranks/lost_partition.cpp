@@ -18,7 +18,8 @@
 namespace ckpt {
 namespace {
 
-/// Trying every world size takes time that grows with the square of this.
+/// Trying every world size, or every shorter list of parameters, takes time that grows with the square of
+/// this.
 constexpr std::int64_t kMostParametersToTry = 2000;
 
 bool is_partly_lost(Value state) {
@@ -82,6 +83,24 @@ class SurvivorReplay {
     return false;
   }
 
+  /// Whether the remaining ranks would have saved the same shapes, but for other parameters, had the
+  /// optimizer lacked one parameter, the first ones or the last ones. That is how models are usually frozen.
+  [[nodiscard]] bool may_fit_fewer_parameters(PartitionOrder order) const {
+    const Names& all = names_.front();
+    if (std::ssize(all) > kMostParametersToTry) return true;
+    const Names assumed = names_on_survivors(order);
+    const auto fits_without = [&](std::ptrdiff_t begin, std::ptrdiff_t end) {
+      Names fewer(all.begin(), all.begin() + begin);
+      fewer.insert(fewer.end(), all.begin() + end, all.end());
+      const SurvivorReplay other(shards_, losses_, {std::move(fewer)}, weights_);
+      return other.fits(order, std::ssize(shards_)) && other.names_on_survivors(order) != assumed;
+    };
+    for (std::ptrdiff_t at = 0; at < std::ssize(all); ++at) {
+      if (fits_without(at, at + 1) || fits_without(0, at) || fits_without(at, std::ssize(all))) return true;
+    }
+    return false;
+  }
+
   [[nodiscard]] Groups groups(PartitionOrder order, Tree& tree) const {
     const std::vector<RankPartition> partitions = partition_parameters(sizes_, std::ssize(shards_), order);
     Groups groups;
@@ -89,9 +108,9 @@ class SurvivorReplay {
       std::vector<Slot> slots(names_[group].size());
       for (std::size_t rank = 0; rank < shards_.size(); ++rank) {
         for (std::size_t index = 0; const std::size_t position : partitions[rank][group]) {
-          slots[position] = {names_[group][position], losses_[rank].empty()
-                                                          ? shards_[rank][group].slots[index++].state
-                                                          : tree.tensor(lost_value(losses_[rank]))};
+          const std::string& name = names_[group][position];
+          slots[position] = {name, losses_[rank].empty() ? shards_[rank][group].slots[index++].state
+                                                         : lost_state(group, name, losses_[rank], tree)};
         }
       }
       groups.push_back({shards_.front()[group].settings, std::move(slots)});
@@ -100,6 +119,35 @@ class SurvivorReplay {
   }
 
  private:
+  [[nodiscard]] Names names_on_survivors(PartitionOrder order) const {
+    const std::vector<RankPartition> partitions = partition_parameters(sizes_, std::ssize(shards_), order);
+    Names names;
+    for (std::size_t rank = 0; rank < shards_.size(); ++rank) {
+      if (!losses_[rank].empty()) continue;
+      for (const std::size_t position : partitions[rank].front()) names.push_back(names_.front()[position]);
+    }
+    return names;
+  }
+
+  /// It has the keys of a state that was saved, so that only the state of a like optimizer can fill it.
+  [[nodiscard]] Value lost_state(std::size_t group, const std::string& name, const std::string& loss,
+                                 Tree& tree) const {
+    const Shape shape = shape_of_named(weights_, name);
+    for (const Groups& shard : shards_) {
+      for (const Slot& like : shard[group].slots) {
+        if (!like.shape || like.shape->size() != shape.size()) continue;
+        const Value state = tree.dict();
+        for (const auto& [key, value] : like.state.dict()) {
+          const bool is_moment = value.is(Kind::tensor) && value.tensor().shape() == *like.shape;
+          state.dict().set(key, tree.tensor(is_moment ? lost_tensor(value.tensor().dtype(), shape, loss)
+                                                      : lost_value(loss)));
+        }
+        return state;
+      }
+    }
+    return tree.tensor(lost_value(loss));
+  }
+
   const OptimizerShards& shards_;
   const Names& losses_;
   ParameterGroups names_;
@@ -160,15 +208,10 @@ void join_surviving_partitions(const Merged& family, const LocalOptimizer& optim
   const std::int64_t ranks = std::ssize(shards);
   std::optional<ParameterGroups> names = record ? record->groups : options.parameters;
   if (!names) names = names_of_whole_groups(shards.front(), weights);
-  if (!names) {
+  const bool are_names_assumed = !names;
+  if (are_names_assumed)
     std::ranges::transform(parameter_candidates(weights), std::back_inserter(names.emplace(1).front()),
                            &Candidate::name);
-    out.note(
-        fmt::format("the files do not name the optimizer's parameters, so it is assumed to have all {} of "
-                    "the model's, in the model's order",
-                    names->front().size()),
-        {{Action::list_parameters, "if it has others, or another order"}});
-  }
 
   const SurvivorReplay replay(shards, family.losses, *names, weights);
   const PartitionOrder order = record ? record->order : order_of_survivors(replay, ranks, options.sharded_by);
@@ -184,6 +227,17 @@ void join_surviving_partitions(const Merged& family, const LocalOptimizer& optim
               "assigning the parameters to {} does not give the state that the remaining ranks saved",
               counted(shards.size(), "rank"));
   }
+  if (are_names_assumed && replay.may_fit_fewer_parameters(order))
+    ambiguous(
+        {remedy_to_list_parameters()},
+        "the files do not name the optimizer's parameters, and the remaining state would belong to other "
+        "parameters if some were frozen");
+  if (are_names_assumed)
+    out.warn(
+        fmt::format("the files do not name the optimizer's parameters, so it is assumed to have all {} of "
+                    "the model's, in the model's order",
+                    names->front().size()),
+        {{Action::list_parameters, "if it has others, or another order"}});
   write_groups(out.tree, optimizer.place, replay.groups(order, out.tree), KeyedBy::position);
   std::ranges::copy(*names | std::views::join, std::back_inserter(out.provenance->parameter_names));
 }

@@ -203,8 +203,8 @@ void doubt_unless_all_parameters_are_listed(Value optimizer, Value weights, std:
 void mark_ranks_lost(const Merged& family, Checkpoint& out) {
   for (std::size_t rank = 0; rank < family.losses.size(); ++rank) {
     if (family.losses[rank].empty()) continue;
-    const std::string reason = family.losses[rank] + ", so anything that only this rank saved is lost";
-    out.tree.set(out.root, fmt::format("rank_{}", rank), out.tree.tensor(lost_value(reason)));
+    report_loss(out, fmt::format("rank_{}", rank),
+                family.losses[rank] + ", so anything that only this rank saved is lost");
   }
 }
 
