@@ -4,6 +4,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import struct
 import subprocess
 import sys
@@ -14,9 +15,10 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 
 from hub_models import llama, save_model
-from program import ckpt, ckpt_json, refusal
+from program import ROOT, ckpt, ckpt_json, refusal
 
 PROTOCOL_2 = b"\x80\x02"
 
@@ -104,6 +106,25 @@ def test_megatrons_nested_dicts_cannot_stand_for_billions_of_names():
     Path("in/mp_rank_00").mkdir(parents=True)
     torch.save({"args": Namespace(num_layers=1), "model": model}, "in/mp_rank_00/model_optim_rng.pt")
     assert "under several names" in refusal("consolidate", "in", "out.pt", preexec_fn=capped)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_megatrons_stacks_cannot_stand_for_millions_of_experts():
+    stack = torch.zeros(400, 400, 1, dtype=torch.int8)
+    dcp.save({"encoder.layers.mlp.experts.experts.weight": stack}, checkpoint_id="in", no_dist=True)
+    Path("in/metadata.json").write_text('{"sharded_backend": "torch_dist"}')
+    torch.save({"args": Namespace(num_layers=1)}, "in/common.pt")
+    assert "layers and experts in all" in refusal("consolidate", "in", "out.pt", preexec_fn=capped)
+
+
+def test_a_shared_step_count_is_one_number():
+    shutil.copytree(ROOT / "tests/recorded/fairscale-fsdp", "in")
+    for file in Path("in").iterdir():
+        saved = torch.load(file, weights_only=False)
+        for state in saved["optimizer"]["state"].values():
+            state["step"] = torch.ones(1).expand(2**33)
+        torch.save(saved, file)
+    assert "step count has" in refusal("consolidate", "in", "out.pt", preexec_fn=capped)
 
 
 def test_deepspeeds_flat_buffer_needs_its_place_in_the_optimizer():

@@ -153,7 +153,7 @@ std::vector<FilePlan::Patch> crc_patches(std::span<const Placed> records, std::s
 
 Placed add_zip_record(FilePlan& plan, ZipRecord record, bool for_reflink) {
   const std::string* text = std::get_if<std::string>(&record.content);
-  NamedTensor* tensor = std::get_if<NamedTensor>(&record.content);
+  auto* tensor = std::get_if<NamedTensor>(&record.content);
   Placed placed{std::move(record.name), text != nullptr ? text->size() : tensor->tensor.byte_size(),
                 plan.size()};
   plan.add_bytes(local_header(placed, for_reflink && tensor != nullptr ? &tensor->tensor : nullptr));

@@ -184,6 +184,8 @@ void write_groups(Tree& tree, Value optimizer, const Groups& groups, KeyedBy key
 Value own_copy(Tree& tree, Value scalar) {
   if (!scalar.is(Kind::tensor)) return tree.copy(scalar);
   const Tensor& tensor = scalar.tensor();
+  if (tensor.numel() > 1)
+    unsupported("the optimizer's step count has {} elements instead of one", tensor.numel());
   const std::string bytes = tensor.read_all();
   // The copy has a checksum if its original had one, since it has just been verified against that.
   std::vector<const Storage*> storages;

@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "tensor/oversized.hpp"
 #include "tensor/source.hpp"
 
 namespace ckpt {
@@ -121,6 +122,7 @@ void Tensor::verify() const {
 }
 
 std::string Tensor::read_all() const {
+  require_not_oversized(*this);
   std::string bytes(byte_size(), '\0');
   read(0, writable_bytes_of(bytes));
   verify();

@@ -44,8 +44,9 @@ std::optional<std::pair<std::string_view, Names>> stack_in(const std::string& ke
   return std::nullopt;
 }
 
-void unstack_into(std::vector<NamedTensor>& tensors, const std::string& key, const Tensor& tensor) {
-  constexpr std::size_t kMostEntries = 1'000'000;
+/// Refuses a tensor that would give more than `most` entries.
+void unstack_into(std::vector<NamedTensor>& tensors, const std::string& key, const Tensor& tensor,
+                  std::int64_t most) {
   const auto stack = stack_in(key);
   if (!stack) {
     tensors.push_back({key, tensor});
@@ -53,10 +54,11 @@ void unstack_into(std::vector<NamedTensor>& tensors, const std::string& key, con
   }
   if (tensor.shape().empty() || tensor.numel() == 0)
     corrupt("its shape, {}, is not that of stacked layers", shape_text(tensor.shape()));
-  for (std::int64_t index = 0; index < tensor.shape().front(); ++index) {
-    if (tensors.size() > kMostEntries) unsupported("it has more than {} layers and experts", kMostEntries);
-    unstack_into(tensors, fill_pattern(stack->first, stack->second, index), row_of(tensor, index));
-  }
+  const std::int64_t count = tensor.shape().front();
+  if (count > most) unsupported("it has more than {} layers and experts in all", kMostExperts);
+  for (std::int64_t index = 0; index < count; ++index)
+    unstack_into(tensors, fill_pattern(stack->first, stack->second, index), row_of(tensor, index),
+                 most / count);
 }
 
 /// The key of an object ends in its position, as in "linear_fc1._extra_state/shard_3.1_4.2" for expert 1 of
@@ -101,15 +103,17 @@ std::vector<NamedTensor> unstacked(const std::string& key, const Tensor& tensor,
     if (stack && stack->first.starts_with("*decoder") && key.starts_with("decoder.") && layers &&
         !arguments.has("decoder_num_layers") && (tensor.shape().empty() || tensor.shape().front() != layers))
       corrupt("its shape, {}, does not have the run's {} layers", shape_text(tensor.shape()), *layers);
-    unstack_into(tensors, local ? local->target() : key, tensor);
+    unstack_into(tensors, local ? local->target() : key, tensor, kMostExperts);
   });
   return tensors;
 }
 
 Value unstacked_model(Value stored, const SavedArguments& arguments, Tree& tree) {
   constexpr std::string_view kObjectShard = "/shard_";
+  constexpr std::size_t kMostEntries = 1'000'000;
   std::map<decltype(model_position({})), std::pair<std::string, Value>> entries;
   const auto add = [&](const std::string& name, Value value) {
+    if (entries.size() == kMostEntries) unsupported("the model has more than {} tensors", kMostEntries);
     if (!entries.try_emplace(model_position(name), name, value).second)
       corrupt("two stored keys both hold {}", name);
   };
