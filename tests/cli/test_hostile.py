@@ -16,7 +16,10 @@ import pytest
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 
+from fake_ranks import as_rank
 from hub_models import llama, save_model
 from program import ROOT, ckpt, ckpt_json, refusal
 
@@ -125,6 +128,19 @@ def test_a_shared_step_count_is_one_number():
             state["step"] = torch.ones(1).expand(2**33)
         torch.save(saved, file)
     assert "step count has" in refusal("consolidate", "in", "out.pt", preexec_fn=capped)
+
+
+def test_a_dtensor_has_no_negative_size():
+    Path("in").mkdir()
+    for rank in 0, 1:
+        with as_rank(rank, 2):
+            mesh = init_device_mesh("cpu", (2,))
+            own = distribute_tensor(torch.ones(77), mesh, [Shard(0)], src_data_rank=None)
+            torch.save({"weight": own}, "whole.pt")
+        with zipfile.ZipFile("whole.pt") as old, zipfile.ZipFile(f"in/model_rank{rank}.pt", "w") as new:
+            for name in old.namelist():
+                new.writestr(name, old.read(name).replace(b"K\x4d", b"J\xff\xff\xff\xff"))
+    assert "negative size" in refusal("consolidate", "in", "out.pt")
 
 
 def test_deepspeeds_flat_buffer_needs_its_place_in_the_optimizer():

@@ -189,6 +189,8 @@ LocalPart local_part(Value distributed) {
   // (rebuild function, class, (class, dtype, shape, ...), state)
   const Value call = distributed.object().arguments;
   LocalPart part{.dtype = dtype_from(call.at(2).at(1)), .shape = shape_from(call.at(2).at(2))};
+  if (std::ranges::any_of(part.shape, [](std::int64_t size) { return size < 0; }))
+    corrupt("the distributed tensor's shape {} has a negative size", shape_text(part.shape));
   if (call.at(1).global().name == "DTensor") {
     read_dtensor(call.at(3), part);
   } else {
