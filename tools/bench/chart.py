@@ -5,7 +5,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 LEFT = 230
-PIXELS_OF_LIMIT = 240
+PIXELS_OF_LIMIT = 150
 ROW = 20
 
 
