@@ -6,18 +6,14 @@
 
 #include "base/fail.hpp"
 #include "formats/any_folder.hpp"
+#include "formats/lost_ranks.hpp"
 #include "formats/ranks/families.hpp"
 #include "formats/ranks/ranks.hpp"
 #include "formats/table.hpp"
 #include "pytorch/names.hpp"
-#include "tensor/lost.hpp"
 
 namespace ckpt {
 namespace {
-
-void mark_lost(Checkpoint& checkpoint, std::string_view key, const std::string& reason) {
-  checkpoint.tree.set(checkpoint.root, key, checkpoint.tree.tensor(lost_value(reason)));
-}
 
 /// With a rank missing, the others' optimizer state may as well look ambiguous as damaged, or seem to
 /// contradict the user's parameter list.
@@ -67,7 +63,7 @@ Checkpoint with_nothing_overlooked(Checkpoint checkpoint) {
   if (checkpoint.origin.format == Format::rank_files &&
       std::ranges::all_of(find_parts(checkpoint.root),
                           [](const Part& part) { return part.role == Role::optimizer; }))
-    mark_lost(checkpoint, "model", "no file holds it");
+    report_loss(checkpoint, "model", "no file holds it");
   return checkpoint;
 }
 
@@ -135,7 +131,7 @@ Checkpoint salvage_folder(const DirectoryPtr& directory, const OpenOptions& opti
   }
   if (!opened && obstacle && obstacle->kind() == ErrorKind::unsupported) throw Error(*obstacle);
   if (!opened) fail(ErrorKind::corrupt, directory->name(), remedies, "nothing can be rescued: {}", reason);
-  mark_lost(*opened, "optimizer", reason);
+  report_loss(*opened, "optimizer", reason);
   if (obstacle && !options.skip_optimizer)
     opened->warn("the optimizer state in the remaining files cannot be rescued: " +
                      describe(*obstacle, directory->name()),

@@ -29,6 +29,10 @@ std::vector<float> floats_of(const Tensor& tensor) {
   return values;
 }
 
+CKPT_VECTORISED void unify_nans(std::span<float> numbers) {
+  for (float& number : numbers) number = with_one_nan(number);
+}
+
 /// Adds `scale * left @ right` to kTileRows rows of `sums`, which are `width` apart.
 CKPT_VECTORISED void add_product(const float* left, const float* right, std::size_t rank, float scale,
                                  float* __restrict sums, std::size_t width) {
@@ -141,7 +145,7 @@ class UpdatedWeight final : public Tensor::Source {
     const std::size_t end = begin + (out.size() / size);
     for_each_sum(begin / columns_, divide_up(end, columns_), [&](std::size_t row, std::span<float> sum) {
       if (update_.magnitudes) normalize(row, sum);
-      for (float& value : sum) value = with_one_nan(value);
+      unify_nans(sum);
       const std::size_t from = std::max(begin, row * columns_);
       const std::size_t count = std::min(end, (row + 1) * columns_) - from;
       if (convert(DType::float32, std::as_bytes(sum.subspan(from % columns_, count)), dtype(),

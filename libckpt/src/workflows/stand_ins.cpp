@@ -41,8 +41,10 @@ bool is_intact(Value older, const RunOptions& run) {
   return std::ranges::all_of(find_damage(tensors, {}, run), &std::string::empty);
 }
 
-std::unordered_map<std::string, Value> values_by_path(const Checkpoint& checkpoint) {
-  std::unordered_map<std::string, Value> values;
+using ValuesByPath = std::unordered_map<std::string, Value>;
+
+ValuesByPath values_by_path(const Checkpoint& checkpoint) {
+  ValuesByPath values;
   walk(checkpoint.root, [&](const Visit& at) {
     values.emplace(at.path, at.value);
     return true;
@@ -52,8 +54,8 @@ std::unordered_map<std::string, Value> values_by_path(const Checkpoint& checkpoi
 
 /// The older checkpoint's value for each holder. Its optimizer may number the parameters in another
 /// order, so their names decide where both checkpoints know them.
-std::vector<std::optional<Value>> counterparts_in(const Checkpoint& older, const std::vector<Holder>& lost) {
-  const std::unordered_map<std::string, Value> by_path = values_by_path(older);
+std::vector<std::optional<Value>> counterparts_in(const Checkpoint& older, const ValuesByPath& by_path,
+                                                  const std::vector<Holder>& lost) {
   const ParameterStates states = find_parameter_states(older);
   std::unordered_map<std::string, Value> by_name;
   for (const auto& [path, state] : states) {
@@ -88,12 +90,11 @@ Checkpoint arranged_copy(const std::vector<Holder>& lost, const RecoverOptions& 
 }
 
 /// Whether no weight has another shape in the older checkpoint.
-bool is_same_model(Value root, const Checkpoint& older) {
-  const std::unordered_map<std::string, Value> values = values_by_path(older);
+bool is_same_model(Value root, const ValuesByPath& older) {
   const std::vector<Part> models = find_parts(root, Role::weights);
   return std::ranges::none_of(list_tensors(root), [&](const NamedTensor& named) {
-    const auto other = values.find(named.name);
-    return other != values.end() && other->second.is(Kind::tensor) && !is_lost_value(named.tensor) &&
+    const auto other = older.find(named.name);
+    return other != older.end() && other->second.is(Kind::tensor) && !is_lost_value(named.tensor) &&
            other->second.tensor().shape() != named.tensor.shape() &&
            std::ranges::any_of(models, [&](const Part& model) { return model.holds(named.name); });
   });
@@ -105,8 +106,9 @@ Substitutes find_stand_ins(Checkpoint& checkpoint, const std::vector<Holder>& lo
                            const RecoverOptions& options) {
   if (options.fill_from == nullptr) return {};
   const Checkpoint source = arranged_copy(lost, options);
-  const std::vector<std::optional<Value>> older = counterparts_in(source, lost);
-  const bool fills_any_form = is_same_model(checkpoint.root, source);
+  const ValuesByPath by_path = values_by_path(source);
+  const std::vector<std::optional<Value>> older = counterparts_in(source, by_path, lost);
+  const bool fills_any_form = is_same_model(checkpoint.root, by_path);
   Substitutes stand_ins;
   std::unordered_set<std::string> refused;
   for (std::size_t index = 0; const Holder& holder : lost) {

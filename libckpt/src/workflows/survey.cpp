@@ -53,10 +53,8 @@ class FileHasher {
 /// Where the tensor's elements lie in the file, if they do so just as read() gives them.
 std::optional<std::uint64_t> offset_in(const ByteSource* file, const Tensor& tensor) {
   if (!is_stored_as_read(tensor)) return std::nullopt;
-  const View* view = view_of(tensor);
-  const Place place = view->storage->place();
-  if (place.file != file) return std::nullopt;
-  return place.offset + (static_cast<std::uint64_t>(view->offset) * element_size(tensor.dtype()));
+  const Place place = tensor.source().stored_run(0).place;
+  return place.file == file ? std::optional(place.offset) : std::nullopt;
 }
 
 /// Gives each path of the tree the CRC of the tensor that it is tied to among those that were read.

@@ -110,9 +110,8 @@ packed::Index index_of_whole_blocks(const SourcePtr& file, Reading reading) {
   std::optional<packed::Index> index = packed::rebuild_index(file, most_bytes);
   if (!index)
     fail(ErrorKind::corrupt, file->name(),
-         "nothing can be rescued: the index at the end of the packed file is missing or damaged, and version "
-         "1 "
-         "of the format records the blocks' sizes and checksums only there; copy the file again");
+         "nothing can be rescued: the index at the end of the packed file is missing or damaged, and "
+         "version 1 of the format records the blocks' sizes and checksums only there; copy the file again");
   return std::move(*index);
 }
 

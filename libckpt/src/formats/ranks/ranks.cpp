@@ -20,7 +20,6 @@
 #include "pytorch/optimizer_state.hpp"
 #include "pytorch/roles.hpp"
 #include "pytorch/slot_matching.hpp"
-#include "tensor/lost.hpp"
 #include "tree/paths.hpp"
 #include "tree/provenance.hpp"
 
