@@ -40,10 +40,10 @@ struct StoreEntry {
   bool is_stream = false;
 };
 
-/// A file that is being written as part of a transaction.
 /// The block size of XFS and Btrfs as they are usually made.
 constexpr std::uint64_t kSharedBlock = 4096;
 
+/// A file that is being written as part of a transaction.
 class StagedFile : public ByteSink {
  public:
   /// Makes these bytes share the blocks at `from`. Both offsets and the size are multiples of kSharedBlock.
