@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import os
 import shutil
@@ -139,14 +140,6 @@ def test_without_a_shard_of_its_optimizer_a_run_keeps_its_model_and_the_other_st
     assert_state_is_kept_unless_listed(saved, ckpt_json("recover", "run", "out", code=1)["lost"])
 
 
-def test_a_packed_file_with_a_damaged_block():
-    torch.save(saved := {name: torch.randn(10_000) for name in "abc"}, "in.pt")
-    ckpt("pack", "in.pt", "in.ckz")
-    content = bytearray(Path("in.ckz").read_bytes())
-    content[len(content) // 2] ^= 1
-    assert_same_values({name: saved[name] for name in "ac"}, rescued_from(content)[0])
-
-
 def block_ends(content):
     """Where each block ends in the packed file and in the original, by the layout in docs/packing.md."""
     position, offset = 24 + struct.unpack_from("<Q", content, 12)[0], 0
@@ -154,6 +147,26 @@ def block_ends(content):
         size, stored_size, *_, kind = struct.unpack_from("<IIIBBB", content, position)
         position, offset = position + (31 if kind else 19) + stored_size, offset + size
         yield position, offset
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("sizes", [(900, 1500, 2000), (9, 900, 9, 900)])
+def test_a_damaged_block_of_a_packed_file_costs_only_the_tensors_that_need_it(writer, sizes):
+    WRITERS[writer](saved := {str(index): torch.randn(size) for index, size in enumerate(sizes)}, "in")
+    ckpt("pack", "in", "in.ckz")
+    original, content = Path("in").read_bytes(), Path("in.ckz").read_bytes()
+    starts = {key: original.index(bits(one).numpy().tobytes()) for key, one in saved.items()}
+    # A legacy storage follows its size, and a zip record is followed by its CRC.
+    before, after = {"legacy": (8, 0), "zip": (0, 8), "safetensors": (0, 0)}[writer]
+    # The first block describes the tensors, so nothing is rescued without it.
+    for (_, first), (stored_end, end) in itertools.pairwise(block_ends(content)):
+        damaged = bytearray(content)
+        damaged[stored_end - 1] ^= 1
+        got = rescued_from(damaged)[0]
+        apart = {
+            key for key, at in starts.items() if at - before >= end or at + saved[key].nbytes + after <= first
+        }
+        assert_same_values({key: saved[key] for key in apart | got.keys()}, got)
 
 
 @pytest.mark.parametrize(("writer", "more"), [*((name, []) for name in WRITERS), ("zip", ["--base", "base"])])

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "io/window.hpp"
 
 namespace ckpt {
@@ -38,7 +39,10 @@ void ByteReader::refill(std::uint64_t count) {
   // Announcing several times what was read so far takes few round trips for a pickle of any size.
   if (ahead > 0) source_->will_read(offset, 4 * (read_in_a_row_ += ahead));
   if (ahead == 0) read_in_a_row_ = 0;
-  buffer_ = source_->read(offset, std::max(count, std::min(ahead, source_->size() - offset)));
+  const std::uint64_t wanted = std::min(ahead, source_->size() - offset);
+  // A damaged block of a packed file fails only those who need it, not those who read ahead into it.
+  if (wanted <= count || !damage_in([&] { buffer_ = source_->read(offset, wanted); }).empty())
+    buffer_ = source_->read(offset, count);
   buffer_offset_ = offset;
   cursor_ = 0;
 }

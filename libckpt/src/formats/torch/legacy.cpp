@@ -51,9 +51,11 @@ class PendingStorage final : public PartOfSource {
   void locate_if_sound(std::uint64_t& position) {
     const std::uint64_t start =
         std::exchange(position, checked_add(position, checked_add(size_, sizeof count_)));
-    if (start + sizeof count_ <= file_->size() &&
-        load<std::int64_t>(file_->read(start, sizeof count_).data()) == count_)
-      offset_ = start + sizeof count_;
+    if (start + sizeof count_ > file_->size()) return;
+    std::ignore = damage_in([&] {
+      if (load<std::int64_t>(file_->read(start, sizeof count_).data()) == count_)
+        offset_ = start + sizeof count_;
+    });
   }
 
  private:
