@@ -16,7 +16,7 @@ std::vector<float> floats_of(const Tensor& tensor, DType stored_as, std::int64_t
   std::vector<std::byte> bytes(static_cast<std::size_t>(count) * element_size(stored_as));
   tensor.read(first, bytes);
   std::vector<float> numbers(static_cast<std::size_t>(count));
-  convert(stored_as, bytes, DType::float32, std::as_writable_bytes(std::span(numbers)));
+  decode(stored_as, bytes, numbers);
   return numbers;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -12,7 +13,6 @@
 #include "base/vectorised.hpp"
 #include "io/lazy.hpp"
 #include "tensor/numbers.hpp"
-#include "tensor/one_nan.hpp"
 #include "tensor/source.hpp"
 
 namespace ckpt {
@@ -20,17 +20,12 @@ namespace {
 
 /// The kernel keeps a tile of this many rows and columns in registers.
 constexpr std::size_t kTileRows = 4;
-constexpr std::size_t kTileColumns = 16;
+constexpr std::size_t kTileColumns = 32;
 
 std::vector<float> floats_of(const Tensor& tensor) {
   std::vector<float> values(static_cast<std::size_t>(tensor.numel()));
-  convert(tensor.dtype(), bytes_of(tensor.read_all()), DType::float32,
-          std::as_writable_bytes(std::span(values)));
+  decode(tensor.dtype(), bytes_of(tensor.read_all()), values);
   return values;
-}
-
-CKPT_VECTORISED void unify_nans(std::span<float> numbers) {
-  for (float& number : numbers) number = with_one_nan(number);
 }
 
 /// Adds `scale * left @ right` to kTileRows rows of `sums`, which are `width` apart.
@@ -41,14 +36,14 @@ CKPT_VECTORISED void add_product(const float* left, const float* right, std::siz
     for (std::size_t k = 0; k < rank; ++k, right += kTileColumns) {
 #pragma GCC unroll 4
       for (std::size_t row = 0; row < kTileRows; ++row) {
-#pragma GCC unroll 16
+#pragma GCC unroll 32
         for (std::size_t column = 0; column < kTileColumns; ++column)
           tile[row][column] += left[(row * rank) + k] * right[column];
       }
     }
 #pragma GCC unroll 4
     for (std::size_t row = 0; row < kTileRows; ++row) {
-#pragma GCC unroll 16
+#pragma GCC unroll 32
       for (std::size_t column = 0; column < kTileColumns; ++column)
         sums[(row * width) + first + column] += tile[row][column] * scale;
     }
@@ -57,13 +52,33 @@ CKPT_VECTORISED void add_product(const float* left, const float* right, std::siz
 
 }  // namespace
 
+/// Zeros that start on a cache line, since a 64-byte load that straddles two takes twice as long.
+class AlignedFloats {
+ public:
+  explicit AlignedFloats(std::size_t count) : memory_(count + (kCacheLine / sizeof(float))) {
+    void* start = memory_.data();
+    std::size_t room = memory_.size() * sizeof(float);
+    values_ = {static_cast<float*>(std::align(kCacheLine, count * sizeof(float), start, room)), count};
+  }
+  AlignedFloats(AlignedFloats&&) = default;
+  AlignedFloats& operator=(AlignedFloats&&) = default;
+
+  [[nodiscard]] std::span<float> values() const { return values_; }
+
+ private:
+  static constexpr std::size_t kCacheLine = 64;
+
+  std::vector<float> memory_;
+  std::span<float> values_;
+};
+
 class LowRankFactors {
  public:
   /// One update as `left @ right`, padded with zeros to whole tiles.
   struct PackedProduct {
     std::size_t rank = 0;
-    std::vector<float> left;   // [row][k]
-    std::vector<float> right;  // [tile of columns][k][column in the tile]
+    std::vector<float> left;  // [row][k]
+    AlignedFloats right;      // [tile of columns][k][column in the tile]
   };
   using Products = std::shared_ptr<const std::vector<PackedProduct>>;
 
@@ -108,12 +123,13 @@ class LowRankFactors {
       };
       PackedProduct& product = products->emplace_back(
           PackedProduct{rank, std::vector<float>((rows + kTileRows) * rank),
-                        std::vector<float>(divide_up(columns, kTileColumns) * kTileColumns * rank)});
+                        AlignedFloats(divide_up(columns, kTileColumns) * kTileColumns * rank)});
+      const std::span<float> right = product.right.values();
       for (std::size_t k = 0; k < rank; ++k) {
         for (std::size_t row = 0; row < rows; ++row)
           product.left[(row * rank) + k] = is_transposed_ ? of_a(row, k) : of_b(row, k);
         for (std::size_t column = 0; column < columns; ++column)
-          product.right[(((column / kTileColumns * rank) + k) * kTileColumns) + (column % kTileColumns)] =
+          right[(((column / kTileColumns * rank) + k) * kTileColumns) + (column % kTileColumns)] =
               is_transposed_ ? of_b(column, k) : of_a(column, k);
       }
     }
@@ -145,11 +161,10 @@ class UpdatedWeight final : public Tensor::Source {
     const std::size_t end = begin + (out.size() / size);
     for_each_sum(begin / columns_, divide_up(end, columns_), [&](std::size_t row, std::span<float> sum) {
       if (update_.magnitudes) normalize(row, sum);
-      unify_nans(sum);
       const std::size_t from = std::max(begin, row * columns_);
       const std::size_t count = std::min(end, (row + 1) * columns_) - from;
-      if (convert(DType::float32, std::as_bytes(sum.subspan(from % columns_, count)), dtype(),
-                  out.subspan((from - begin) * size, count * size)) > 0)
+      if (round_results(sum.subspan(from % columns_, count), dtype(),
+                        out.subspan((from - begin) * size, count * size)) > 0)
         bad_request("a merged weight is too large for {}; choose a dtype with a wider range",
                     dtype_name(dtype()));
     });
@@ -170,7 +185,7 @@ class UpdatedWeight final : public Tensor::Source {
     // A few rows at a time stay in the cache from their read to their rounding.
     const std::size_t band = kTileRows * std::max<std::size_t>(128 * kKiB / (kTileRows * row_bytes), 1);
     Buffer buffer;
-    std::vector<float> sums(kTileRows * width_);
+    const AlignedFloats sums(kTileRows * width_);
     std::span<std::byte> stored;
     for (std::size_t first = begin; first < end; first += kTileRows) {
       if (stored.empty()) {
@@ -178,22 +193,19 @@ class UpdatedWeight final : public Tensor::Source {
         weight_.read(static_cast<std::int64_t>(first * columns_), stored);
       }
       const std::size_t rows = std::min(kTileRows, end - first);
-      const auto sum_of_row = [&](std::size_t row) {
-        return std::span(sums).subspan(row * width_, columns_);
-      };
+      const auto sum_of_row = [&](std::size_t row) { return sums.values().subspan(row * width_, columns_); };
       for (std::size_t row = 0; row < rows; ++row, stored = stored.subspan(row_bytes))
-        convert(weight_.dtype(), stored.first(row_bytes), DType::float32,
-                std::as_writable_bytes(sum_of_row(row)));
-      add_update(product, first + static_cast<std::size_t>(update_.first_row), sums);
+        decode(weight_.dtype(), stored.first(row_bytes), sum_of_row(row));
+      add_update(product, first + static_cast<std::size_t>(update_.first_row), sums.values());
       for (std::size_t row = 0; row < rows; ++row) take(first + row, sum_of_row(row));
     }
   }
 
   void add_update(const LowRankFactors::PackedProduct& product, std::size_t first_row,
-                  std::vector<float>& sums) const {
-    const auto add_to = [&](std::vector<float>& values) {
-      add_product(&product.left[first_row * product.rank], product.right.data(), product.rank, update_.scale,
-                  values.data(), width_);
+                  std::span<float> sums) const {
+    const auto add_to = [&](std::span<float> values) {
+      add_product(&product.left[first_row * product.rank], product.right.values().data(), product.rank,
+                  update_.scale, values.data(), width_);
     };
     if (!update_.is_rounded_first) {
       add_to(sums);
@@ -203,7 +215,7 @@ class UpdatedWeight final : public Tensor::Source {
     add_to(update);
     std::vector<std::byte> rounded(update.size() * element_size(dtype()));
     convert(DType::float32, std::as_bytes(std::span(update)), dtype(), rounded);
-    convert(dtype(), rounded, DType::float32, std::as_writable_bytes(std::span(update)));
+    decode(dtype(), rounded, update);
     std::ranges::transform(sums, update, sums.begin(), std::plus());
   }
 

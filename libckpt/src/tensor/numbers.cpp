@@ -74,13 +74,14 @@ void decode_as(DType dtype, const std::byte* elements, std::span<Number> out) {
 }
 
 /// Returns how many of the numbers are finite and too large.
+template <bool UnifiesNans>
 std::uint32_t encode(std::span<const float> numbers, DType dtype, std::byte* out) {
   std::uint32_t result = 0;
   with_target_format(dtype, [numbers, out, &result]<typename Format>(Format) {
     using Bits = Format::Bits;
     std::uint32_t too_large = 0;
     for (std::size_t i = 0; i < numbers.size(); ++i) {
-      const float number = numbers[i];
+      const float number = UnifiesNans ? with_one_nan(numbers[i]) : numbers[i];
       store<Bits>(out + (i * sizeof(Bits)), Format::encode(number));
       const std::uint32_t magnitude = bits_of(number) & ~kFloatSign;
       too_large +=
@@ -114,6 +115,15 @@ CKPT_VECTORISED void decode(DType dtype, std::span<const std::byte> elements, st
   decode_as(dtype, elements.data(), out);
 }
 
+CKPT_VECTORISED void decode(DType dtype, std::span<const std::byte> elements, std::span<float> out) {
+  decode_as(dtype, elements.data(), out);
+}
+
+CKPT_VECTORISED std::uint64_t round_results(std::span<const float> numbers, DType to,
+                                            std::span<std::byte> out) {
+  return encode<true>(numbers, to, out.data());
+}
+
 // PyTorch goes through float32 too, so a double is rounded twice here as it is there.
 CKPT_VECTORISED std::uint64_t convert(DType from, std::span<const std::byte> elements, DType to,
                                       std::span<std::byte> out) {
@@ -130,16 +140,16 @@ CKPT_VECTORISED std::uint64_t convert(DType from, std::span<const std::byte> ele
     const std::span numbers = std::span(chunk).first(std::min(chunk.size(), count - done));
     decode_as<float>(from, &elements[done * from_width], numbers);
     if (from == DType::float64) too_large += count_beyond_float(&elements[done * from_width], numbers);
-    too_large += encode(numbers, to, &out[done * to_width]);
+    too_large += encode<false>(numbers, to, &out[done * to_width]);
   }
   return too_large;
 }
 
-CKPT_VECTORISED std::span<const std::byte> as_float32(DType dtype, std::span<const std::byte> elements,
-                                                      std::span<float> scratch) {
+std::span<const std::byte> as_float32(DType dtype, std::span<const std::byte> elements,
+                                      std::span<float> scratch) {
   if (dtype == DType::float32) return elements;
   const std::span<float> numbers = scratch.first(elements.size() / element_size(dtype));
-  decode_as(dtype, elements.data(), numbers);
+  decode(dtype, elements, numbers);
   return std::as_bytes(numbers);
 }
 
@@ -163,11 +173,11 @@ CKPT_VECTORISED std::uint64_t multiply_out(DType from, std::span<const std::byte
       const std::size_t length = std::min(left_in_run, rest.size());
       const float scale = runs.scales[run];
       const float zero_point = runs.zero_points.empty() ? 0 : runs.zero_points[run];
-      for (float& number : rest.first(length)) number = with_one_nan((number - zero_point) * scale);
+      for (float& number : rest.first(length)) number = (number - zero_point) * scale;
       rest = rest.subspan(length);
       left_in_run -= length;
     }
-    too_large += encode(numbers, to, &out[done * to_width]);
+    too_large += encode<true>(numbers, to, &out[done * to_width]);
   }
   return too_large;
 }

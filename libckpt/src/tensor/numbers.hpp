@@ -33,6 +33,8 @@ namespace ckpt {
 
 /// Fills `out`, which has room for exactly the numbers in `elements`. Exact, but for integers past 2^53.
 void decode(DType dtype, std::span<const std::byte> elements, std::span<double> out);
+/// The same, rounded to float32.
+void decode(DType dtype, std::span<const std::byte> elements, std::span<float> out);
 
 /// Hands `take` the numbers in spans small enough to stay in the cache, which it may change.
 template <typename Take>
@@ -61,6 +63,9 @@ void decode_in_chunks(DType dtype, std::span<const std::byte> elements, const Ta
 
 /// Converts floating-point elements as Tensor.to does, and returns how many finite ones were too large.
 std::uint64_t convert(DType from, std::span<const std::byte> elements, DType to, std::span<std::byte> out);
+
+/// Like convert(), for the results of arithmetic: every NaN gets the same bits.
+std::uint64_t round_results(std::span<const float> numbers, DType to, std::span<std::byte> out);
 
 /// Consecutive runs of codes, each with a scale of its own.
 struct ScaledRuns {
