@@ -139,7 +139,7 @@ class Children {
     pid_t pid = 0;
     int pipe = -1;  // -1 once the child has ended
     int status = 0;
-    bool was_stopped = false;
+    int last_signal_sent = 0;
     std::string report;
   };
 
@@ -166,8 +166,14 @@ class Children {
     for (Child& child : children_) {
       if (child.pipe < 0) continue;
       ::kill(child.pid, signal);
-      child.was_stopped = true;
+      child.last_signal_sent = signal;
     }
+  }
+
+  /// A large rank takes so long to die that its peers may fail first, and it is then sent SIGTERM too.
+  static bool was_killed_by_another(const Child& child) {
+    return WIFSIGNALED(child.status) && (child.last_signal_sent == 0 || (child.last_signal_sent == SIGTERM &&
+                                                                         WTERMSIG(child.status) == SIGKILL));
   }
 
   /// Prefers a rank that a signal killed, then one with an error of its own, then one that lost a peer.
@@ -178,8 +184,8 @@ class Children {
       const Json report = Json::parse(child.report, nullptr, /*allow_exceptions=*/false);
       if (report.contains("error")) {
         const Json& error = report.at("error");
-        causes.emplace(error.at("lost_peer") ? 3 : child.was_stopped ? 2 : 1, error_from(error));
-      } else if (WIFSIGNALED(child.status) && !child.was_stopped) {
+        causes.emplace(error.at("lost_peer") ? 3 : child.last_signal_sent != 0 ? 2 : 1, error_from(error));
+      } else if (was_killed_by_another(child)) {
         causes.emplace(0, Error(ErrorKind::io, {},
                                 fmt::format("rank {} died of signal {}; the last checkpoint is unchanged",
                                             rank, WTERMSIG(child.status))));
