@@ -21,7 +21,7 @@ from torch.distributed.tensor import Shard, distribute_tensor
 
 from fake_ranks import as_rank
 from hub_models import llama, save_model
-from program import ROOT, ckpt, ckpt_json, refusal
+from program import BINARY, ROOT, ckpt, ckpt_json, refusal
 
 PROTOCOL_2 = b"\x80\x02"
 
@@ -216,9 +216,11 @@ def test_names_reach_neither_the_terminal_nor_json_raw():
         "convert one out --at x",
     ]:
         for form in ([], ["--json"]):
-            done = ckpt(*command.split(), *form, code=None)  # decodes both streams as strict UTF-8
-            assert done.stdout + done.stderr
-            assert not set("\x1b\x07\u009b\r") & set(done.stdout + done.stderr), command
+            # In text mode, Python would turn a carriage return into a newline.
+            done = subprocess.run([BINARY, *command.split(), *form], capture_output=True, timeout=300)
+            said = (done.stdout + done.stderr).decode()
+            assert said
+            assert not set("\x1b\x07\u009b\r") & set(said), command
 
 
 def test_no_index_leaves_its_folder_but_a_hub_cache_opens():

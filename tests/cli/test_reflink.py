@@ -8,13 +8,13 @@ import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 
+from faults import INJECTOR
 from judge import assert_same, flip_bit
-from program import BINARY, ckpt, refusal
+from program import ckpt, refusal
 
 
 def file_system(has_reflinks):
-    preloaded = str(BINARY.with_name("inject-faults.so"))
-    return os.environ | {"LD_PRELOAD": preloaded, "CKPT_REFLINKS": "yes" if has_reflinks else "no"}
+    return os.environ | {"LD_PRELOAD": INJECTOR, "CKPT_REFLINKS": "yes" if has_reflinks else "no"}
 
 
 def percent_shared(*arguments):

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import moved_runs
+from faults import INJECTOR
 from hub_models import llama, save_model
 from judge import assert_same_values, flip_bit, load
 from program import BINARY, ckpt, ckpt_json, files_in, refusal
@@ -143,10 +144,10 @@ def test_replacing_and_damage(layout):
     assert "CRC" in refusal("reshard", "run.pt", "out", *to)
 
 
-def under_torchrun(*arguments):
+def under_torchrun(*arguments, through=()):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nproc-per-node", "3"]
     meeting = ["--standalone", "--local-addr", "127.0.0.1"]
-    command = [*launcher, *meeting, BINARY, *map(str, arguments), "--distributed"]
+    command = [*launcher, *meeting, *through, BINARY, *map(str, arguments), "--distributed"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
@@ -186,19 +187,13 @@ def test_damage_fails_the_job():
     assert "torchrun" in refusal("reshard", "run.pt", "out", "--to", "dcp", "--distributed")
 
 
-def test_a_rerun_after_a_killed_worker_keeps_the_sound_parts():
+def test_a_rerun_after_a_killed_worker_keeps_the_sound_parts(flag):
     torch.save({f"layer{index}.weight": torch.randn(12, 1000) for index in range(300)}, "run.pt")
     command = ["reshard", "run.pt", "out", "--to", "dcp", "--world-size", 3, "--max-shard-size", "1KB"]
-    job = under_torchrun(*command)
-    while job.poll() is None and len(list(Path().glob(".*/files/.receipt-*"))) < 30:
-        pass
-    workers = [
-        pid
-        for task in Path(f"/proc/{job.pid}/task").iterdir()
-        for pid in (task / "children").read_text().split()
-    ]
-    os.kill(int(workers[1]), signal.SIGKILL)
+    killed_at_a_write = ["env", f"LD_PRELOAD={INJECTOR}", f"CKPT_FAULT=write 100 {-signal.SIGKILL} {flag}"]
+    job = under_torchrun(*command, through=killed_at_a_write)
     job.communicate()
+    assert flag.exists()
     assert job.returncode != 0
     assert not Path("out").exists()
 

@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ import torch
 
 from configs import CONVNET, MLP, SGD, TRANSFORMER, built_in, config_for, write_data, written
 from judge import load
+from processes import children_of, is_running, wait_until
 from program import BINARY, ckpt, ckpt_json, refusal
 
 EMA = {"name": "ema_model_weights", "decay": 0.9}
@@ -259,11 +259,6 @@ def test_a_checkpoint_that_does_not_fit_is_refused(here):
     assert "cannot be loaded into Adam" in refusal("train", adam, "--resume", "run/last.pt", "--out", "other")
 
 
-def is_running(pid):
-    status = Path(f"/proc/{pid}/stat")
-    return status.exists() and status.read_text().split()[2] != "Z"
-
-
 @pytest.mark.parametrize(
     ("victim", "number"), [("parent", signal.SIGINT), ("parent", signal.SIGKILL), ("rank", signal.SIGKILL)]
 )
@@ -284,18 +279,15 @@ def test_when_one_process_is_stopped_all_stop_and_the_checkpoint_stands(victim, 
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as parent:
-        while not Path("run/last.pt").exists() and parent.poll() is None:
-            time.sleep(0.01)
-        ranks = [
-            int(pid) for pid in Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()
-        ]
+        wait_until(lambda: Path("run/last.pt").exists() or parent.poll() is not None)
+        ranks = children_of(parent)
         os.kill(parent.pid if victim == "parent" else ranks[1], number)
         said = parent.communicate(timeout=60)[1]
     assert parent.returncode == (2 if victim == "rank" else -number)
     assert ("rank 1 died of signal 9" in said) == (victim == "rank")
     assert len(ranks) == 3
-    while (victim, number) == ("parent", signal.SIGKILL) and any(map(is_running, ranks)):
-        time.sleep(0.01)  # they have closed stderr, so they are on their way out
+    if (victim, number) == ("parent", signal.SIGKILL):
+        wait_until(lambda: not any(map(is_running, ranks)))  # they close stderr before they are gone
     assert not any(map(is_running, ranks))
     assert os.listdir("run") == ["last.pt"]
     ckpt("check", "run/last.pt")

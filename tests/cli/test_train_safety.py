@@ -3,7 +3,7 @@
 import os
 import socket
 import subprocess
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,15 +11,8 @@ import torch
 
 from configs import built_in, written
 from judge import load
+from processes import wait_until
 from program import BINARY, ckpt, ckpt_json, files_in, refusal
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
 
 
 @pytest.mark.parametrize("strategy", ["single", "zero"])
@@ -100,7 +93,10 @@ def test_a_changed_hyperparameter_needs_a_choice_and_a_private_run_stays_private
 
 
 def listening_addresses(pid):
-    sockets = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir() if link.exists()}
+    sockets = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # closed since it was listed
+            sockets.add(os.readlink(link))
     rows = [
         row.split() for table in Path("/proc/net").glob("tcp*") for row in table.read_text().splitlines()[1:]
     ]

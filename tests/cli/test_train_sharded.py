@@ -14,6 +14,7 @@ import python_sharded
 import python_trainer
 from configs import CONVNET, MLP, SGD, TRANSFORMER, config_for, write_data, written
 from judge import assert_same_values, flip_bit, load
+from processes import children_of, state_of, wait_until
 from program import BINARY, ckpt, ckpt_json, refusal
 from training import run_on_ranks
 
@@ -188,8 +189,23 @@ def staged_names(folder):
     return [name for top, _, names in os.walk(folder) if "/.ckpt-" in top for name in names]
 
 
-def ranks_of(run):
-    return [int(pid) for pid in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()]
+def freeze_before_commit(rank):
+    """Stops the rank while shards are staged, but not yet the file that makes them a checkpoint."""
+
+    def is_half_written():
+        names = staged_names("run/last")
+        return any(name.endswith((".pt", ".distcp")) for name in names) and not (
+            {"deal.json", ".metadata"} & set(names) or any(Path("run/last").glob("ckpt-replaced-*"))
+        )
+
+    if not is_half_written():
+        return False
+    os.kill(rank, signal.SIGSTOP)
+    wait_until(lambda: state_of(rank) == "T")
+    if is_half_written():
+        return True
+    os.kill(rank, signal.SIGCONT)
+    return False
 
 
 def test_an_fsdp_rank_reads_only_its_own_slices(data):
@@ -200,7 +216,7 @@ def test_an_fsdp_rank_reads_only_its_own_slices(data):
         run = start_large_run(data, "fsdp", "--nproc", "4", "--out", out, *resume)
         while run.poll() is None and not Path(out).exists():  # rank 0 makes it once all have loaded
             time.sleep(0.005)
-        read[out] = [int(Path(f"/proc/{pid}/io").read_text().split()[1]) for pid in ranks_of(run)]
+        read[out] = [int(Path(f"/proc/{pid}/io").read_text().split()[1]) for pid in children_of(run)]
         run.terminate()
         run.wait()
     for fresh, resumed in zip(read["fresh"], read["resumed"], strict=True):
@@ -211,17 +227,17 @@ def test_an_fsdp_rank_reads_only_its_own_slices(data):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_killing_a_rank_during_a_save_keeps_the_previous_checkpoint(data, strategy, victim):
     run = start_large_run(data, strategy, "--out", "run")
-    while run.poll() is None:
-        if any(name.endswith((".pt", ".distcp")) for name in staged_names("run/last")):
-            os.kill(ranks_of(run)[victim], signal.SIGKILL)
-            break
+    wait_until(Path("run/last").exists)
+    rank = children_of(run)[victim]
+    wait_until(lambda: freeze_before_commit(rank))
+    os.kill(rank, signal.SIGKILL)
     assert run.wait() == 2
     assert f"rank {victim} died" in run.stderr.read()
     assert ckpt_json("check", "run/last")["passed"]
     for half_written in Path("run/last").glob(".*/files"):
-        if (
-            ckpt("inspect", half_written, code=None).returncode == 0
-        ):  # the kill came too late: it must be whole
+        done = ckpt("inspect", half_written, code=None)
+        # Rank 0 may have finished the staged files without the victim, and then they must be whole.
+        if done.returncode == 0 and "model.pt, the only checkpoint" not in done.stderr:
             assert ckpt_json("check", half_written)["tensors"] == ckpt_json("check", "run/last")["tensors"]
     step = ckpt_json("inspect", "run/last")["step"]
     assert start_large_run(data, strategy, "--resume", "run/last", "--steps", "1", "--out", "run").wait() == 0

@@ -4,8 +4,8 @@
 //                                     ACTION: an errno, or minus a signal to raise.
 //                                     The file FLAG is made when that happens.
 //   CKPT_NO_RENAME_FLAGS=1            renameat2 has no flags, as on NFS.
-//   CKPT_REFLINKS=yes|no              Requests to share blocks are checked as on XFS and done by copying, or
-//   refused. CKPT_ON_FUSE=1                    Every folder seems to be on a FUSE mount.
+//   CKPT_REFLINKS=yes|no              Requests to share blocks are checked as on XFS and copied, or refused.
+//   CKPT_ON_FUSE=1                    Every folder seems to be on a FUSE mount.
 #include <array>
 #include <atomic>
 #include <cerrno>

@@ -124,15 +124,17 @@ def test_a_background_save_in_an_exit_handler_is_finished():
 
 def test_the_interpreter_may_exit_while_a_daemon_thread_saves():
     torch.save({"a": torch.zeros(5_000_000)}, "in.pt")
-    run_python("""if True:
-        import threading, time, libckpt
+    done = run_python("""if True:
+        import os, threading, time, libckpt
         def save_for_ever():
             while True:
                 libckpt.save(libckpt.open("in.pt", framework="numpy"), "out.pt")
-        threading.Thread(target=save_for_ever, daemon=True).start()
-        time.sleep(0.5)
+        (saver := threading.Thread(target=save_for_ever, daemon=True)).start()
+        while saver.is_alive() and not os.path.exists("out.pt"):
+            time.sleep(0.01)
+        time.sleep(0.1)
     """)
-    assert set(os.listdir()) <= {"in.pt", "out.pt"}
+    assert (done.stderr, sorted(os.listdir())) == ("", ["in.pt", "out.pt"])
 
 
 def test_a_background_save_that_cannot_work_says_so_at_once():

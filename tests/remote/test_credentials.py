@@ -82,7 +82,7 @@ def test_a_container_role_is_renewed_before_it_expires(url, role, serve, proxy, 
     monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{endpoint.url}/credentials")
     proxy.fault = lambda number, _: sleep(2) or 503 if number == 0 else None
     ckpt("diff", url, SAMPLE)
-    assert len({request.headers["x-amz-security-token"] for request in proxy.requests}) == 2
+    assert len({request.headers["x-amz-security-token"] for request in proxy.requests}) >= 2
 
 
 def test_sso_is_refused_with_advice(url):

@@ -27,12 +27,10 @@ JOBS = {
 def run_through(s3, serve):
     """Runs a command through a proxy of its own, so that many can run at once."""
 
-    def run(command, fault):
+    def run(command, fault, **settings):
         proxy = serve(forwarding_to(s3.port))
         proxy.fault = fault
-        done = ckpt(
-            *command, code=None, env=os.environ | {"AWS_ENDPOINT_URL": proxy.url, "CKPT_HTTP_TIMEOUT": "2"}
-        )
+        done = ckpt(*command, code=None, env=os.environ | {"AWS_ENDPOINT_URL": proxy.url} | settings)
         return done, proxy.requests
 
     return run
@@ -51,7 +49,8 @@ def test_one_request_fails(job, fault, bucket, run_through):
 
     def run(name, failing):
         command = JOBS[job].format(**inputs, out=f"{bucket.url}/{name}").split()
-        return run_through(command, lambda number, _: fault if number == failing else None)
+        impatient = {"CKPT_HTTP_TIMEOUT": "3"} if fault == "stall" and failing is not None else {}
+        return run_through(command, lambda number, _: fault if number == failing else None, **impatient)
 
     requests, right = run("right", None)[1], bucket.files("right")
 

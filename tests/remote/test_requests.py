@@ -88,7 +88,7 @@ def test_a_job_does_not_wait_for_each_tensor_or_row(command, bucket, proxy):
     for name in ("many.pt", "columns.pt"):
         bucket.upload(name)
     proxy.fault = lambda *_: time.sleep(0.05)
-    assert ckpt(*command.format(bucket.url).split(), code=None).returncode in (0, 1)
+    ckpt(*command.format(bucket.url).split(), code=1 if command.startswith("recover") else 0)
     assert proxy.rounds() < 80
 
 

@@ -15,7 +15,6 @@ import libckpt
 from hub_models import llama, save_model
 from judge import assert_same
 from program import BINARY, ROOT, ckpt, refusal
-from s3_server import free_port
 
 CORPUS = os.environ.get("CKPT_CORPUS")
 CASES = sorted(Path(CORPUS).resolve().rglob("case.json")) if CORPUS else []
@@ -167,8 +166,8 @@ def test_ranks_convert_one_checkpoint_with_no_shared_disk(bucket):
         "-m",
         "torch.distributed.run",
         "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
+        "--standalone",
+        "--local-addr=127.0.0.1",
         "--no-python",
     ]
     subprocess.run(

@@ -9,6 +9,8 @@ import torch
 
 from program import BINARY
 
+INJECTOR = str(BINARY.with_name("inject-faults.so"))
+
 
 def save_run(path, seed):
     torch.manual_seed(seed)
@@ -22,7 +24,7 @@ def heed_sigint():
 
 
 def start(command, fault, flag, **more):
-    preloaded = {"LD_PRELOAD": str(BINARY.with_name("inject-faults.so")), "CKPT_FAULT": f"{fault} {flag}"}
+    preloaded = {"LD_PRELOAD": INJECTOR, "CKPT_FAULT": f"{fault} {flag}"}
     words = [BINARY, *command.split(), "--threads", "1"]
     return subprocess.Popen(
         words,
