@@ -7,7 +7,6 @@
 #include "tensor/strided.hpp"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <mutex>
 #include <optional>
@@ -18,6 +17,7 @@
 #include "base/fail.hpp"
 #include "tensor/numbers.hpp"
 #include "tensor/oversized.hpp"
+#include "tensor/pick.hpp"
 #include "tensor/reordered.hpp"
 #include "tensor/source.hpp"
 
@@ -30,13 +30,6 @@ constexpr std::int64_t kLargestHole = 4 * kKiB;
 constexpr std::int64_t kLargestInterleavedBlock = 64 * kKiB;
 // Readers compare a few elements of shards, which is not worth reordering a tensor for.
 constexpr std::int64_t kMostSampledElements = 1024;
-
-/// One dimension of a box, with steps in bytes.
-struct Axis {
-  std::int64_t size;
-  std::int64_t from_step;
-  std::int64_t to_step;
-};
 
 using Axes = std::vector<Axis>;
 
@@ -70,18 +63,6 @@ bool is_interleaved(const Axes& axes, std::int64_t width) {
     if (steps_inside) interleaved_span = span;
   }
   return interleaved_span > kLargestInterleavedBlock || interleaved_span == span;
-}
-
-template <std::size_t Width>
-void pick(std::span<const Axis> axes, const std::byte* from, std::byte* to) {
-  const Axis axis = axes.front();
-  for (std::int64_t i = 0; i < axis.size; ++i, from += axis.from_step, to += axis.to_step) {
-    if (axes.size() == 1) {
-      std::memcpy(to, from, Width);
-    } else {
-      pick<Width>(axes.subspan(1), from, to);
-    }
-  }
 }
 
 class Gather {
@@ -177,9 +158,7 @@ class Gather {
     // The longest axis goes innermost: a 3x3 kernel would otherwise cost a call per nine elements.
     std::ranges::stable_sort(moving_, {},
                              [](const Axis& axis) { return std::min<std::int64_t>(axis.size, 32); });
-    static constexpr std::array kPickByWidth = {pick<1>, pick<2>, pick<4>, pick<8>, pick<16>};
-    kPickByWidth[static_cast<std::size_t>(std::countr_zero(static_cast<unsigned>(width_)))](
-        moving_, stored.data(), to);
+    pick(moving_, width_, stored.data(), to);
   }
 
   const Storage& storage_;
