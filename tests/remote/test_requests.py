@@ -10,6 +10,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 import libckpt
+from judge import assert_same_values, load
 from program import ckpt
 
 LAYERS = 300
@@ -70,6 +71,46 @@ def test_a_terabyte_gets_parts_that_are_large_enough(bucket, proxy):
     (part_size,) = {len(request.body) for request in proxy.requests if request.method == "PUT"}
     assert 1e8 <= part_size < 1.1e8
     assert not bucket.open_uploads()
+
+
+def save_zero_3(folder, ranks, weights):
+    """DeepSpeed's stage 3 layout: each rank has a slice of every weight, in one flat buffer."""
+    folder.mkdir()
+    model = {
+        "module": {name: torch.empty(0) for name in weights},
+        "param_shapes": [{name: weight.shape for name, weight in weights.items()}],
+        "buffer_names": [],
+        "shared_params": {},
+        "dp_world_size": ranks,
+        "mp_world_size": 1,
+    }
+    for rank in range(ranks):
+        flat = torch.cat([weight.flatten().chunk(ranks)[rank] for weight in weights.values()])
+        state = {0: {"step": torch.tensor(1.0), "exp_avg": -flat, "exp_avg_sq": flat * flat}}
+        optimizer = {
+            "zero_stage": 3,
+            "partition_count": ranks,
+            "fp32_flat_groups": [flat],
+            "optimizer_state_dict": {"state": state, "param_groups": [{"lr": 0.1, "params": [0]}]},
+        }
+        for kind, saved in {"model": model, "optim": {"optimizer_state_dict": optimizer}}.items():
+            torch.save(saved, folder / f"zero_pp_rank_{rank}_mp_rank_00_{kind}_states.pt")
+
+
+def test_a_job_does_not_wait_for_each_rank(bucket, proxy):
+    # It has to be larger than the memory for fetched ranges.
+    ranks, weights = 128, {f"{index}.weight": torch.randn(128, 400) for index in range(400)}
+    save_zero_3(Path("run"), ranks, weights)
+    url = bucket.upload("run")
+    proxy.fault = lambda *_: time.sleep(0.05)
+    ckpt("inspect", url)
+    assert proxy.rounds() < 100
+
+    proxy.requests = []
+    ckpt("consolidate", url, "out.pt")
+    assert proxy.rounds() < 200
+    assert proxy.bytes_sent() < 1.05 * sum(file.stat().st_size for file in Path("run").iterdir())
+    assert_same_values(weights, dict(load("out.pt")["model"]))
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,8 @@ bool Extents::make_room(std::uint64_t size, bool is_urgent) {
       const Use& use = *next++;
       const std::uint64_t length = use.extent->end - use.extent->begin;
       // Padding is never read, and what was announced and then passed over must not stay for ever.
-      const std::uint64_t patience = use.bytes_read >= length - (length / 16) ? 8 * kMiB : kBudget;
+      const bool was_read = use.bytes_read >= length - (length / 16) && !use.is_awaited;
+      const std::uint64_t patience = was_read ? 8 * kMiB : kBudget;
       const bool is_done = clock_ - use.time > patience;
       if (use.extent->is_ready && (is_done || takes_any)) drop(*use.extent);
     }
@@ -71,13 +72,24 @@ ExtentPtr Extents::add(Extent extent) {
   return uses_.back().extent;
 }
 
-void Extents::note_use(const Extent& extent, std::uint64_t bytes) {
-  clock_ += bytes;
+Extents::Use* Extents::touch(const Extent& extent) {
   const auto found = by_start_.find({extent.file, extent.begin});
-  if (found == by_start_.end()) return;
-  found->second->bytes_read += bytes;
+  if (found == by_start_.end()) return nullptr;
   found->second->time = clock_;
   uses_.splice(uses_.end(), uses_, found->second);
+  return &uses_.back();
+}
+
+void Extents::note_use(const Extent& extent, std::uint64_t bytes) {
+  clock_ += bytes;
+  if (Use* use = touch(extent)) {
+    use->bytes_read += bytes;
+    use->is_awaited = false;
+  }
+}
+
+void Extents::note_announcement(const Extent& extent) {
+  if (Use* use = touch(extent)) use->is_awaited = true;
 }
 
 void Extents::drop(const Extent& extent) {

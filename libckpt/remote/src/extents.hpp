@@ -44,6 +44,8 @@ class Extents {
   /// The range must be free.
   ExtentPtr add(Extent extent);
   void note_use(const Extent& extent, std::uint64_t bytes);
+  /// Keeps an extent until its next use, even if it was read before.
+  void note_announcement(const Extent& extent);
   void drop(const Extent& extent);
   void drop_file(std::uint64_t file);
 
@@ -51,10 +53,14 @@ class Extents {
   struct Use {
     ExtentPtr extent;
     std::uint64_t bytes_read = 0;
-    /// The value of `clock_` at its last use.
+    /// The value of `clock_` at its last use or announcement.
     std::uint64_t time = 0;
+    bool is_awaited = false;
   };
   using Start = std::pair<std::uint64_t, std::uint64_t>;
+
+  /// Makes it the most recently used. Returns null if it was dropped.
+  Use* touch(const Extent& extent);
 
   /// The least recently used one is first.
   std::list<Use> uses_;

@@ -105,6 +105,7 @@ class Fetcher {
       const std::uint64_t end =
           held ? held->end : std::min(range.end, extents_.next_begin(range.file, range.begin));
       if (!held) wanted_.add({range.file, range.begin, end, range.is_guess});
+      if (held && !range.is_guess) extents_.note_announcement(*held);
       if (held && !range.is_guess && range.end - range.begin >= kBlockSize) held->is_guess = false;
       range.begin = end;
     }

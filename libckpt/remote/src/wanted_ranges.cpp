@@ -7,20 +7,41 @@
 namespace ckpt::remote {
 
 void WantedRanges::add(Range range) {
+  while (range.begin < range.end) {
+    if (const std::optional<Range> known = containing(range.file, range.begin)) {
+      by_age_.at(ages_.at({known->file, known->begin})).is_guess = known->is_guess && range.is_guess;
+      range.begin = known->end;
+      continue;
+    }
+    Range part = range;
+    if (const auto next = ages_.upper_bound({range.file, range.begin});
+        next != ages_.end() && next->first.first == range.file)
+      part.end = std::min(part.end, next->first.second);
+    join(part);
+    range.begin = part.end;
+  }
+}
+
+void WantedRanges::join(Range range) {
   // Zip headers and padding lie between tensors. A larger hole may be optimizer state that nobody asked for.
   constexpr std::uint64_t kLargestHole = 2 * kKiB;
-  std::uint64_t age = next_age_++;
-  auto after = ages_.upper_bound({range.file, range.end + kLargestHole});
-  while (after != ages_.begin()) {
-    const auto neighbour = std::prev(after);
+  constexpr std::uint64_t kWaveSize = 48 * kMiB;
+  Age age{bytes_added_ / kWaveSize, next_turn_++};
+  bytes_added_ += range.end - range.begin;
+  const auto absorb = [&](std::map<Start, Age>::iterator neighbour) {
     const Range other = by_age_.at(neighbour->second);
-    if (other.file != range.file || other.end + kLargestHole < range.begin) break;
+    if (other.file != range.file || neighbour->second.wave != age.wave ||
+        other.end + kLargestHole < range.begin || range.end + kLargestHole < other.begin)
+      return;
     range = {range.file, std::min(range.begin, other.begin), std::max(range.end, other.end),
              range.is_guess && other.is_guess};
     age = std::min(age, neighbour->second);
     by_age_.erase(neighbour->second);
     ages_.erase(neighbour);
-  }
+  };
+  const auto next = ages_.upper_bound({range.file, range.begin});
+  if (next != ages_.begin()) absorb(std::prev(next));
+  if (next != ages_.end()) absorb(next);
   insert(range, age);
 }
 
@@ -39,13 +60,13 @@ std::optional<WantedRanges::Range> WantedRanges::containing(std::uint64_t file, 
 
 void WantedRanges::remove(const Range& part) {
   const Range whole = containing(part.file, part.begin).value();
-  const std::uint64_t age = ages_.extract({whole.file, whole.begin}).mapped();
+  const Age age = ages_.extract({whole.file, whole.begin}).mapped();
   by_age_.erase(age);
   insert({whole.file, whole.begin, part.begin, whole.is_guess}, age);
-  insert({whole.file, part.end, whole.end, whole.is_guess}, next_age_++);
+  insert({whole.file, part.end, whole.end, whole.is_guess}, {age.wave, next_turn_++});
 }
 
-void WantedRanges::insert(const Range& range, std::uint64_t age) {
+void WantedRanges::insert(const Range& range, Age age) {
   if (range.begin >= range.end) return;
   by_age_.emplace(age, range);
   ages_.emplace(Start(range.file, range.begin), age);

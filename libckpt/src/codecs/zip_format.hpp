@@ -19,6 +19,9 @@ constexpr std::size_t kEnd64Size = 56;
 constexpr std::size_t kEnd64LocatorSize = 20;
 constexpr std::size_t kEndSize = 22;
 
+/// torch.save pads each local header so that the data starts at a multiple of this, and can be mapped.
+constexpr std::uint64_t kAlignment = 64;
+
 constexpr std::uint16_t kZip64Field = 0x0001;
 /// In a 32-bit field: the value is in the zip64 field.
 constexpr std::uint32_t kOverflow = 0xFFFFFFFF;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "codecs/decompress.hpp"
 #include "codecs/zip_format.hpp"
@@ -110,14 +111,18 @@ std::uint64_t locate_data(const SourcePtr& archive, const Entry& entry) {
   return offset;
 }
 
-/// The padding before the data is not known without the local header, so the range allows for it.
+/// Only the local header says where the data starts, so this assumes torch.save's padding. The parts of a
+/// record then do not overlap, and its first and last part allow for other padding.
 void announce_entry(const ByteSource& archive, const Entry& entry, std::uint64_t offset,
                     std::uint64_t count) {
-  constexpr std::uint64_t kUsualPadding = 128;
-  const std::uint64_t header_size = zip::kLocalHeaderSize + entry.name.size();
-
-  archive.will_read(entry.header_offset, header_size);
-  archive.will_read(entry.header_offset + header_size + offset, count + kUsualPadding);
+  constexpr std::uint64_t kFieldStart = 4;
+  const std::uint64_t header_end = entry.header_offset + zip::kLocalHeaderSize + entry.name.size();
+  const std::uint64_t zip64_values =
+      (entry.size >= zip::kOverflow ? 16U : 0U) + (entry.header_offset >= zip::kOverflow ? 8U : 0U);
+  const std::uint64_t fields = kFieldStart + (zip64_values > 0 ? kFieldStart + zip64_values : 0);
+  const std::uint64_t data = divide_up(header_end + fields, zip::kAlignment) * zip::kAlignment;
+  archive.will_read(entry.header_offset, (offset == 0 ? data : header_end) - entry.header_offset);
+  archive.will_read(data + offset, count + (offset + count == entry.stored_size ? zip::kAlignment : 0));
 }
 
 /// The bytes of an entry as the archive stores them. There is one for each tensor, so it is kept small.
@@ -128,10 +133,8 @@ class EntrySource final : public PartOfSource {
   std::string name() const override { return archive_->name(); }
   std::uint64_t size() const override { return entry_.stored_size; }
   bool has_latency() const override { return archive_->has_latency(); }
-  Place place() const override {
-    const Place whole = place_of(*archive_);
-    return {whole.file, whole.offset + data_offset()};
-  }
+  const ByteSource& whole() const override { return *archive_; }
+  std::uint64_t offset_in_whole() const override { return data_offset(); }
 
  private:
   std::uint64_t data_offset() const {
@@ -144,7 +147,9 @@ class EntrySource final : public PartOfSource {
   }
 
   void will_read_inside(std::uint64_t offset, std::uint64_t count) const override {
-    announce_entry(*archive_, entry_, offset, count);
+    const std::uint64_t known = data_offset_;
+    known != 0 ? archive_->will_read(known + offset, count)
+               : announce_entry(*archive_, entry_, offset, count);
   }
 
   SourcePtr archive_;

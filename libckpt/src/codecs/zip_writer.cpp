@@ -74,8 +74,8 @@ std::string local_header(const Placed& record, const Tensor* to_line_up) {
   std::string extra = zip64_field(record);
   const std::uint64_t unpadded =
       record.header_offset + zip::kLocalHeaderSize + record.name.size() + extra.size() + 4;
-  std::uint64_t padding = (kZipAlignment - (unpadded % kZipAlignment)) % kZipAlignment;
-  if (to_line_up != nullptr) padding += padding_to_share(*to_line_up, unpadded + padding, kZipAlignment);
+  std::uint64_t padding = (zip::kAlignment - (unpadded % zip::kAlignment)) % zip::kAlignment;
+  if (to_line_up != nullptr) padding += padding_to_share(*to_line_up, unpadded + padding, zip::kAlignment);
   extra += extra_field(kPaddingField, std::string(padding, 'Z'));
   std::string header;
   header.reserve(unpadded - record.header_offset + padding);

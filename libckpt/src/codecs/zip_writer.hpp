@@ -13,9 +13,6 @@ struct ZipRecord {
   std::variant<std::string, NamedTensor> content;  ///< A tensor's name is for errors.
 };
 
-/// Data starts on a multiple of this, so that torch.load can map it.
-constexpr std::size_t kZipAlignment = 64;
-
 /// Lays out an archive of stored records, byte for byte where PyTorch's writer would put them: with
 /// `.format_version` 1, torch.load may compute the offsets instead of reading them. With `for_reflink`, large
 /// records are padded to line up with their input instead.

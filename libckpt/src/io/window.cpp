@@ -13,10 +13,8 @@ class Window final : public PartOfSource {
   std::string name() const override { return whole_->name(); }
   std::uint64_t size() const override { return size_; }
   bool has_latency() const override { return whole_->has_latency(); }
-  Place place() const override {
-    const Place whole = place_of(*whole_);
-    return {whole.file, whole.offset + offset_};
-  }
+  const ByteSource& whole() const override { return *whole_; }
+  std::uint64_t offset_in_whole() const override { return offset_; }
 
  private:
   void read_inside(std::uint64_t offset, std::span<std::byte> out) const override {
@@ -34,9 +32,16 @@ class Window final : public PartOfSource {
 
 }  // namespace
 
+const ByteSource& outermost(const ByteSource& source) {
+  const auto* part = dynamic_cast<const PartOfSource*>(&source);
+  return part != nullptr ? outermost(part->whole()) : source;
+}
+
 Place place_of(const ByteSource& source) {
   const auto* part = dynamic_cast<const PartOfSource*>(&source);
-  return part != nullptr ? part->place() : Place{&source};
+  if (part == nullptr) return {&source};
+  const Place whole = place_of(part->whole());
+  return {whole.file, whole.offset + part->offset_in_whole()};
 }
 
 SourcePtr window(SourcePtr source, std::uint64_t offset, std::uint64_t size) {

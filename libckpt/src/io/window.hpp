@@ -15,10 +15,14 @@ struct Place {
 
 class PartOfSource : public ByteSource {
  public:
-  [[nodiscard]] virtual Place place() const = 0;
+  [[nodiscard]] virtual const ByteSource& whole() const = 0;
+  /// May have to read a header.
+  [[nodiscard]] virtual std::uint64_t offset_in_whole() const = 0;
 };
 
 [[nodiscard]] Place place_of(const ByteSource& source);
+/// The same as place_of(source).file, but never reads.
+[[nodiscard]] const ByteSource& outermost(const ByteSource& source);
 
 /// A range of another source, under the same name.
 [[nodiscard]] SourcePtr window(SourcePtr source, std::uint64_t offset, std::uint64_t size);

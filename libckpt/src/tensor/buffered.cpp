@@ -98,6 +98,8 @@ class BufferedTensor final : public Tensor::Source {
 }  // namespace
 
 Tensor buffered(Tensor tensor, std::size_t window_size) {
+  // A remote file is fetched as announced, and a window would reach beyond that.
+  if (const View* view = view_of(tensor); view != nullptr && view->storage->has_latency()) return tensor;
   return Tensor(std::make_shared<BufferedTensor>(std::move(tensor), window_size));
 }
 

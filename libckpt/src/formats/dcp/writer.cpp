@@ -4,6 +4,7 @@
 #include "ckpt/walk.hpp"
 
 #include "base/fail.hpp"
+#include "codecs/zip_format.hpp"
 #include "codecs/zip_writer.hpp"
 #include "formats/dcp/dcp.hpp"
 #include "formats/dcp/flatten.hpp"
@@ -33,7 +34,7 @@ class RankFileSeries {
   dcp::ItemPlace add(DcpItem item, std::uint64_t size) {
     if (used_ > 0 && used_ + size > max_file_size_) finish_file();
     items_.push_back(std::move(item));
-    const std::uint64_t offset = divide_up<std::uint64_t>(used_, kZipAlignment) * kZipAlignment;
+    const std::uint64_t offset = divide_up<std::uint64_t>(used_, zip::kAlignment) * zip::kAlignment;
     used_ = offset + size;
     return {file_name(), offset, size};
   }
@@ -51,7 +52,7 @@ class RankFileSeries {
       constexpr std::size_t kItemsOfPart = 256;
       FilePlan part;
       for (std::size_t index = 0; index < items.size(); ++index) {
-        part.pad_to(kZipAlignment);
+        part.pad_to(zip::kAlignment);
         if (index > 0 && index % kItemsOfPart == 0) visit(std::exchange(part, {}));
         part.append(items[index].plan());
       }

@@ -30,7 +30,8 @@ class PendingStorage final : public PartOfSource {
 
   std::string name() const override { return file_->name(); }
   std::uint64_t size() const override { return size_; }
-  Place place() const override { return place_of(*window(file_, offset_, 0)); }
+  const ByteSource& whole() const override { return *file_; }
+  std::uint64_t offset_in_whole() const override { return offset_; }
   bool located() const { return offset_ != 0; }
 
   /// Announces the element count that stands before the storage, and steps over both.

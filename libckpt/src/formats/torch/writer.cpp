@@ -1,5 +1,6 @@
 #include "formats/torch/writer.hpp"
 
+#include "codecs/zip_format.hpp"
 #include "codecs/zip_writer.hpp"
 #include "formats/torch/storage_layout.hpp"
 #include "formats/torch/tensor_calls.hpp"
@@ -55,7 +56,7 @@ std::vector<ZipRecord> zip_records(Value root, bool trim_storages, std::string_v
   std::vector<ZipRecord> records = {
       pickle_record(Pickler::pickle([root](Pickler& out) { out.write(root); }, write_tensor)),
       text_record(".format_version", "1"),
-      text_record(".storage_alignment", std::to_string(kZipAlignment)),
+      text_record(".storage_alignment", std::to_string(zip::kAlignment)),
       text_record("byteorder", "little"),
   };
   records.reserve(records.size() + used.size() + 1);
