@@ -20,6 +20,15 @@ def test_a_permuted_tensor_of_several_bands(shape, order, dtype):
     assert torch.equal(safetensors.torch.load_file("out.safetensors")["weight"], tensor)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64])
+def test_transposed_matrices_of_whole_and_partial_tiles(dtype):
+    sizes = (2, 15, 16, 33, 70)
+    saved = {f"{a}x{b}": torch.randint(0, 256, (a, b), dtype=dtype).T for a in sizes for b in sizes}
+    torch.save(saved, "in.pt")
+    ckpt("convert", "in.pt", "out.safetensors")
+    torch.testing.assert_close(safetensors.torch.load_file("out.safetensors"), saved)
+
+
 def test_a_model_file_of_another_step_is_found_among_equal_ones():
     shutil.copytree(ROOT / "tests/recorded/stage3", "run")
     name = "run/global_step3/zero_pp_rank_{}_mp_rank_00_model_states.pt"

@@ -75,6 +75,21 @@ TEST_CASE("a storage joins the CRCs of what many threads read") {
   CHECK_NOTHROW(storage.verify());
 }
 
+TEST_CASE("a read that overlaps earlier ones leaves nothing to read again") {
+  std::string content(1000, '\0');
+  std::iota(content.begin(), content.end(), 0);
+  const std::uint32_t crc = crc_of(bytes_of(content));
+  for (const bool is_damaged : {false, true}) {
+    if (is_damaged) content[500] = '?';
+    const Storage storage(memory_source("sampled", content), crc);
+    Buffer buffer;
+    for (const auto [offset, size] : {Storage::Range{10, 8}, {400, 8}, {990, 10}, {0, 404}, {300, 700}})
+      storage.read(offset, buffer.take(size));
+    CHECK(storage.unchecked().empty());
+    CHECK(damage_in([&] { storage.verify(); }).empty() == !is_damaged);
+  }
+}
+
 TEST_CASE("the tightest cgroup limit counts, and a memory budget costs threads") {
   const fs::path root = fs::temp_directory_path() / ("ckpt-test-" + std::to_string(std::random_device()()));
   const auto write = [&](const fs::path& name, const char* text) {

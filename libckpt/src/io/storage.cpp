@@ -20,7 +20,8 @@ Storage::Storage(SourcePtr bytes, std::optional<std::uint32_t> crc)
 
 void Storage::read(std::uint64_t offset, std::span<std::byte> out) const {
   bytes_->read(offset, out);
-  if (expected_crc_ && !out.empty()) record(offset, {out.size(), crc_of(out)});
+  for (const Range gap : unchecked_in({offset, out.size()}))
+    record(gap.offset, {gap.size, crc_of(out.subspan(gap.offset - offset, gap.size))});
 }
 
 void Storage::record(std::uint64_t offset, CheckedRun run) const {
@@ -45,16 +46,19 @@ void Storage::record(std::uint64_t offset, CheckedRun run) const {
   if (joins_next) checked_.erase(next);
 }
 
-std::vector<Storage::Range> Storage::unchecked() const {
+std::vector<Storage::Range> Storage::unchecked_in(Range range) const {
   std::vector<Range> gaps;
   if (!expected_crc_) return gaps;
   const std::scoped_lock lock(mutex_);
-  std::uint64_t position = 0;
-  for (const auto& [offset, run] : checked_) {
-    if (offset > position) gaps.push_back({position, offset - position});
-    position = offset + run.size;
+  const std::uint64_t end = range.offset + range.size;
+  std::uint64_t position = range.offset;
+  auto run = checked_.upper_bound(position);
+  if (run != checked_.begin()) --run;
+  for (; run != checked_.end() && run->first < end; ++run) {
+    if (run->first > position) gaps.push_back({position, run->first - position});
+    position = std::max(position, run->first + run->second.size);
   }
-  if (position < size()) gaps.push_back({position, size() - position});
+  if (position < end) gaps.push_back({position, end - position});
   return gaps;
 }
 

@@ -46,7 +46,7 @@ class Storage {
   void read(std::uint64_t offset, std::span<std::byte> out) const;
 
   /// What verify() would still have to read.
-  [[nodiscard]] std::vector<Range> unchecked() const;
+  [[nodiscard]] std::vector<Range> unchecked() const { return unchecked_in({0, size()}); }
 
   /// The CRCs of what was read so far, for another process that has opened the same storage to adopt().
   [[nodiscard]] std::vector<CheckedRange> checked() const;
@@ -60,6 +60,7 @@ class Storage {
     std::uint32_t crc = 0;
   };
 
+  [[nodiscard]] std::vector<Range> unchecked_in(Range range) const;
   void record(std::uint64_t offset, CheckedRun run) const;
 
   SourcePtr bytes_;
