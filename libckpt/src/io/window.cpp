@@ -32,9 +32,9 @@ class Window final : public PartOfSource {
 
 }  // namespace
 
-const ByteSource& outermost(const ByteSource& source) {
+const ByteSource* outermost(const ByteSource& source) {
   const auto* part = dynamic_cast<const PartOfSource*>(&source);
-  return part != nullptr ? outermost(part->whole()) : source;
+  return part != nullptr ? outermost(part->whole()) : &source;
 }
 
 Place place_of(const ByteSource& source) {

@@ -22,7 +22,7 @@ class PartOfSource : public ByteSource {
 
 [[nodiscard]] Place place_of(const ByteSource& source);
 /// The same as place_of(source).file, but never reads.
-[[nodiscard]] const ByteSource& outermost(const ByteSource& source);
+[[nodiscard]] const ByteSource* outermost(const ByteSource& source);
 
 /// A range of another source, under the same name.
 [[nodiscard]] SourcePtr window(SourcePtr source, std::uint64_t offset, std::uint64_t size);

@@ -61,9 +61,9 @@ Tensor lost_tensor(DType dtype, Shape shape, std::string reason) {
 
 std::string why_lost(const Tensor& tensor) {
   const View* view = view_of(tensor);
-  const bool may_be_lost =
-      view != nullptr ? dynamic_cast<const LostBytes*>(&outermost(*view->storage->bytes())) != nullptr
-                      : is_lost_value(tensor);
+  const bool may_be_lost = view != nullptr
+                               ? dynamic_cast<const LostBytes*>(outermost(*view->storage->bytes())) != nullptr
+                               : is_lost_value(tensor);
   if (!may_be_lost || tensor.numel() == 0) return {};
   std::string last(element_size(tensor.dtype()), '\0');
   return damage_in([&] { tensor.read(tensor.numel() - 1, writable_bytes_of(last)); });

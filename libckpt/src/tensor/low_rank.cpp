@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/aligned_floats.hpp"
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "base/vectorised.hpp"
@@ -51,26 +52,6 @@ CKPT_VECTORISED void add_product(const float* left, const float* right, std::siz
 }
 
 }  // namespace
-
-/// Zeros that start on a cache line, since a 64-byte load that straddles two takes twice as long.
-class AlignedFloats {
- public:
-  explicit AlignedFloats(std::size_t count) : memory_(count + (kCacheLine / sizeof(float))) {
-    void* start = memory_.data();
-    std::size_t room = memory_.size() * sizeof(float);
-    values_ = {static_cast<float*>(std::align(kCacheLine, count * sizeof(float), start, room)), count};
-  }
-  AlignedFloats(AlignedFloats&&) = default;
-  AlignedFloats& operator=(AlignedFloats&&) = default;
-
-  [[nodiscard]] std::span<float> values() const { return values_; }
-
- private:
-  static constexpr std::size_t kCacheLine = 64;
-
-  std::vector<float> memory_;
-  std::span<float> values_;
-};
 
 class LowRankFactors {
  public:
