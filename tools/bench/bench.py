@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from commands import HERE, PROGRAMS, Cost, make_input, remove, run, serial_share
+from commands import HERE, PROGRAMS, Cost, make_input, remove, run, serial_share, warm_free_memory
 from folders import has_xfs, scratch_folder
 from jobs import JOBS, Job
 
@@ -52,6 +52,8 @@ def measure(job: Job, folder: Path, runs: int) -> dict[str, Cost]:
                 os.sync()
                 if job.cold:
                     drop_from_cache(folder)
+                if "out" in job.ours.split():
+                    warm_free_memory()
                 costs.setdefault(command, []).append(run(command, folder))
     if job.kind == "one-tensor":
         run("snippet verify_one_tensor out", folder)

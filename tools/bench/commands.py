@@ -1,5 +1,6 @@
 """Runs the commands that the benchmark times, and those that make its inputs."""
 
+import mmap
 import os
 import re
 import shlex
@@ -31,6 +32,14 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def warm_free_memory() -> None:
+    """A virtual machine gives idle free pages back to its host, and touching them again is very slow."""
+    for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_HUGEPAGE):
+        with mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE) as pages:
+            pages.madvise(advice)
+            pages[:: mmap.PAGESIZE] = bytes(len(pages) // mmap.PAGESIZE)
 
 
 def run(command: str, folder: Path) -> Cost:

@@ -1,6 +1,5 @@
 """Times the Python module beside PyTorch and safetensors, in fresh processes: python_module.py CKPT RUNS"""
 
-import mmap
 import os
 import re
 import subprocess
@@ -29,14 +28,6 @@ def status_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def warm_free_memory() -> None:
-    """A virtual machine gives idle free pages back to its host, and touching them again is very slow."""
-    for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_HUGEPAGE):
-        with mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE) as pages:
-            pages.madvise(advice)
-            pages[:: mmap.PAGESIZE] = bytes(len(pages) // mmap.PAGESIZE)
-
-
 def measure(job: str) -> float:
     """Runs in a process of its own. The result is in seconds, or in MiB for load_into."""
     start = time.perf_counter()
@@ -47,6 +38,8 @@ def measure(job: str) -> float:
 
     import torch
     from safetensors.torch import load_file, save_file
+
+    from commands import warm_free_memory
 
     def touched(tensors: dict[str, torch.Tensor]) -> object:
         return tensors, [tensor.sum() for tensor in tensors.values()]
