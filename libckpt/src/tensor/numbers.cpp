@@ -173,11 +173,11 @@ CKPT_VECTORISED std::uint64_t multiply_out(DType from, std::span<const std::byte
       const std::size_t length = std::min(left_in_run, rest.size());
       const float scale = runs.scales[run];
       const float zero_point = runs.zero_points.empty() ? 0 : runs.zero_points[run];
-      for (float& number : rest.first(length)) number = (number - zero_point) * scale;
+      for (float& number : rest.first(length)) number = with_one_nan((number - zero_point) * scale);
       rest = rest.subspan(length);
       left_in_run -= length;
     }
-    too_large += encode<true>(numbers, to, &out[done * to_width]);
+    too_large += encode<false>(numbers, to, &out[done * to_width]);
   }
   return too_large;
 }
