@@ -140,6 +140,14 @@ def test_without_a_shard_of_its_optimizer_a_run_keeps_its_model_and_the_other_st
     assert_state_is_kept_unless_listed(saved, ckpt_json("recover", "run", "out", code=1)["lost"])
 
 
+def test_a_packed_file_with_a_damaged_block():
+    torch.save(saved := {name: torch.randn(10_000) for name in "abc"}, "in.pt")
+    ckpt("pack", "in.pt", "in.ckz")
+    content = bytearray(Path("in.ckz").read_bytes())
+    content[len(content) // 2] ^= 1
+    assert_same_values({name: saved[name] for name in "ac"}, rescued_from(content)[0])
+
+
 def block_ends(content):
     """Where each block ends in the packed file and in the original, by the layout in docs/packing.md."""
     position, offset = 24 + struct.unpack_from("<Q", content, 12)[0], 0
